@@ -1,0 +1,85 @@
+package device
+
+// Capabilities holds the operations that not every device has; nil means
+// absent. A backend reports what it has and emulates nothing, since package
+// memory holds the fallbacks. These are fields and not optional interfaces so
+// that a wrapper around a Device hides none of them.
+type Capabilities struct {
+	// MemoryInfo asks the driver how much memory is free. Other processes
+	// change the answer at any time, and not all of it can be allocated.
+	MemoryInfo func() (free, total int64, err error)
+
+	// QueryEvent reports, without blocking, whether e has completed.
+	QueryEvent func(e Event) (done bool, err error)
+	// QueryStream reports, without blocking, whether all work on s has run.
+	QueryStream func(s Stream) (idle bool, err error)
+	// StreamWaitEvent holds back later work on s until the work that e stands
+	// for now has run. It does not block the host.
+	StreamWaitEvent func(s Stream, e Event) error
+
+	// Fill queues the setting of size bytes to value.
+	Fill func(s Stream, dst Addr, value byte, size int64) error
+
+	Async   *AsyncCopy
+	Pinned  *PinnedMemory
+	Peer    *PeerCopy
+	Virtual *VirtualMemory
+}
+
+// AsyncCopy queues copies on a stream. A host slice must lie in
+// [PinnedMemory], never in Go's heap, and be left alone until the copy has run.
+type AsyncCopy struct {
+	Upload   func(s Stream, dst Addr, src []byte) error
+	Download func(s Stream, dst []byte, src Addr) error
+	Copy     func(s Stream, dst, src Addr, size int64) error
+}
+
+// PinnedMemory is host memory that every card of the backend can reach
+// directly. Free takes the slice that Alloc returned, and like [Device.Free]
+// it does not protect queued work.
+type PinnedMemory struct {
+	Alloc func(size int64) ([]byte, error)
+	Free  func(b []byte) error
+}
+
+// PeerAddr is an address on one of a backend's cards, which must be open.
+type PeerAddr struct {
+	Index int // the card's [Info.Index]
+	Addr  Addr
+}
+
+// PeerCopy moves data between two cards of one backend.
+type PeerCopy struct {
+	// Copy queues a copy on s, a stream of this device.
+	Copy func(s Stream, dst, src PeerAddr, size int64) error
+	// SharedEvents says that StreamWaitEvent takes the other cards' events.
+	SharedEvents bool
+}
+
+// Physical is the handle of device memory that has no address of its own.
+type Physical uint64
+
+// VirtualMemory manages addresses and physical memory apart. Every size and
+// address is a multiple of Granularity.
+type VirtualMemory struct {
+	Granularity int64
+
+	// Reserve sets aside a range of addresses.
+	Reserve func(size int64) (Addr, error)
+	// Unreserve returns exactly one reserved range, with nothing mapped in it.
+	Unreserve func(addr Addr, size int64) error
+
+	// Create takes physical memory from the driver.
+	Create func(size int64) (Physical, error)
+	// Release ends the handle. The memory goes back once it is unmapped too.
+	Release func(p Physical) error
+
+	// Map puts all size bytes of p at a reserved, unmapped address. One handle
+	// may be mapped at several. The range is unusable until SetAccess.
+	Map func(addr Addr, size int64, p Physical) error
+	// SetAccess lets this device read and write a fully mapped range.
+	SetAccess func(addr Addr, size int64) error
+	// Unmap removes one or more whole, adjacent mappings. Like [Device.Free],
+	// it does not protect queued work.
+	Unmap func(addr Addr, size int64) error
+}
