@@ -1,0 +1,126 @@
+package place
+
+import "iter"
+
+// Arena is the part of a Map that one owner can use without regard to the
+// others. The zero Arena is empty and ready.
+type Arena[T any] struct {
+	free      [classes]index[T]
+	held      list[T]
+	heldBytes int64
+
+	spare  *Block[T] // unused nodes, chained by next, so that splits do not allocate
+	random uint32
+}
+
+// Alloc cuts the best fit for r from the arena's free blocks, or returns nil.
+func (a *Arena[T]) Alloc(r Request) *Block[T] {
+	free := &a.free[r.class]
+	b := free.atLeast(r.Size)
+	for b != nil && b.segment.Size > r.maxSegment {
+		b = free.following(b)
+	}
+	if b == nil {
+		return nil
+	}
+	free.remove(b)
+	b.state = Used
+	if b.Size > r.Size {
+		rest := a.Split(b, r.Size)
+		rest.state = Free
+		free.insert(rest)
+	}
+	return b
+}
+
+// Split shortens the Used block b to size and returns the rest, also Used.
+func (a *Arena[T]) Split(b *Block[T], size int64) *Block[T] {
+	rest := a.newBlock()
+	rest.Addr, rest.Size, rest.Stamp = b.Addr+uint64(size), b.Size-size, b.Stamp
+	rest.segment = b.segment
+	b.Size = size
+	link(rest, b.next)
+	link(b, rest)
+	return rest
+}
+
+// Free makes a Used or Held block Free. The pointer is dead afterwards.
+func (a *Arena[T]) Free(b *Block[T], stamp uint64) {
+	a.unlist(b)
+	var none T
+	b.Data, b.Stamp = none, stamp
+	free := &a.free[b.segment.class]
+	if next := b.next; next != nil && next.state == Free {
+		free.remove(next)
+		a.absorb(b, next)
+	}
+	if prev := b.prev; prev.state == Free {
+		free.remove(prev)
+		a.absorb(prev, b)
+		b = prev
+	}
+	b.state = Free
+	free.insert(b)
+}
+
+// Hold makes a Used block Held.
+func (a *Arena[T]) Hold(b *Block[T], data T) {
+	b.Data = data
+	a.enlist(b, Held)
+}
+
+// Held yields the Held blocks. The one just yielded may be freed.
+func (a *Arena[T]) Held() iter.Seq[*Block[T]] { return a.held.all }
+
+// HeldBytes returns the total size of the Held blocks.
+func (a *Arena[T]) HeldBytes() int64 { return a.heldBytes }
+
+// absorb extends low over high, its upper neighbour. Neither is listed.
+func (a *Arena[T]) absorb(low, high *Block[T]) {
+	low.Size += high.Size
+	low.Stamp = max(low.Stamp, high.Stamp)
+	link(low, high.next)
+	a.recycle(high)
+}
+
+// enlist gives a Used block another state.
+func (a *Arena[T]) enlist(b *Block[T], state State) {
+	b.state = state
+	switch state {
+	case Free:
+		a.free[b.segment.class].insert(b)
+	case Held:
+		a.held.push(b)
+		a.heldBytes += b.Size
+	}
+}
+
+// unlist makes any block Used.
+func (a *Arena[T]) unlist(b *Block[T]) {
+	switch b.state {
+	case Free:
+		a.free[b.segment.class].remove(b)
+	case Held:
+		a.held.remove(b)
+		a.heldBytes -= b.Size
+	}
+	b.state = Used
+}
+
+// newBlock returns a Used block of this arena that is linked to nothing.
+func (a *Arena[T]) newBlock() *Block[T] {
+	b := a.spare
+	if b == nil {
+		a.random = a.random*1664525 + 1013904223
+		return &Block[T]{arena: a, weight: a.random}
+	}
+	a.spare, b.next = b.next, nil
+	return b
+}
+
+func (a *Arena[T]) recycle(b *Block[T]) {
+	var none T
+	b.Data, b.Stamp, b.state = none, 0, Used
+	b.prev, b.segment, b.arena = nil, nil, a
+	b.next, a.spare = a.spare, b
+}

@@ -1,0 +1,73 @@
+package place
+
+const (
+	// MinAlignment is the least that every size must be a multiple of.
+	MinAlignment = 512
+	// Page is the unit in which drivers hand out memory.
+	Page = 2 << 20
+	// smallMax is the largest request that is kept apart in segments of one
+	// Page, where it cannot pin or splinter a large one.
+	smallMax = 1 << 20
+	// smallShare is how much an arena takes from another for a small request,
+	// so that its next ones find room at home.
+	smallShare = 256 << 10
+	// peakShare bounds the slack in a segment to this fraction of the peak.
+	peakShare = 32
+)
+
+type class uint8
+
+const (
+	small class = iota
+	large
+	classes
+)
+
+// Request is a size with the rules on where it may go.
+type Request struct {
+	Size int64
+
+	maxSegment int64
+	class      class
+	anywhere   bool
+}
+
+// NewRequest applies the segments policy to a size that is a positive multiple
+// of MinAlignment. peak is the most that was ever in use at once.
+//
+// A request stays out of a segment that is larger than both twice its size and
+// a share of the peak. Otherwise a few small blocks would pin a huge idle
+// segment, and the block that it was made for could not come back.
+func NewRequest(size, peak int64) Request {
+	if size <= smallMax {
+		return Request{Size: size, class: small, maxSegment: Page}
+	}
+	return Request{Size: size, class: large, maxSegment: RoundUp(max(2*size, peak/peakShare), Page)}
+}
+
+// Anywhere returns r without its rules, for when nothing else is left.
+func (r Request) Anywhere() Request {
+	r.anywhere = true
+	return r
+}
+
+func (r Request) allows(c class, segmentSize int64) bool {
+	return r.anywhere || c == r.class && segmentSize <= r.maxSegment
+}
+
+// SegmentSize returns the size of the segment to make for r if there is room:
+// as many such requests as fit in a share of the peak, and at least one.
+func (r Request) SegmentSize(peak int64) int64 {
+	if r.class == small {
+		return Page
+	}
+	return RoundUp(max(1, peak/peakShare/r.Size)*r.Size, Page)
+}
+
+// Share returns how much to take for r from a run of the given size.
+func (r Request) Share(run int64) int64 {
+	return min(run, max(r.Size, smallShare))
+}
+
+// RoundUp returns the least multiple of unit, a power of two, that holds size.
+func RoundUp(size, unit int64) int64 { return (size + unit - 1) &^ (unit - 1) }

@@ -1,0 +1,113 @@
+package timeline
+
+import (
+	"context"
+	"maps"
+)
+
+// Follows reports whether work queued on t from now on runs after s. It asks
+// no driver.
+func (t *Timeline) Follows(s Stamp) bool {
+	if s.Line == t || s.Passed() {
+		return true
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return s.Count <= t.follows[s.Line]
+}
+
+// CanFollow reports whether t can be put behind other without blocking the host.
+func (t *Timeline) CanFollow(other *Timeline) bool {
+	if t.caps.StreamWaitEvent == nil || t.card.Backend != other.card.Backend {
+		return false
+	}
+	return t.card.Index == other.card.Index || t.caps.Peer != nil && t.caps.Peer.SharedEvents
+}
+
+// Follow makes work queued on t from now on run after s: by a wait on the
+// device where it can, and else by waiting here.
+func (t *Timeline) Follow(ctx context.Context, s Stamp) error {
+	if t.Follows(s) {
+		return nil
+	}
+	s.Line.shared.Store(true)
+	if !t.CanFollow(s.Line) {
+		return s.Wait(ctx)
+	}
+	m, err := s.Line.acquire(ctx, s.Count)
+	if m == nil {
+		return err
+	}
+	defer s.Line.release(m)
+	if err := t.caps.StreamWaitEvent(t.stream, m.event); err != nil {
+		return err
+	}
+
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.follows == nil {
+		t.follows = make(map[*Timeline]uint64)
+	}
+	known, ok := t.follows[s.Line]
+	if !ok { // forget old streams as new ones come
+		maps.DeleteFunc(t.follows, func(line *Timeline, count uint64) bool { return Stamp{line, count}.Passed() })
+	}
+	t.follows[s.Line] = max(known, m.count)
+	return nil
+}
+
+// Stamps is a set with at most one stamp, the latest, of each timeline.
+type Stamps []Stamp
+
+// With adds s to the set, unless it has passed.
+func (set Stamps) With(s Stamp) Stamps {
+	if s.Passed() {
+		return set
+	}
+	for i := range set {
+		if set[i].Line == s.Line {
+			set[i].Count = max(set[i].Count, s.Count)
+			return set
+		}
+	}
+	return append(set, s)
+}
+
+// Passed reports whether every stamp is known to have passed.
+func (set Stamps) Passed() bool {
+	for _, s := range set {
+		if !s.Passed() {
+			return false
+		}
+	}
+	return true
+}
+
+// Poll polls every stamp.
+func (set Stamps) Poll() error {
+	for _, s := range set {
+		if err := s.Poll(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Wait returns once every stamp has passed.
+func (set Stamps) Wait(ctx context.Context) error {
+	// Mark them all first, or the later ones would take in the work that is
+	// queued while the earlier ones are awaited.
+	for _, s := range set {
+		m, err := s.Line.acquire(ctx, s.Count)
+		if err != nil {
+			return err
+		}
+		s.Line.release(m)
+	}
+	for _, s := range set {
+		if err := s.Wait(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}

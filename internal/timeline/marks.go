@@ -1,0 +1,201 @@
+package timeline
+
+import (
+	"context"
+	"slices"
+)
+
+func (t *Timeline) takeTurn(ctx context.Context) error {
+	select {
+	case t.turn <- struct{}{}:
+		return nil
+	default:
+	}
+	select {
+	case t.turn <- struct{}{}:
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func (t *Timeline) endTurn() { <-t.turn }
+
+// acquire returns the earliest mark that answers for count, making one if need
+// be, or nil if count has passed. The caller releases it.
+func (t *Timeline) acquire(ctx context.Context, count uint64) (*mark, error) {
+	if m, ok := t.existing(count); ok {
+		return m, nil
+	}
+	if err := t.takeTurn(ctx); err != nil {
+		return nil, err
+	}
+	defer t.endTurn()
+	return t.acquireInTurn(count)
+}
+
+func (t *Timeline) acquireInTurn(count uint64) (*mark, error) {
+	if m, ok := t.existing(count); ok {
+		return m, nil
+	}
+	return t.record(1)
+}
+
+// existing is acquire for when no recording is needed, which is always so once
+// the timeline is sealed.
+func (t *Timeline) existing(count uint64) (m *mark, ok bool) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if count <= t.passed.Load() {
+		return nil, true
+	}
+	i, _ := slices.BinarySearchFunc(t.marks, count, func(m *mark, count uint64) int {
+		if m.count < count {
+			return -1
+		}
+		return 1
+	})
+	if i == len(t.marks) {
+		return nil, false
+	}
+	t.marks[i].users++
+	return t.marks[i], true
+}
+
+// record raises the count by step and publishes an acquired mark. It needs the turn.
+func (t *Timeline) record(step uint64) (*mark, error) {
+	m, err := t.blankMark()
+	if err != nil {
+		return nil, err
+	}
+	m.count = t.now.Add(step) - step
+	if err := t.dev.RecordEvent(m.event, t.stream); err != nil {
+		t.discard(m)
+		return nil, err
+	}
+
+	t.mu.Lock()
+	m.users, m.listed = 1, true
+	t.marks = append(t.marks, m)
+	previous := t.marks[max(0, len(t.marks)-2)]
+	dropped := t.dropLocked(previous)
+	t.mu.Unlock()
+	if dropped {
+		t.discard(previous)
+	}
+	return m, nil
+}
+
+// blankMark finds an event that is not pending. It needs the turn.
+func (t *Timeline) blankMark() (*mark, error) {
+	if m := t.takeSpare(); m != nil {
+		return m, nil
+	}
+	if err := t.pollMarks(); err != nil {
+		return nil, err
+	}
+	if m := t.takeSpare(); m != nil {
+		return m, nil
+	}
+	event, err := t.dev.NewEvent()
+	if err != nil {
+		return nil, err
+	}
+	t.mu.Lock()
+	t.events++
+	t.mu.Unlock()
+	return &mark{event: event}, nil
+}
+
+func (t *Timeline) takeSpare() *mark {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	n := len(t.spare)
+	if n == 0 {
+		return nil
+	}
+	m := t.spare[n-1]
+	t.spare = t.spare[:n-1]
+	return m
+}
+
+// dropLocked unlists m if nobody needs it and a later mark can stand in.
+func (t *Timeline) dropLocked(m *mark) bool {
+	n := len(t.marks)
+	if m.users > 0 || n <= maxMarks || m == t.marks[n-1] {
+		return false
+	}
+	i := slices.Index(t.marks, m)
+	t.marks = slices.Delete(t.marks, i, i+1)
+	m.listed = false
+	return true
+}
+
+// release undoes acquire. m may be nil.
+func (t *Timeline) release(m *mark) {
+	if m == nil {
+		return
+	}
+	t.mu.Lock()
+	m.users--
+	var unwanted bool
+	if m.listed {
+		unwanted = t.dropLocked(m)
+	} else if m.users == 0 {
+		unwanted = !t.keepLocked(m)
+	}
+	t.mu.Unlock()
+	if unwanted {
+		t.discard(m)
+	}
+}
+
+// keepLocked keeps a done mark's event for reuse, if that has a point.
+func (t *Timeline) keepLocked(m *mark) bool {
+	if t.sealed || len(t.spare) >= maxMarks {
+		return false
+	}
+	t.spare = append(t.spare, m)
+	return true
+}
+
+// pass notes that the work up to count has run.
+func (t *Timeline) pass(count uint64) {
+	var unwanted []*mark
+	t.mu.Lock()
+	if count > t.passed.Load() {
+		t.passed.Store(count)
+	}
+	n := 0
+	for ; n < len(t.marks) && t.marks[n].count <= count; n++ {
+		m := t.marks[n]
+		m.listed = false
+		m.settleLocked(nil)
+		if m.users == 0 && !t.keepLocked(m) {
+			unwanted = append(unwanted, m)
+		}
+	}
+	t.marks = slices.Delete(t.marks, 0, n)
+	t.mu.Unlock()
+	t.discard(unwanted...)
+}
+
+func (m *mark) settleLocked(err error) {
+	if m.outcome != nil {
+		m.outcome.err = err
+		close(m.outcome.done)
+		m.outcome = nil
+	}
+}
+
+func (t *Timeline) discard(marks ...*mark) {
+	for _, m := range marks {
+		if err := t.dev.DestroyEvent(m.event); err != nil {
+			t.report(err)
+		}
+		t.mu.Lock()
+		t.events--
+		t.finishLocked()
+		t.mu.Unlock()
+	}
+}

@@ -1,0 +1,152 @@
+// Package timeline tells how far a device stream has got, with as few events
+// as it can.
+//
+// Each stream has a count. Reading it, after queueing work, gives a [Stamp]
+// that stands for that work at no cost. Only when someone must know that a
+// stamp has passed is a mark made: the count is raised, an event is recorded,
+// and the event then answers for every stamp up to the old count. Raising comes
+// first so that work queued during the recording gets a later stamp, and a mark
+// is published only if the recording succeeded, since an event that was never
+// recorded reads as done.
+package timeline
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+
+	"github.com/sluice/sluice/device"
+)
+
+// maxMarks bounds the pending events that nobody is waiting for, and the spare
+// ones. A later mark answers for one that is dropped.
+const maxMarks = 64
+
+// Stamp stands for the work queued on a stream up to some moment.
+type Stamp struct {
+	Line  *Timeline
+	Count uint64
+}
+
+// Passed reports whether the work is known to have run. It asks no driver.
+func (s Stamp) Passed() bool { return s.Count <= s.Line.passed.Load() }
+
+// mark is an event that answers for the stamps up to count.
+type mark struct {
+	count uint64
+	event device.Event
+	// The rest is guarded by Timeline.mu.
+	users   int      // goroutines that need the event to stay as it is
+	listed  bool     // in Timeline.marks
+	outcome *outcome // what goroutines wait on; nil if none has asked
+}
+
+type outcome struct {
+	done chan struct{}
+	err  error
+}
+
+// Timeline follows one stream. Its methods are safe from any goroutine.
+type Timeline struct {
+	dev    device.Device
+	card   device.Info
+	caps   device.Capabilities
+	stream device.Stream
+	report func(error)
+
+	finished chan struct{} // closed when sealed and all events are destroyed
+
+	now    atomic.Uint64
+	passed atomic.Uint64
+	shared atomic.Bool
+
+	// turn is held around recordings and queries. It keeps marks in order, and
+	// a crowd of goroutines from becoming a crowd of threads in the driver. It
+	// is a channel so that a context can end the wait for it.
+	turn chan struct{}
+
+	mu      sync.Mutex           // never held across a driver call
+	marks   []*mark              // not known to be done, oldest first
+	spare   []*mark              // done, with an event to record again
+	events  int                  // made and not yet destroyed
+	wanted  uint64               // the waiter goroutine runs until this has passed
+	waiting bool                 // the waiter goroutine exists
+	sealed  bool                 // the stream is not named again; written in turn
+	follows map[*Timeline]uint64 // how far this stream has been ordered after others
+}
+
+// New starts following stream. report gets the failures that happen with no
+// caller to return them to.
+func New(dev device.Device, stream device.Stream, report func(error)) *Timeline {
+	t := &Timeline{
+		dev: dev, card: dev.Info(), caps: dev.Capabilities(), stream: stream, report: report,
+		turn: make(chan struct{}, 1), finished: make(chan struct{}),
+	}
+	t.now.Store(1) // count 0 stands for no work, and has passed
+	return t
+}
+
+// Now returns the count that stands for all work queued so far.
+func (t *Timeline) Now() uint64 { return t.now.Load() }
+
+// Shared reports whether another stream has ever had to follow this one.
+func (t *Timeline) Shared() bool { return t.shared.Load() }
+
+// Mark records an event now for the work queued so far. One recorded later
+// would make whoever needs it wait for unrelated work as well.
+func (t *Timeline) Mark(ctx context.Context) error {
+	m, err := t.acquire(ctx, t.Now())
+	t.release(m)
+	return err
+}
+
+// Seal records the last event, which answers for every stamp, future ones too.
+// The stream must get no more work, and may be destroyed once Seal succeeds.
+func (t *Timeline) Seal() error {
+	t.turn <- struct{}{}
+	defer t.endTurn()
+	last, err := t.record(0)
+	if err != nil {
+		return err
+	}
+	t.sealInTurn()
+	t.mu.Lock()
+	t.wantLocked(last.count)
+	t.mu.Unlock()
+	t.release(last)
+	return nil
+}
+
+// Drain is Seal for when no event can be recorded. It blocks the thread until
+// the stream is idle.
+func (t *Timeline) Drain() error {
+	if err := t.dev.WaitStream(t.stream); err != nil {
+		return err
+	}
+	t.turn <- struct{}{}
+	defer t.endTurn()
+	t.pass(t.Now())
+	t.sealInTurn()
+	return nil
+}
+
+func (t *Timeline) sealInTurn() {
+	t.mu.Lock()
+	spare := t.spare
+	t.sealed, t.spare = true, nil
+	t.finishLocked()
+	t.mu.Unlock()
+	t.discard(spare...)
+}
+
+// Finished is closed once the timeline is sealed, all its work has run and its
+// events are destroyed.
+func (t *Timeline) Finished() <-chan struct{} { return t.finished }
+
+// finishLocked can close the channel only once, because a sealed timeline makes no event.
+func (t *Timeline) finishLocked() {
+	if t.sealed && t.events == 0 {
+		t.follows = nil
+		close(t.finished)
+	}
+}

@@ -1,0 +1,156 @@
+package memory
+
+import (
+	"context"
+	"fmt"
+
+	"github.com/sluice/sluice/device"
+)
+
+// Buffer is a range of device or pinned host memory. It is a small value: copy
+// it freely. Once it is freed, every copy and slice of it gives [ErrFreed], and
+// none can touch the memory's next owner.
+type Buffer struct {
+	record *record
+	// generation is the record's when it was issued, plus isSlice in a slice.
+	// A fifth field would stop the compiler keeping a Buffer in registers.
+	generation uint64
+	addr       device.Addr
+	size       int64
+}
+
+const isSlice = 1
+
+// Size returns the length in bytes.
+func (b Buffer) Size() int64 { return b.size }
+
+// Addr returns the address of the first byte, which never changes. For a whole
+// buffer it is as aligned as the device's own allocations, up to 512 bytes.
+func (b Buffer) Addr() device.Addr { return b.addr }
+
+// Slice returns size bytes from offset on, which may be none. A slice shares
+// its buffer's lifetime, and its order: work on two slices of one buffer is
+// ordered as if on the same bytes.
+func (b Buffer) Slice(offset, size int64) (Buffer, error) {
+	if err := b.check(); err != nil {
+		return Buffer{}, err
+	}
+	if offset < 0 || size < 0 || size > b.size-offset {
+		return Buffer{}, fmt.Errorf("%w: slice of %d bytes at offset %d of a buffer of %d", ErrInvalid, size, offset, b.size)
+	}
+	return b.part(offset, size), nil
+}
+
+func (b Buffer) part(offset, size int64) Buffer {
+	return Buffer{record: b.record, generation: b.generation | isSlice, addr: b.addr + device.Addr(offset), size: size}
+}
+
+// Free gives the buffer back. It never waits and is right at any time, since
+// the pool keeps the memory from others until its queued work has run. Freeing
+// the zero Buffer does nothing, and freeing a slice is [ErrInvalid].
+func (b Buffer) Free() error {
+	r := b.record
+	if r == nil {
+		return nil
+	}
+	mu := &r.stream.cache.mu
+	mu.Lock()
+	if r.generation == b.generation {
+		r.freeLocked()
+		mu.Unlock()
+		return nil
+	}
+	err := b.checkLocked()
+	mu.Unlock()
+	if err != nil {
+		return err
+	}
+	return fmt.Errorf("%w: a slice cannot be freed; free the buffer that it came from", ErrInvalid)
+}
+
+// Bytes returns the memory of a buffer from [Pool.AllocHost], once the work
+// queued on this buffer has run. The slice must not be touched after the buffer
+// is freed or its pool closed, nor while later work uses it: call Bytes again.
+func (b Buffer) Bytes(ctx context.Context) ([]byte, error) {
+	if err := checkContext(ctx); err != nil {
+		return nil, err
+	}
+	// The caller may write. The pin is dropped before waiting, so that it does
+	// not stop others from queueing work.
+	accesses := []Access{b.Write()}
+	var reader operation
+	before, err := reader.pin(ctx, accesses, nil)
+	if err != nil {
+		return nil, err
+	}
+	bytes := b.hostBytes()
+	reader.unpin(accesses, false)
+	if bytes == nil {
+		return nil, fmt.Errorf("%w: Bytes needs a buffer from AllocHost; use Download for device memory", ErrInvalid)
+	}
+	if err := before.Wait(ctx); err != nil {
+		return nil, err
+	}
+	if err := b.check(); err != nil {
+		return nil, err
+	}
+	return bytes, nil
+}
+
+// hostBytes returns nil for device memory. It needs a pin.
+func (b Buffer) hostBytes() []byte {
+	seg := b.record.block.Segment()
+	if seg.Bytes == nil {
+		return nil
+	}
+	start := int64(uint64(b.addr) - seg.Addr)
+	return seg.Bytes[start : start+b.size : start+b.size]
+}
+
+// check reports why the buffer cannot be used, if it cannot.
+func (b Buffer) check() error {
+	if b.record == nil {
+		return errZeroBuffer
+	}
+	b.record.stream.cache.mu.Lock()
+	defer b.record.stream.cache.mu.Unlock()
+	return b.checkLocked()
+}
+
+func (b Buffer) checkLocked() error {
+	switch {
+	case b.record.generation == b.generation&^isSlice:
+		return nil
+	case b.pool().closed.Load():
+		return errPoolClosed
+	default:
+		return ErrFreed
+	}
+}
+
+func (b Buffer) pool() *Pool { return b.record.stream.pool }
+
+func (b Buffer) overlaps(other Buffer) bool {
+	return b.record == other.record &&
+		max(b.addr, other.addr) < min(b.addr+device.Addr(b.size), other.addr+device.Addr(other.size))
+}
+
+// Access declares to [Stream.Launch] how its work uses a buffer.
+type Access struct {
+	buffer Buffer
+	mode   mode
+}
+
+type mode uint8
+
+const (
+	read mode = iota
+	write
+	keep // only holds the memory, from one step of an operation to the next
+)
+
+// Read declares that the work reads the buffer.
+func (b Buffer) Read() Access { return Access{b, read} }
+
+// Write declares that the work writes the buffer, and may read it.
+func (b Buffer) Write() Access { return Access{b, write} }

@@ -1,0 +1,148 @@
+package memory
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/place"
+)
+
+// closeAttempts is how often Close tries a step, so that one passing failure
+// does not strand memory.
+const closeAttempts = 3
+
+// Close closes every stream, waits for their work and gives all memory back.
+// Buffers that are still live are freed, and listed in a [*LeakError]. The
+// device stays open.
+//
+// If that takes longer than [Config.CloseTimeout], the error matches
+// [context.DeadlineExceeded] and the work goes on in the background: memory
+// that the device may still touch is never returned. Close may be called
+// again; it reports each failure once.
+func (p *Pool) Close() error {
+	p.mu.Lock()
+	first := !p.closed.Swap(true)
+	streams := slices.Clone(p.streams)
+	p.mu.Unlock()
+	if first {
+		// New work is refused from here on, even if the driver hangs.
+		go p.tearDown(slices.DeleteFunc(streams, func(s *Stream) bool { return !s.refuseWork() }))
+	}
+
+	var err error
+	timer := time.NewTimer(p.config.CloseTimeout)
+	defer timer.Stop()
+	select {
+	case <-p.gone:
+	case <-timer.C:
+		err = fmt.Errorf("%s: still busy %v after Close, with %d bytes reserved: %w",
+			p.info.Spec(), p.config.CloseTimeout, p.device.supply.reserved.now.Load(), context.DeadlineExceeded)
+	}
+
+	p.mu.Lock()
+	if p.leaks != nil {
+		err, p.leaks = join(err, p.leaks), nil
+	}
+	p.mu.Unlock()
+	return join(err, p.takeReports())
+}
+
+// tearDown is given the streams that it falls to it to shut down.
+func (p *Pool) tearDown(idle []*Stream) {
+	defer close(p.gone)
+	for _, s := range idle {
+		p.report(s.shutDown())
+	}
+	p.mu.Lock()
+	streams := slices.Clone(p.streams)
+	p.mu.Unlock()
+	for _, s := range streams {
+		<-s.down
+	}
+	p.freeLeaks()
+	p.calls.Wait()
+
+	// Wait for whole streams, since long-lived buffers are used undeclared.
+	quiet := true
+	for _, s := range streams {
+		quiet = p.persist(s.finish) && quiet
+	}
+	if !quiet {
+		return
+	}
+	for _, h := range p.heaps() {
+		h.awaitUnpinned()
+		p.persist(func() error { return trimHeaps(context.Background(), []*heap{h}) })
+	}
+}
+
+// persist tries step until it succeeds, and reports every failure.
+func (p *Pool) persist(step func() error) bool {
+	for range closeAttempts {
+		err := step()
+		if err == nil {
+			return true
+		}
+		p.report(err)
+	}
+	return false
+}
+
+func (p *Pool) freeLeaks() {
+	var leaks []Leak
+	for _, h := range p.heaps() {
+		for _, rec := range h.usedRecords() {
+			if leak, ok := rec.freeLeaked(); ok {
+				leaks = append(leaks, leak)
+			}
+		}
+	}
+	if len(leaks) == 0 {
+		return
+	}
+	slices.SortStableFunc(leaks, func(a, b Leak) int { return cmp.Compare(b.Size, a.Size) })
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.leaks = &LeakError{Leaks: leaks}
+}
+
+// freeLeaked frees the buffer if nobody has. No record is issued again by now.
+func (r *record) freeLeaked() (Leak, bool) {
+	r.stream.cache.mu.Lock()
+	defer r.stream.cache.mu.Unlock()
+	if !r.live {
+		return Leak{}, false
+	}
+	leak := Leak{Addr: device.Addr(r.block.Addr), Size: r.size, Host: r.heap.supply.host}
+	r.freeLocked()
+	return leak, true
+}
+
+// usedRecords needs every stream to be down, so that each Used block has one.
+func (h *heap) usedRecords() (records []*record) {
+	h.lockAll()
+	defer h.unlockAll()
+	for _, seg := range h.blocks.Segments() {
+		for b := range seg.Blocks() {
+			if b.State() == place.Used {
+				records = append(records, b.Data.record)
+			}
+		}
+	}
+	return records
+}
+
+// awaitUnpinned waits for other pools' copies to let go of freed buffers.
+func (h *heap) awaitUnpinned() {
+	for {
+		freed := h.freed.next()
+		if len(h.usedRecords()) == 0 {
+			return
+		}
+		<-freed
+	}
+}

@@ -1,0 +1,55 @@
+// Package memory is a pool of device memory that is safe across streams.
+//
+// Make a [Pool] on a device and a [Stream] for each queue of work, and take a
+// [Buffer] with [Pool.Alloc]. Every operation names the buffers that it reads
+// and writes, and the pool does the rest. Everything is safe from any goroutine.
+//
+// # Promises
+//
+//  1. No one marks streams by hand. A read is ordered after the last write, and
+//     a write after earlier reads and writes, on the device where it can be.
+//  2. Memory is not reused or returned while declared work, or work queued on
+//     the buffer's own stream before Free, may touch it. A live buffer's
+//     address never changes.
+//  3. A warm Alloc or Free on the buffer's own stream calls no driver, takes no
+//     pool-wide lock and allocates nothing on the Go heap.
+//  4. Idle memory belongs to the pool, not to a stream. Alloc fails only after
+//     trying all of it, and waiting up to [Config.AllocTimeout] for pending work.
+//  5. No driver call runs under a lock that a cache hit needs. Calls that take
+//     a context honour it, and all who wait on a stream share one thread.
+//  6. Failure is a typed error that leaves every counter right. The garbage
+//     collector never frees device memory.
+package memory
+
+// Glossary
+//
+//	heap     one kind of memory (device, pinned or staging) with its limit
+//	supply   a heap's way to the driver, where Reserved is counted
+//	segment  one allocation from the driver
+//	block    a range of a segment; see internal/place
+//	cache    the blocks that one stream can use under its own lock alone
+//	record   the state behind a Buffer and its copies
+//	stamp    a point in a stream's work; see internal/timeline
+//	pin      an operation's claim on a record, until its work is queued
+//
+// Block states
+//
+//	Used  has a record, or is on its way to one
+//	Free  may be touched only by work of its cache's stream, up to its Stamp;
+//	      in a heap's common cache, by no work at all
+//	Held  was freed, but the stamps in its Data may still touch it
+//
+//	Used -> Free  Free, if the stream already follows every other user
+//	Used -> Held  Free otherwise, and always outside a stream's cache
+//	Held -> Free  a miss sees that its stamps have passed
+//	Free -> Held  its stream closes, and the common cache takes over
+//	Free -> Used  a hit
+//	Free, Held -> Used  a miss takes it for a stream that follows its stamps
+//
+// Lock order
+//
+//	heap.growing or heap.trimming; only these are held across driver calls
+//	heap.mu
+//	each stream's cache.mu, several only under heap.mu
+//	the common cache.mu
+//	Pool.mu, a signal's or a timeline's own lock

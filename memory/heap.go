@@ -1,0 +1,166 @@
+package memory
+
+import (
+	"fmt"
+	"iter"
+	"slices"
+	"sync"
+
+	"github.com/sluice/sluice/internal/place"
+	"github.com/sluice/sluice/internal/timeline"
+)
+
+type (
+	block   = place.Block[tenant]
+	arena   = place.Arena[tenant]
+	segment = place.Segment[tenant]
+	run     = place.Run[tenant]
+)
+
+// tenant is what keeps a block from being Free.
+type tenant struct {
+	record *record          // of a Used block
+	stamps *timeline.Stamps // of a Held one; shared by its parts, so never changed
+}
+
+// cache is an arena with its lock.
+type cache struct {
+	line *timeline.Timeline // what Free blocks' stamps count; nil in a common cache
+
+	mu      sync.Mutex
+	arena   arena
+	buffers int64 // live ones whose blocks are here
+}
+
+// heap is one kind of memory. Only the device heap uses the streams' caches:
+// the host touches the other kinds, and stream order does not protect it.
+type heap struct {
+	pool   *Pool
+	supply *supply
+
+	// growing serialises the misses that may grow or fail, so that none fails
+	// for memory that another is just bringing in.
+	growing  sync.Mutex
+	trimming sync.Mutex
+	freed    signal // a block or a segment was given back
+
+	// The rest needs lockAll.
+	mu         sync.Mutex
+	blocks     place.Map[tenant]
+	caches     []*cache // in locking order, which ends with common
+	arenas     []*arena // of caches
+	lines      map[*arena]*timeline.Timeline
+	leaving    int        // batches of segments on their way to the driver
+	unreturned []*segment // the driver refused them; never used again
+
+	common    cache // pinned memory, and what closed streams left
+	_         [64]byte
+	allocated gauge
+}
+
+func newHeap(p *Pool, s *supply) *heap {
+	h := &heap{pool: p, supply: s, lines: make(map[*arena]*timeline.Timeline)}
+	h.caches, h.arenas = []*cache{&h.common}, []*arena{&h.common.arena}
+	return h
+}
+
+// lockAll stills every cache. No driver call is made until unlockAll.
+func (h *heap) lockAll() {
+	h.mu.Lock()
+	for _, c := range h.caches {
+		c.mu.Lock()
+	}
+}
+
+func (h *heap) unlockAll() {
+	for _, c := range h.caches {
+		c.mu.Unlock()
+	}
+	h.mu.Unlock()
+}
+
+// attach adds a new stream's cache.
+func (h *heap) attach(c *cache) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.caches = slices.Insert(h.caches, 0, c)
+	h.arenas = slices.Insert(h.arenas, 0, &c.arena)
+	h.lines[&c.arena] = c.line
+}
+
+// retire hands a closed stream's blocks, live ones too, to the common cache.
+func (h *heap) retire(s *Stream) {
+	c := &s.cache
+	h.lockAll()
+	defer h.unlockAll()
+	h.blocks.Merge(&c.arena, &h.common.arena, func(b *block) tenant {
+		return tenant{stamps: &timeline.Stamps{{Line: c.line, Count: b.Stamp}}}
+	})
+	h.common.buffers += c.buffers
+	c.arena, c.buffers, s.retired = arena{}, 0, true
+
+	i := slices.Index(h.caches, c)
+	h.caches = slices.Delete(h.caches, i, i+1)
+	h.arenas = slices.Delete(h.arenas, i, i+1)
+	delete(h.lines, &c.arena)
+	c.mu.Unlock() // unlockAll no longer knows it
+}
+
+// cacheFor returns where the blocks of the open stream s go.
+func (h *heap) cacheFor(s *Stream) *cache {
+	if h.supply.host {
+		return &h.common
+	}
+	return &s.cache
+}
+
+// stampsLocked yields the work that may still touch a Free or Held block.
+func (h *heap) stampsLocked(b *block) iter.Seq[timeline.Stamp] {
+	return func(yield func(timeline.Stamp) bool) {
+		if b.State() == place.Held {
+			for _, st := range *b.Data.stamps {
+				if !st.Passed() && !yield(st) {
+					return
+				}
+			}
+		} else if b.Stamp != 0 {
+			if st := (timeline.Stamp{Line: h.lines[b.Arena()], Count: b.Stamp}); !st.Passed() {
+				yield(st)
+			}
+		}
+	}
+}
+
+// reclaimLocked frees the Held blocks that are known to be idle, and returns
+// the size of the rest.
+func (h *heap) reclaimLocked() (pending int64) {
+	for _, c := range h.caches {
+		for b := range c.arena.Held() {
+			if b.Data.stamps.Passed() {
+				c.arena.Free(b, 0)
+			}
+		}
+		pending += c.arena.HeldBytes()
+	}
+	return pending
+}
+
+func (h *heap) request(size int64) place.Request {
+	return place.NewRequest(place.RoundUp(size, h.supply.alignment), h.allocated.highest())
+}
+
+// refuse explains why a request is bad whatever the heap holds.
+func (h *heap) refuse(s *Stream, size int64) error {
+	switch {
+	case s == nil || s.pool == nil:
+		return errNoStream
+	case s.pool != h.pool:
+		return fmt.Errorf("%w: the stream belongs to another pool", ErrInvalid)
+	case size <= 0:
+		return fmt.Errorf("%w: size %d is not positive", ErrInvalid, size)
+	case h.pool.closed.Load():
+		return errPoolClosed
+	default:
+		return fmt.Errorf("%s: %w: %d bytes, with a limit of %d", h.pool.info.Spec(), ErrTooLarge, size, h.supply.limit)
+	}
+}

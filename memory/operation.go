@@ -1,0 +1,187 @@
+package memory
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/sluice/sluice/internal/timeline"
+)
+
+// operation is one call on a stream, between enter and exit. The zero value
+// stands for the host.
+//
+// It pins its buffers, is ordered after their earlier work, queues its own, and
+// only then stamps and unpins. A stamp taken any sooner could be answered by an
+// event that lands before the work.
+type operation struct {
+	stream *Stream
+	ticket uint64
+	launch bool // the user's code runs while it holds its pins
+}
+
+type pin struct {
+	by operation
+	Access
+}
+
+// pin pins all of accesses or none, and adds the work that they must come
+// after to earlier.
+func (o operation) pin(ctx context.Context, accesses []Access, earlier timeline.Stamps) (timeline.Stamps, error) {
+	for i := 0; i < len(accesses); {
+		var retry <-chan struct{}
+		var err error
+		if earlier, retry, err = o.pinOne(accesses[i], earlier); retry == nil && err == nil {
+			i++
+			continue
+		}
+		// Holding nothing while waiting rules out deadlock.
+		o.unpin(accesses[:i], false)
+		if err != nil {
+			return nil, err
+		}
+		select {
+		case <-retry:
+			i = 0
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+	return earlier, nil
+}
+
+// pinOne returns a channel if one of the pool's own operations is in the way.
+// Those end by themselves. A Launch may not, and is never waited for.
+func (o operation) pinOne(a Access, earlier timeline.Stamps) (_ timeline.Stamps, retry <-chan struct{}, err error) {
+	r := a.buffer.record
+	if r == nil {
+		return earlier, nil, errZeroBuffer
+	}
+	r.stream.cache.mu.Lock()
+	defer r.stream.cache.mu.Unlock()
+	if err := a.buffer.checkLocked(); err != nil && !o.keeps(a.buffer) {
+		return earlier, nil, err
+	}
+	if a.mode != keep {
+		for _, p := range r.pins {
+			switch {
+			case p.by == o && o.stream != nil, p.mode == keep, p.mode == read && a.mode == read, !p.buffer.overlaps(a.buffer):
+			case !p.by.launch:
+				return earlier, r.stream.unpinned.next(), nil
+			case p.by.stream != o.stream:
+				return earlier, nil, fmt.Errorf("%w: %d bytes at %#x", ErrConflict, a.buffer.size, uint64(a.buffer.addr))
+			}
+		}
+		earlier = r.withEarlier(earlier, a.mode)
+	}
+	r.pins = append(r.pins, pin{o, a})
+	return earlier, nil, nil
+}
+
+// keeps reports whether o took hold of b before it was freed. It needs the lock.
+func (o operation) keeps(b Buffer) bool {
+	return slices.ContainsFunc(b.record.pins, func(p pin) bool {
+		return p.by == o && p.mode == keep && p.buffer.generation|isSlice == b.generation|isSlice
+	})
+}
+
+// unpin undoes pin, after stamping the buffers if work may have been queued.
+func (o operation) unpin(accesses []Access, queued bool) {
+	for _, a := range accesses {
+		r := a.buffer.record
+		r.stream.cache.mu.Lock()
+		if queued {
+			r.stamp(o.stream.line, a.mode)
+		}
+		i := slices.Index(r.pins, pin{o, a})
+		r.pins = slices.Delete(r.pins, i, i+1)
+		if !r.live && len(r.pins) == 0 {
+			r.recycleLocked()
+		}
+		r.stream.unpinned.raise()
+		r.stream.cache.mu.Unlock()
+	}
+}
+
+// onStream calls queue, which puts work on the stream, in order with the other
+// work on accesses.
+func (o operation) onStream(ctx context.Context, queue func() error, accesses ...Access) (err error) {
+	line := o.stream.line
+	var room [4]timeline.Stamp
+	earlier, err := o.pin(ctx, accesses, room[:0])
+	if err != nil {
+		return err
+	}
+	queued := false
+	defer func() { // also if queue fails half way, or panics
+		awaited := queued && o.likelyAwaited(accesses)
+		o.unpin(accesses, queued)
+		if awaited {
+			err = join(err, line.Mark(ctx))
+		}
+	}()
+	for _, st := range earlier {
+		if err := line.Follow(ctx, st); err != nil {
+			return err
+		}
+	}
+	queued = true
+	return queue()
+}
+
+// likelyAwaited reports whether the work deserves an event right behind it:
+// the host waits for pinned buffers, and a stream that has fed another one
+// will probably do so again.
+func (o operation) likelyAwaited(accesses []Access) bool {
+	shared := o.stream.line.Shared()
+	for _, a := range accesses {
+		if shared && a.mode == write || a.buffer.record.heap.supply.host {
+			return true
+		}
+	}
+	return false
+}
+
+// onHost is onStream for work that the stream cannot queue. It waits for the
+// work's turn and calls do, which completes it.
+func (o operation) onHost(ctx context.Context, do func() error, accesses ...Access) error {
+	if err := o.stream.now().Wait(ctx); err != nil {
+		return err
+	}
+	earlier, err := o.pin(ctx, accesses, nil)
+	if err != nil {
+		return err
+	}
+	defer o.unpin(accesses, false)
+	if err := earlier.Wait(ctx); err != nil {
+		return err
+	}
+	return do()
+}
+
+// keeping enters s and calls do. A Free of the buffers meanwhile does not
+// disturb it, however many steps it takes.
+func (s *Stream) keeping(do func(operation) error, buffers ...Buffer) error {
+	o, err := s.enter()
+	if err != nil {
+		return err
+	}
+	defer s.exit()
+	accesses := make([]Access, 0, 2)
+	for _, b := range buffers {
+		accesses = append(accesses, Access{b, keep})
+	}
+	if _, err := o.pin(context.Background(), accesses, nil); err != nil {
+		return err
+	}
+	defer o.unpin(accesses, false)
+	return do(o)
+}
+
+// checkOwn refuses a buffer of another pool.
+func (o operation) checkOwn(b Buffer) error {
+	if b.record != nil && b.pool() != o.stream.pool {
+		return fmt.Errorf("%w: the buffer belongs to another pool (on %s); only Copy crosses pools", ErrInvalid, b.pool().info.Spec())
+	}
+	return nil
+}

@@ -1,0 +1,162 @@
+package memory
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math/bits"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/place"
+)
+
+const (
+	defaultStagingLimit = 64 << 20
+	defaultTimeout      = 5 * time.Second
+	// maxReports bounds the failures kept for the next Trim or Close.
+	maxReports = 16
+)
+
+// Config sets up a Pool. The zero Config is a good one.
+type Config struct {
+	// Limit is the most device memory to hold from the driver, in bytes.
+	// Zero means the whole device.
+	Limit int64
+	// HostLimit is the same for the pinned memory behind AllocHost. Zero means
+	// the machine's RAM.
+	HostLimit int64
+	// StagingLimit is the same for the pinned memory that Upload and Download
+	// copy through. When it is all in use they wait for their stream instead.
+	// Zero means 64 MiB.
+	StagingLimit int64
+	// AllocTimeout is how long an allocation that does not fit may wait for
+	// queued work that would make room. Zero means 5 s, and a negative value
+	// means not at all.
+	AllocTimeout time.Duration
+	// CloseTimeout is how long Close waits for the device. Zero means 5 s.
+	CloseTimeout time.Duration
+}
+
+// Pool hands out one device's memory.
+type Pool struct {
+	// Fixed by New.
+	dev    device.Device
+	info   device.Info
+	caps   device.Capabilities
+	config Config
+
+	device, host, staging *heap
+
+	closed atomic.Bool    // set under mu
+	calls  sync.WaitGroup // NewStream and Trim calls in progress
+	gone   chan struct{}  // closed once Close has done all that it can
+
+	mu      sync.Mutex
+	streams []*Stream // all that may still own something in the driver
+	reports []error
+	leaks   *LeakError
+}
+
+// New makes an empty pool on dev. The caller closes dev after the pool.
+func New(dev device.Device, config Config) (*Pool, error) {
+	if dev == nil {
+		return nil, fmt.Errorf("%w: nil device", ErrInvalid)
+	}
+	if err := config.check(); err != nil {
+		return nil, err
+	}
+	config.StagingLimit = cmp.Or(config.StagingLimit, defaultStagingLimit)
+	config.AllocTimeout = cmp.Or(config.AllocTimeout, defaultTimeout)
+	config.CloseTimeout = cmp.Or(config.CloseTimeout, defaultTimeout)
+
+	p := &Pool{dev: dev, info: dev.Info(), caps: dev.Capabilities(), config: config, gone: make(chan struct{})}
+	if p.info.Alignment < 0 || p.info.Alignment > place.Page || bits.OnesCount64(uint64(p.info.Alignment)) > 1 {
+		return nil, fmt.Errorf("%w: %s declares an alignment of %d, which is no power of two up to 2 MiB",
+			ErrInvalid, p.info.Spec(), p.info.Alignment)
+	}
+	p.device = newHeap(p, deviceSupply(dev, config.Limit))
+	p.host = newHeap(p, hostSupply(p.caps.Pinned, config.HostLimit))
+	p.staging = newHeap(p, hostSupply(p.caps.Pinned, config.StagingLimit))
+	return p, nil
+}
+
+func (c Config) check() error {
+	for _, field := range []struct {
+		name  string
+		value int64
+	}{{"Limit", c.Limit}, {"HostLimit", c.HostLimit}, {"StagingLimit", c.StagingLimit}, {"CloseTimeout", int64(c.CloseTimeout)}} {
+		if field.value < 0 {
+			return fmt.Errorf("%w: Config.%s is negative (%d)", ErrInvalid, field.name, field.value)
+		}
+	}
+	return nil
+}
+
+// Alloc returns size bytes of device memory, not cleared, with s as the
+// buffer's own stream. Work on s may use it at once, declared or not; work on
+// other streams must declare it. A size below one is [ErrInvalid]. For lack of
+// memory the error is [ErrTooLarge] or an [*OOMError].
+func (p *Pool) Alloc(s *Stream, size int64) (Buffer, error) {
+	h := p.device
+	if s == nil || s.pool != p || size <= 0 || size > h.supply.limit {
+		return Buffer{}, h.refuse(s, size)
+	}
+	r := h.request(size)
+	s.cache.mu.Lock()
+	if !s.closed {
+		if b := s.cache.arena.Alloc(r); b != nil {
+			buf := h.issueLocked(s, &s.cache, b, size)
+			s.cache.mu.Unlock()
+			return buf, nil
+		}
+	}
+	s.cache.mu.Unlock()
+	return h.allocOpen(s, size)
+}
+
+// AllocHost is Alloc for host memory that the device can copy to and from
+// without the host waiting; see [Buffer.Bytes]. It is pinned if the device can
+// pin. No queued work still uses the memory that it returns.
+func (p *Pool) AllocHost(s *Stream, size int64) (Buffer, error) {
+	h := p.host
+	if s == nil || s.pool != p || size <= 0 || size > h.supply.limit {
+		return Buffer{}, h.refuse(s, size)
+	}
+	return h.allocOpen(s, size)
+}
+
+func (p *Pool) heaps() [3]*heap { return [...]*heap{p.device, p.host, p.staging} }
+
+// beginCall holds Close back until calls.Done.
+func (p *Pool) beginCall() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.closed.Load() {
+		return errPoolClosed
+	}
+	p.calls.Add(1)
+	return nil
+}
+
+// report keeps a failure that has no caller, for the next Trim or Close.
+func (p *Pool) report(err error) {
+	if err == nil {
+		return
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if len(p.reports) < maxReports {
+		p.reports = append(p.reports, err)
+	}
+}
+
+func (p *Pool) takeReports() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	err := errors.Join(p.reports...)
+	p.reports = nil
+	return err
+}

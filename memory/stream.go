@@ -1,0 +1,200 @@
+package memory
+
+import (
+	"context"
+	"slices"
+
+	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/timeline"
+)
+
+// StreamConfig sets up a Stream. The zero StreamConfig is a good one.
+type StreamConfig struct {
+	// Priority is 0 for normal work, and higher for more urgent work. The
+	// device uses the nearest level that it has.
+	Priority int
+}
+
+// Stream is a queue of device work that runs in order.
+type Stream struct {
+	// Fixed by NewStream.
+	pool   *Pool
+	handle device.Stream
+	line   *timeline.Timeline
+	down   chan struct{} // closed once shutDown has run
+
+	// cache.mu also guards the fields below, and the records of this stream's
+	// buffers.
+	cache    cache
+	spare    *record // chained by next
+	open     int     // calls that may still name the handle
+	tickets  uint64
+	closed   bool
+	retired  bool   // the cache's blocks have moved to the common cache
+	unpinned signal // one of the records lost a pin
+
+	// Written by shutDown, and after it only by Pool.Close.
+	sealed, destroyed bool
+}
+
+// NewStream makes a stream with no implicit order to any other.
+func (p *Pool) NewStream(config StreamConfig) (*Stream, error) {
+	if err := p.beginCall(); err != nil {
+		return nil, err
+	}
+	defer p.calls.Done()
+	handle, err := p.dev.NewStream(config.Priority)
+	if err != nil {
+		return nil, err
+	}
+	s := &Stream{pool: p, handle: handle, line: timeline.New(p.dev, handle, p.report), down: make(chan struct{})}
+	s.cache.line = s.line
+	p.device.attach(&s.cache)
+
+	p.mu.Lock()
+	closed := p.closed.Load()
+	if !closed {
+		p.streams = append(slices.DeleteFunc(p.streams, (*Stream).gone), s)
+	}
+	p.mu.Unlock()
+	if closed {
+		p.device.retire(s)
+		return nil, join(errPoolClosed, p.dev.DestroyStream(handle))
+	}
+	return s, nil
+}
+
+// Handle returns the vendor's handle, which is valid until Close. Work queued
+// on it directly is safe with the buffers allocated on this stream, but no
+// other stream is ordered after it: use Launch for that. Capturing a graph on
+// it is not supported.
+func (s *Stream) Handle() device.Stream {
+	if s == nil {
+		return 0
+	}
+	return s.handle
+}
+
+// Wait returns once the work queued so far has run, or ctx ends.
+func (s *Stream) Wait(ctx context.Context) error {
+	if err := checkContext(ctx); err != nil {
+		return err
+	}
+	if _, err := s.enter(); err != nil {
+		return err
+	}
+	s.exit() // the timeline outlives the stream
+	return s.now().Wait(ctx)
+}
+
+// now returns the stamp of all work queued so far.
+func (s *Stream) now() timeline.Stamp {
+	return timeline.Stamp{Line: s.line, Count: s.line.Now()}
+}
+
+// Close refuses new work and hands the stream's idle memory to the pool. It
+// does not wait: queued work still runs, calls in progress complete, and the
+// stream's buffers stay usable on other streams. A second Close does nothing.
+func (s *Stream) Close() error {
+	if s == nil || s.pool == nil {
+		return errNoStream
+	}
+	if !s.refuseWork() {
+		return nil
+	}
+	return s.shutDown()
+}
+
+// refuseWork closes the stream, and reports whether the caller must shut it
+// down. If calls are in progress, the last to exit does.
+func (s *Stream) refuseWork() bool {
+	s.cache.mu.Lock()
+	defer s.cache.mu.Unlock()
+	first := !s.closed
+	s.closed = true
+	return first && s.open == 0
+}
+
+// enter keeps the handle and the cache in place until exit.
+func (s *Stream) enter() (operation, error) {
+	if s == nil || s.pool == nil {
+		return operation{}, errNoStream
+	}
+	s.cache.mu.Lock()
+	defer s.cache.mu.Unlock()
+	if s.closed {
+		if s.pool.closed.Load() {
+			return operation{}, errPoolClosed
+		}
+		return operation{}, errStreamClosed
+	}
+	s.open++
+	s.tickets++
+	return operation{stream: s, ticket: s.tickets}, nil
+}
+
+func (s *Stream) exit() {
+	s.cache.mu.Lock()
+	s.open--
+	last := s.closed && s.open == 0
+	s.cache.mu.Unlock()
+	if last {
+		// Reported before down closes, so that Pool.Close cannot miss it.
+		defer close(s.down)
+		s.pool.report(s.dismantle())
+	}
+}
+
+func (s *Stream) shutDown() error {
+	defer close(s.down)
+	return s.dismantle()
+}
+
+// dismantle leaves to Pool.Close what fails. In particular a stream whose last
+// event could not be recorded must live on, to be asked about its work.
+func (s *Stream) dismantle() error {
+	s.pool.device.retire(s)
+	if err := s.line.Seal(); err != nil {
+		return err
+	}
+	s.sealed = true
+	return s.destroy()
+}
+
+func (s *Stream) destroy() error {
+	err := s.pool.dev.DestroyStream(s.handle)
+	s.destroyed = err == nil
+	return err
+}
+
+// finish waits for the work of a stream that is down.
+func (s *Stream) finish() error {
+	if !s.sealed {
+		if err := s.line.Drain(); err != nil {
+			return err
+		}
+		s.sealed = true
+	}
+	if err := s.now().Wait(context.Background()); err != nil {
+		return err
+	}
+	<-s.line.Finished()
+	if !s.destroyed {
+		s.pool.persist(s.destroy)
+	}
+	return nil
+}
+
+// gone reports that nothing of the stream is left in the driver.
+func (s *Stream) gone() bool {
+	return isClosed(s.down) && s.destroyed && isClosed(s.line.Finished())
+}
+
+func isClosed(ch <-chan struct{}) bool {
+	select {
+	case <-ch:
+		return true
+	default:
+		return false
+	}
+}

@@ -1,0 +1,182 @@
+package memory
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"slices"
+
+	"github.com/sluice/sluice/internal/place"
+	"github.com/sluice/sluice/internal/timeline"
+)
+
+// Trim gives back to the driver all memory, pinned too, that shares no segment
+// with a live buffer. What is idle goes at once. For the rest it waits, until
+// ctx ends, for the work that was queued before it was freed.
+//
+// Trim also returns the failures since the last Trim that had no caller to go
+// to, such as that of destroying an event.
+func (p *Pool) Trim(ctx context.Context) error {
+	return p.trim(ctx, p.device, p.host, p.staging)
+}
+
+// TrimHost is Trim for pinned memory alone.
+func (p *Pool) TrimHost(ctx context.Context) error {
+	return p.trim(ctx, p.host, p.staging)
+}
+
+func (p *Pool) trim(ctx context.Context, heaps ...*heap) error {
+	if err := checkContext(ctx); err != nil {
+		return err
+	}
+	if err := p.beginCall(); err != nil {
+		return err
+	}
+	// A driver's free can stall, and ctx must still be honoured.
+	result := make(chan error)
+	go func() {
+		defer p.calls.Done()
+		err := trimHeaps(ctx, heaps)
+		select {
+		case result <- err:
+		case <-ctx.Done():
+			if err != ctx.Err() { //nolint:errorlint // only the bare error says nothing new
+				p.report(err)
+			}
+		}
+	}()
+	select {
+	case err := <-result:
+		return join(err, p.takeReports())
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+func trimHeaps(ctx context.Context, heaps []*heap) error {
+	var busy timeline.Stamps
+	for _, h := range heaps {
+		_, stamps := h.idleStamps()
+		for _, st := range stamps {
+			busy = busy.With(st)
+		}
+	}
+	if err := busy.Poll(); err != nil {
+		return err
+	}
+	settled := busy.Passed()
+	if err := releaseAll(heaps); err != nil || settled {
+		return err
+	}
+	if err := busy.Wait(ctx); err != nil {
+		return err
+	}
+	return releaseAll(heaps)
+}
+
+func releaseAll(heaps []*heap) (err error) {
+	for _, h := range heaps {
+		// The lock makes a Trim wait for the frees that another has begun.
+		h.trimming.Lock()
+		_, failure := h.release(math.MaxInt64)
+		h.trimming.Unlock()
+		err = join(err, failure)
+	}
+	return err
+}
+
+// idleLocked yields the segments that have no Used block.
+func (h *heap) idleLocked(yield func(*segment) bool) {
+segments:
+	for _, seg := range h.blocks.Segments() {
+		for b := range seg.Blocks() {
+			if b.State() == place.Used {
+				continue segments
+			}
+		}
+		if !yield(seg) {
+			return
+		}
+	}
+}
+
+// withStampsLocked adds the work that may touch an idle segment to set.
+func (h *heap) withStampsLocked(set timeline.Stamps, seg *segment) timeline.Stamps {
+	for b := range seg.Blocks() {
+		for st := range h.stampsLocked(b) {
+			set = set.With(st)
+		}
+	}
+	return set
+}
+
+// idleStamps returns the size of all that could go back to the driver, and the
+// work that must run first.
+func (h *heap) idleStamps() (size int64, busy timeline.Stamps) {
+	h.lockAll()
+	defer h.unlockAll()
+	for seg := range h.idleLocked {
+		size += seg.Size
+		busy = h.withStampsLocked(busy, seg)
+	}
+	for _, seg := range h.unreturned {
+		size += seg.Size
+	}
+	return size, busy
+}
+
+// release gives back idle segments that no work can touch, largest first,
+// until that makes want bytes or none is left.
+func (h *heap) release(want int64) (released int64, err error) {
+	leaving := h.detach(want)
+	if len(leaving) == 0 {
+		return 0, nil
+	}
+	var refused []*segment
+	for _, seg := range leaving {
+		if failure := h.supply.giveBack(seg); failure != nil {
+			refused = append(refused, seg)
+			err = cmp.Or(err, failure)
+		} else {
+			released += seg.Size
+		}
+	}
+	h.mu.Lock()
+	h.unreturned = append(h.unreturned, refused...)
+	h.leaving--
+	h.mu.Unlock()
+	h.freed.raise()
+	return released, err
+}
+
+// detach takes release's segments out of the heap, so that it can call the
+// driver with no lock held. Those that the driver refused get another try.
+func (h *heap) detach(want int64) []*segment {
+	h.lockAll()
+	defer h.unlockAll()
+	var idle []*segment
+	for seg := range h.idleLocked {
+		if len(h.withStampsLocked(nil, seg)) == 0 {
+			idle = append(idle, seg)
+		}
+	}
+	slices.SortStableFunc(idle, func(a, b *segment) int { return cmp.Compare(b.Size, a.Size) })
+
+	leaving := h.unreturned
+	h.unreturned = nil
+	for _, seg := range leaving {
+		want -= seg.Size
+	}
+	for _, seg := range idle {
+		if want <= 0 {
+			break
+		}
+		h.blocks.Remove(seg)
+		leaving = append(leaving, seg)
+		want -= seg.Size
+	}
+	if len(leaving) > 0 {
+		h.leaving++
+	}
+	return leaving
+}
