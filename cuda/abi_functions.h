@@ -1,0 +1,59 @@
+// The driver's functions, as X(symbol, parameters). Each returns a CUresult.
+// Where a symbol ends in _v2, the bare name is an older, incompatible function.
+#ifndef SLUICE_CUDA_ABI_FUNCTIONS_H
+#define SLUICE_CUDA_ABI_FUNCTIONS_H
+
+// What device.Device cannot do without.
+#define SL_REQUIRED(X) \
+	X(cuInit, (unsigned int flags)) \
+	X(cuDeviceGetCount, (int *count)) \
+	X(cuDeviceGet, (CUdevice *device, int ordinal)) \
+	X(cuDeviceGetName, (char *name, int size, CUdevice device)) \
+	X(cuDeviceTotalMem_v2, (size_t *size, CUdevice device)) \
+	X(cuDevicePrimaryCtxRetain, (CUcontext *context, CUdevice device)) \
+	X(cuDevicePrimaryCtxRelease_v2, (CUdevice device)) \
+	X(cuCtxPushCurrent_v2, (CUcontext context)) \
+	X(cuCtxPopCurrent_v2, (CUcontext *context)) \
+	X(cuMemAlloc_v2, (CUdeviceptr *addr, size_t size)) \
+	X(cuMemFree_v2, (CUdeviceptr addr)) \
+	X(cuMemcpyHtoD_v2, (CUdeviceptr dst, const void *src, size_t size)) \
+	X(cuMemcpyDtoH_v2, (void *dst, CUdeviceptr src, size_t size)) \
+	X(cuMemcpyDtoD_v2, (CUdeviceptr dst, CUdeviceptr src, size_t size)) \
+	X(cuStreamCreate, (CUstream *stream, unsigned int flags)) \
+	X(cuStreamDestroy_v2, (CUstream stream)) \
+	X(cuStreamSynchronize, (CUstream stream)) \
+	X(cuEventCreate, (CUevent *event, unsigned int flags)) \
+	X(cuEventDestroy_v2, (CUevent event)) \
+	X(cuEventRecord, (CUevent event, CUstream stream)) \
+	X(cuEventSynchronize, (CUevent event))
+
+// What a driver may lack.
+#define SL_OPTIONAL(X) \
+	X(cuDriverGetVersion, (int *version)) \
+	X(cuThreadExchangeStreamCaptureMode, (CUstreamCaptureMode *mode)) \
+	X(cuCtxGetStreamPriorityRange, (int *least, int *greatest)) \
+	X(cuStreamCreateWithPriority, (CUstream *stream, unsigned int flags, int priority)) \
+	X(cuMemGetInfo_v2, (size_t *available, size_t *total)) \
+	X(cuEventQuery, (CUevent event)) \
+	X(cuStreamQuery, (CUstream stream)) \
+	X(cuStreamWaitEvent, (CUstream stream, CUevent event, unsigned int flags)) \
+	X(cuMemsetD8Async, (CUdeviceptr dst, unsigned char value, size_t size, CUstream stream)) \
+	X(cuMemcpyHtoDAsync_v2, (CUdeviceptr dst, const void *src, size_t size, CUstream stream)) \
+	X(cuMemcpyDtoHAsync_v2, (void *dst, CUdeviceptr src, size_t size, CUstream stream)) \
+	X(cuMemcpyDtoDAsync_v2, (CUdeviceptr dst, CUdeviceptr src, size_t size, CUstream stream)) \
+	X(cuMemcpyPeerAsync, (CUdeviceptr dst, CUcontext to, CUdeviceptr src, CUcontext from, size_t size, CUstream stream)) \
+	X(cuMemHostAlloc, (void **memory, size_t size, unsigned int flags)) \
+	X(cuMemFreeHost, (void *memory)) \
+	X(cuDeviceGetAttribute, (int *value, CUdevice_attribute attribute, CUdevice device)) \
+	X(cuMemGetAllocationGranularity, (size_t *size, const CUmemAllocationProp *kind, CUmemAllocationGranularity_flags which)) \
+	X(cuMemAddressReserve, (CUdeviceptr *addr, size_t size, size_t align, CUdeviceptr hint, unsigned long long flags)) \
+	X(cuMemAddressFree, (CUdeviceptr addr, size_t size)) \
+	X(cuMemCreate, (CUmemGenericAllocationHandle *handle, size_t size, const CUmemAllocationProp *kind, unsigned long long flags)) \
+	X(cuMemRelease, (CUmemGenericAllocationHandle handle)) \
+	X(cuMemMap, (CUdeviceptr addr, size_t size, size_t offset, CUmemGenericAllocationHandle handle, unsigned long long flags)) \
+	X(cuMemSetAccess, (CUdeviceptr addr, size_t size, const CUmemAccessDesc *access, size_t count)) \
+	X(cuMemUnmap, (CUdeviceptr addr, size_t size))
+
+#define SL_FUNCTIONS(X) SL_REQUIRED(X) SL_OPTIONAL(X)
+
+#endif

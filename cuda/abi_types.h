@@ -1,0 +1,61 @@
+// The driver's types and constants that the binding uses, declared here so that
+// building needs no SDK. They keep NVIDIA's names, which lets abi_test.go
+// compare every one with cuda.h.
+#ifndef SLUICE_CUDA_ABI_TYPES_H
+#define SLUICE_CUDA_ABI_TYPES_H
+
+#include <stddef.h>
+
+typedef int CUdevice;
+typedef unsigned long long CUdeviceptr;
+typedef unsigned long long CUmemGenericAllocationHandle;
+typedef struct CUctx_st *CUcontext;
+typedef struct CUstream_st *CUstream;
+typedef struct CUevent_st *CUevent;
+
+// Enumerations in the driver.
+typedef unsigned int CUresult;
+typedef unsigned int CUdevice_attribute;
+typedef unsigned int CUstreamCaptureMode;
+typedef unsigned int CUmemAllocationGranularity_flags;
+
+enum {
+	CUDA_SUCCESS = 0,
+	CUDA_ERROR_INVALID_VALUE = 1,
+	CUDA_ERROR_INVALID_DEVICE = 101,
+	CUDA_ERROR_NOT_READY = 600,
+	CUDA_ERROR_NOT_SUPPORTED = 801,
+
+	CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED = 102,
+	CU_EVENT_BLOCKING_SYNC = 1,
+	CU_EVENT_DISABLE_TIMING = 2,
+	CU_MEM_ACCESS_FLAGS_PROT_READWRITE = 3,
+	CU_MEM_ALLOC_GRANULARITY_MINIMUM = 0,
+	CU_MEM_ALLOCATION_TYPE_PINNED = 1,
+	CU_MEM_LOCATION_TYPE_DEVICE = 1,
+	CU_MEMHOSTALLOC_PORTABLE = 1,
+	CU_STREAM_CAPTURE_MODE_RELAXED = 2,
+	CU_STREAM_LEGACY = 1,
+	CU_STREAM_NON_BLOCKING = 1,
+	CU_STREAM_PER_THREAD = 2,
+};
+
+typedef struct {
+	unsigned int type;
+	int id;
+} CUmemLocation;
+
+typedef struct {
+	unsigned int type;
+	unsigned int requestedHandleTypes;
+	CUmemLocation location;
+	void *win32HandleMetaData;
+	unsigned char allocFlags[8];
+} CUmemAllocationProp;
+
+typedef struct {
+	CUmemLocation location;
+	unsigned int flags;
+} CUmemAccessDesc;
+
+#endif

@@ -1,0 +1,313 @@
+#include "calls.h"
+
+#define SL_TYPE(symbol, parameters) typedef CUresult(*symbol##_fn) parameters;
+SL_FUNCTIONS(SL_TYPE)
+
+const char *sl_cuda_symbol(int function) {
+#define SL_NAME(symbol, parameters) #symbol,
+	static const char *const names[] = {SL_FUNCTIONS(SL_NAME)};
+	return names[function];
+}
+
+// One operation in progress, and what it has changed on its thread.
+typedef struct {
+	const sl_card *card;
+	sl_result result;
+	bool pushed, relaxed;
+	CUstreamCaptureMode mode;
+} call;
+
+static bool check(call *k, int function, CUresult status) {
+	if (status != CUDA_SUCCESS && k->result.status == CUDA_SUCCESS) {
+		k->result.status = status;
+		k->result.function = function;
+	}
+	return status == CUDA_SUCCESS;
+}
+
+#define HAS(k, symbol) ((k)->card->function[SL_##symbol] != 0)
+#define RAW(k, symbol, ...) ((symbol##_fn)(k)->card->function[SL_##symbol])(__VA_ARGS__)
+// MUST calls a function whatever went before; TRY only if nothing has failed.
+#define MUST(k, symbol, ...) check(k, SL_##symbol, RAW(k, symbol, __VA_ARGS__))
+#define TRY(k, symbol, ...) ((k)->result.status == CUDA_SUCCESS && MUST(k, symbol, __VA_ARGS__))
+#define ACT(k, symbol, ...) ((k)->result.acted = TRY(k, symbol, __VA_ARGS__))
+
+enum {
+	// Make the card's context current. The current context belongs to the
+	// thread, and a goroutine may be on another one by its next cgo call.
+	BOUND = 1,
+	// Without relaxed mode, allocating, freeing, querying or waiting would
+	// ruin a graph that another thread is capturing.
+	RELAXED = 2,
+};
+
+static call begin(const sl_card *c, int how) {
+	call k = {.card = c, .mode = CU_STREAM_CAPTURE_MODE_RELAXED};
+	if (how & BOUND)
+		k.pushed = TRY(&k, cuCtxPushCurrent_v2, (CUcontext)c->context);
+	if ((how & RELAXED) && HAS(&k, cuThreadExchangeStreamCaptureMode))
+		k.relaxed = TRY(&k, cuThreadExchangeStreamCaptureMode, &k.mode);
+	return k;
+}
+
+static sl_result end(call *k, uint64_t value) {
+	CUcontext popped;
+	if (k->relaxed)
+		MUST(k, cuThreadExchangeStreamCaptureMode, &k->mode);
+	if (k->pushed)
+		MUST(k, cuCtxPopCurrent_v2, &popped);
+	k->result.value = k->result.acted ? value : 0;
+	return k->result;
+}
+
+// The body of an operation that is one driver function; value is its answer.
+#define RETURN(c, how, value, symbol, ...) \
+	do { \
+		call k = begin(c, how); \
+		ACT(&k, symbol, __VA_ARGS__); \
+		return end(&k, (uint64_t)(value)); \
+	} while (0)
+
+// The driver and its cards.
+
+sl_result sl_cuda_init(const sl_card *c) {
+	RETURN(c, 0, 0, cuInit, 0);
+}
+
+sl_result sl_cuda_version(const sl_card *c) {
+	int version = 0;
+	RETURN(c, 0, version, cuDriverGetVersion, &version);
+}
+
+sl_result sl_cuda_count(const sl_card *c) {
+	int count = 0;
+	RETURN(c, 0, count, cuDeviceGetCount, &count);
+}
+
+sl_result sl_cuda_device(const sl_card *c, int ordinal) {
+	CUdevice device = 0;
+	RETURN(c, 0, device, cuDeviceGet, &device, ordinal);
+}
+
+sl_result sl_cuda_name(const sl_card *c, char *name, int size) {
+	RETURN(c, 0, 0, cuDeviceGetName, name, size, c->device);
+}
+
+sl_result sl_cuda_capacity(const sl_card *c) {
+	size_t size = 0;
+	RETURN(c, 0, size, cuDeviceTotalMem_v2, &size, c->device);
+}
+
+sl_result sl_cuda_has_virtual(const sl_card *c) {
+	int has = 0;
+	RETURN(c, 0, has, cuDeviceGetAttribute, &has, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, c->device);
+}
+
+sl_result sl_cuda_retain(const sl_card *c) {
+	CUcontext context = NULL;
+	RETURN(c, RELAXED, (uintptr_t)context, cuDevicePrimaryCtxRetain, &context, c->device);
+}
+
+sl_result sl_cuda_release(const sl_card *c) {
+	call k = begin(c, RELAXED);
+	k.result.acted = MUST(&k, cuDevicePrimaryCtxRelease_v2, c->device); // there is no second chance
+	return end(&k, 0);
+}
+
+sl_result sl_cuda_bind(const sl_card *c) {
+	RETURN(c, 0, 0, cuCtxPushCurrent_v2, (CUcontext)c->context);
+}
+
+sl_result sl_cuda_unbind(const sl_card *c) {
+	CUcontext popped;
+	RETURN(c, 0, 0, cuCtxPopCurrent_v2, &popped);
+}
+
+// Memory.
+
+sl_result sl_cuda_alloc(const sl_card *c, size_t size) {
+	CUdeviceptr addr = 0;
+	RETURN(c, BOUND | RELAXED, addr, cuMemAlloc_v2, &addr, size);
+}
+
+sl_result sl_cuda_free(const sl_card *c, CUdeviceptr addr) {
+	RETURN(c, BOUND | RELAXED, 0, cuMemFree_v2, addr);
+}
+
+sl_result sl_cuda_alloc_pinned(const sl_card *c, size_t size) {
+	void *memory = NULL;
+	call k = begin(c, BOUND | RELAXED);
+	if (ACT(&k, cuMemHostAlloc, &memory, size, CU_MEMHOSTALLOC_PORTABLE))
+		k.result.memory = memory;
+	return end(&k, 0);
+}
+
+sl_result sl_cuda_free_pinned(const sl_card *c, uint8_t *memory) {
+	RETURN(c, BOUND | RELAXED, 0, cuMemFreeHost, memory);
+}
+
+sl_result sl_cuda_memory_info(const sl_card *c) {
+	size_t available = 0, total = 0;
+	call k = begin(c, BOUND | RELAXED);
+	ACT(&k, cuMemGetInfo_v2, &available, &total);
+	k.result.second = total;
+	return end(&k, available);
+}
+
+// Copies.
+
+// The driver's "synchronous" upload and device copy may return while the data
+// is still on its way, queued on the null stream.
+static sl_result land(call *k) {
+	ACT(k, cuStreamSynchronize, NULL);
+	return end(k, 0);
+}
+
+sl_result sl_cuda_upload(const sl_card *c, CUdeviceptr dst, const uint8_t *src, size_t size) {
+	call k = begin(c, BOUND | RELAXED);
+	ACT(&k, cuMemcpyHtoD_v2, dst, src, size);
+	return land(&k);
+}
+
+sl_result sl_cuda_download(const sl_card *c, uint8_t *dst, CUdeviceptr src, size_t size) {
+	RETURN(c, BOUND | RELAXED, 0, cuMemcpyDtoH_v2, dst, src, size);
+}
+
+sl_result sl_cuda_copy(const sl_card *c, CUdeviceptr dst, CUdeviceptr src, size_t size) {
+	call k = begin(c, BOUND | RELAXED);
+	ACT(&k, cuMemcpyDtoD_v2, dst, src, size);
+	return land(&k);
+}
+
+sl_result sl_cuda_queue_upload(const sl_card *c, uintptr_t stream, CUdeviceptr dst, const uint8_t *src, size_t size) {
+	RETURN(c, BOUND, 0, cuMemcpyHtoDAsync_v2, dst, src, size, (CUstream)stream);
+}
+
+sl_result sl_cuda_queue_download(const sl_card *c, uintptr_t stream, uint8_t *dst, CUdeviceptr src, size_t size) {
+	RETURN(c, BOUND, 0, cuMemcpyDtoHAsync_v2, dst, src, size, (CUstream)stream);
+}
+
+sl_result sl_cuda_queue_copy(const sl_card *c, uintptr_t stream, CUdeviceptr dst, CUdeviceptr src, size_t size) {
+	RETURN(c, BOUND, 0, cuMemcpyDtoDAsync_v2, dst, src, size, (CUstream)stream);
+}
+
+sl_result sl_cuda_queue_peer_copy(const sl_card *c, uintptr_t stream, CUdeviceptr dst, const sl_card *to, CUdeviceptr src, const sl_card *from, size_t size) {
+	RETURN(c, BOUND, 0, cuMemcpyPeerAsync, dst, (CUcontext)to->context, src, (CUcontext)from->context, size, (CUstream)stream);
+}
+
+sl_result sl_cuda_queue_fill(const sl_card *c, uintptr_t stream, CUdeviceptr dst, uint8_t value, size_t size) {
+	RETURN(c, BOUND, 0, cuMemsetD8Async, dst, value, size, (CUstream)stream);
+}
+
+// Streams and events.
+
+sl_result sl_cuda_new_stream(const sl_card *c, int priority) {
+	CUstream stream = NULL;
+	call k = begin(c, BOUND | RELAXED);
+	if (priority != 0 && HAS(&k, cuCtxGetStreamPriorityRange) && HAS(&k, cuStreamCreateWithPriority)) {
+		int least = 0, greatest = 0;
+		if (TRY(&k, cuCtxGetStreamPriorityRange, &least, &greatest))
+			priority = priority < greatest ? greatest : priority > least ? least : priority;
+		ACT(&k, cuStreamCreateWithPriority, &stream, CU_STREAM_NON_BLOCKING, priority);
+	} else {
+		ACT(&k, cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+	}
+	return end(&k, (uintptr_t)stream);
+}
+
+sl_result sl_cuda_destroy_stream(const sl_card *c, uintptr_t stream) {
+	RETURN(c, BOUND | RELAXED, 0, cuStreamDestroy_v2, (CUstream)stream);
+}
+
+sl_result sl_cuda_wait_stream(const sl_card *c, uintptr_t stream) {
+	RETURN(c, BOUND | RELAXED, 0, cuStreamSynchronize, (CUstream)stream);
+}
+
+// NOT_READY is an answer and not a failure, so it must not hide a later one.
+static sl_result answer(call *k, int function, CUresult status) {
+	k->result.acted = status == CUDA_ERROR_NOT_READY || check(k, function, status);
+	return end(k, status == CUDA_SUCCESS);
+}
+
+sl_result sl_cuda_query_stream(const sl_card *c, uintptr_t stream) {
+	call k = begin(c, BOUND | RELAXED);
+	if (k.result.status != CUDA_SUCCESS)
+		return end(&k, 0);
+	return answer(&k, SL_cuStreamQuery, RAW(&k, cuStreamQuery, (CUstream)stream));
+}
+
+sl_result sl_cuda_stream_wait_event(const sl_card *c, uintptr_t stream, uintptr_t event) {
+	RETURN(c, BOUND | RELAXED, 0, cuStreamWaitEvent, (CUstream)stream, (CUevent)event, 0);
+}
+
+sl_result sl_cuda_new_event(const sl_card *c) {
+	CUevent event = NULL;
+	RETURN(c, BOUND | RELAXED, (uintptr_t)event, cuEventCreate, &event, CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING);
+}
+
+sl_result sl_cuda_destroy_event(const sl_card *c, uintptr_t event) {
+	RETURN(c, BOUND | RELAXED, 0, cuEventDestroy_v2, (CUevent)event);
+}
+
+sl_result sl_cuda_record_event(const sl_card *c, uintptr_t event, uintptr_t stream) {
+	RETURN(c, BOUND, 0, cuEventRecord, (CUevent)event, (CUstream)stream);
+}
+
+sl_result sl_cuda_wait_event(const sl_card *c, uintptr_t event) {
+	RETURN(c, BOUND | RELAXED, 0, cuEventSynchronize, (CUevent)event);
+}
+
+sl_result sl_cuda_query_event(const sl_card *c, uintptr_t event) {
+	call k = begin(c, BOUND | RELAXED);
+	if (k.result.status != CUDA_SUCCESS)
+		return end(&k, 0);
+	return answer(&k, SL_cuEventQuery, RAW(&k, cuEventQuery, (CUevent)event));
+}
+
+// Virtual memory.
+
+static CUmemLocation location(const sl_card *c) {
+	return (CUmemLocation){.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = c->device};
+}
+
+static CUmemAllocationProp device_memory(const sl_card *c) {
+	return (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED, .location = location(c)};
+}
+
+sl_result sl_cuda_granularity(const sl_card *c) {
+	size_t size = 0;
+	CUmemAllocationProp kind = device_memory(c);
+	RETURN(c, BOUND | RELAXED, size, cuMemGetAllocationGranularity, &size, &kind, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+}
+
+sl_result sl_cuda_reserve(const sl_card *c, size_t size, size_t align) {
+	CUdeviceptr addr = 0;
+	RETURN(c, BOUND | RELAXED, addr, cuMemAddressReserve, &addr, size, align, 0, 0);
+}
+
+sl_result sl_cuda_unreserve(const sl_card *c, CUdeviceptr addr, size_t size) {
+	RETURN(c, BOUND | RELAXED, 0, cuMemAddressFree, addr, size);
+}
+
+sl_result sl_cuda_create_handle(const sl_card *c, size_t size) {
+	CUmemGenericAllocationHandle handle = 0;
+	CUmemAllocationProp kind = device_memory(c);
+	RETURN(c, BOUND | RELAXED, handle, cuMemCreate, &handle, size, &kind, 0);
+}
+
+sl_result sl_cuda_release_handle(const sl_card *c, CUmemGenericAllocationHandle handle) {
+	RETURN(c, BOUND | RELAXED, 0, cuMemRelease, handle);
+}
+
+sl_result sl_cuda_map(const sl_card *c, CUdeviceptr addr, size_t size, CUmemGenericAllocationHandle handle) {
+	RETURN(c, BOUND | RELAXED, 0, cuMemMap, addr, size, 0, handle, 0);
+}
+
+sl_result sl_cuda_set_access(const sl_card *c, CUdeviceptr addr, size_t size) {
+	CUmemAccessDesc access = {.location = location(c), .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+	RETURN(c, BOUND | RELAXED, 0, cuMemSetAccess, addr, size, &access, 1);
+}
+
+sl_result sl_cuda_unmap(const sl_card *c, CUdeviceptr addr, size_t size) {
+	RETURN(c, BOUND | RELAXED, 0, cuMemUnmap, addr, size);
+}

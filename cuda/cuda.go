@@ -1,0 +1,40 @@
+// Package cuda is the backend for NVIDIA GPUs. It loads the driver,
+// libcuda.so.1, at run time, so building needs no SDK and one binary runs with
+// or without a GPU. With the build tag fake, the simulator stands in for the
+// driver.
+//
+// A Device uses its card's primary context, which it shares with the CUDA
+// runtime and the libraries built on it. A [device.Stream] is a CUstream, a
+// [device.Event] a CUevent and a [device.Addr] a CUdeviceptr.
+package cuda
+
+import (
+	"fmt"
+
+	"github.com/sluice/sluice/device"
+)
+
+const backend = "cuda"
+
+// Open opens the card with the given ordinal. The error matches
+// [device.ErrUnavailable] if there is no driver or no such card.
+func Open(index int) (device.Device, error) {
+	if index < 0 {
+		return nil, fmt.Errorf("cuda: %w: card number %d is negative", device.ErrInvalid, index)
+	}
+	d, err := loadDriver()
+	if err != nil {
+		return nil, err
+	}
+	return d.open(index)
+}
+
+// List describes the cards without creating a context on any. The error says
+// why there are none, or why some are left out.
+func List() ([]device.Info, error) {
+	d, err := loadDriver()
+	if err != nil {
+		return nil, err
+	}
+	return d.list()
+}

@@ -1,0 +1,18 @@
+//go:build !cgo
+
+package cuda
+
+import (
+	"fmt"
+
+	"github.com/sluice/sluice/device"
+)
+
+var errNoCgo = fmt.Errorf("%s: %w: this program was built with CGO_ENABLED=0, so it cannot load libcuda.so.1 or the simulator",
+	backend, device.ErrUnavailable)
+
+type driver struct{}
+
+func loadDriver() (driver, error)              { return driver{}, errNoCgo }
+func (driver) open(int) (device.Device, error) { return nil, errNoCgo }
+func (driver) list() ([]device.Info, error)    { return nil, errNoCgo }

@@ -1,0 +1,117 @@
+package cuda
+
+// #include "calls.h"
+import "C"
+
+import (
+	"cmp"
+	"fmt"
+
+	"github.com/sluice/sluice/device"
+)
+
+// virtual is a card's virtual memory.
+type virtual struct {
+	*gpu
+	granularity int64
+}
+
+// findVirtual returns nil if the driver or the card has no virtual memory.
+func (g *gpu) findVirtual(d *driver) (*device.VirtualMemory, error) {
+	if !d.has(C.SL_cuDeviceGetAttribute, C.SL_cuMemGetAllocationGranularity,
+		C.SL_cuMemAddressReserve, C.SL_cuMemAddressFree, C.SL_cuMemCreate, C.SL_cuMemRelease,
+		C.SL_cuMemMap, C.SL_cuMemSetAccess, C.SL_cuMemUnmap) {
+		return nil, nil
+	}
+	r := C.sl_cuda_has_virtual(&g.card)
+	if r.status == C.CUDA_ERROR_INVALID_VALUE {
+		return nil, nil // the driver is older than the attribute
+	}
+	if r.value != 0 {
+		r = C.sl_cuda_granularity(&g.card)
+	}
+	if r.status == C.CUDA_ERROR_NOT_SUPPORTED {
+		return nil, nil
+	}
+	if err := g.failure(r); err != nil || r.value == 0 {
+		return nil, err
+	}
+	v := &virtual{gpu: g, granularity: int64(r.value)}
+	return &device.VirtualMemory{
+		Granularity: v.granularity,
+		Reserve:     v.reserve,
+		Unreserve:   v.unreserve,
+		Create:      v.create,
+		Release:     v.release,
+		Map:         v.mapHandle,
+		SetAccess:   v.setAccess,
+		Unmap:       v.unmap,
+	}, nil
+}
+
+func (v *virtual) checkGranular(op string, addr device.Addr, size int64) error {
+	if size < 1 || size%v.granularity != 0 {
+		return v.invalid(op, fmt.Sprintf("size %d is not a positive multiple of %d", size, v.granularity))
+	}
+	if addr%device.Addr(v.granularity) != 0 {
+		return v.invalid(op, fmt.Sprintf("address %#x is not a multiple of %d", addr, v.granularity))
+	}
+	return nil
+}
+
+func (v *virtual) reserve(size int64) (device.Addr, error) {
+	if err := v.enter(cmp.Or(v.checkGranular("Reserve", 0, size), v.checkRequest("Reserve", size))); err != nil {
+		return 0, err
+	}
+	r := C.sl_cuda_reserve(&v.card, C.size_t(size), C.size_t(v.granularity))
+	addr, err := v.leaveMade(r, func() C.sl_result { return C.sl_cuda_unreserve(&v.card, C.CUdeviceptr(r.value), C.size_t(size)) })
+	return device.Addr(addr), err
+}
+
+func (v *virtual) unreserve(addr device.Addr, size int64) error {
+	if err := v.enter(v.checkGranular("Unreserve", addr, size)); err != nil {
+		return err
+	}
+	return v.leave(C.sl_cuda_unreserve(&v.card, C.CUdeviceptr(addr), C.size_t(size)))
+}
+
+func (v *virtual) create(size int64) (device.Physical, error) {
+	if err := v.enter(cmp.Or(v.checkGranular("Create", 0, size), v.checkRequest("Create", size))); err != nil {
+		return 0, err
+	}
+	r := C.sl_cuda_create_handle(&v.card, C.size_t(size))
+	p, err := v.leaveMade(r, func() C.sl_result {
+		return C.sl_cuda_release_handle(&v.card, C.CUmemGenericAllocationHandle(r.value))
+	})
+	return device.Physical(p), err
+}
+
+func (v *virtual) release(p device.Physical) error {
+	if err := v.enter(nil); err != nil {
+		return err
+	}
+	return v.leave(C.sl_cuda_release_handle(&v.card, C.CUmemGenericAllocationHandle(p)))
+}
+
+func (v *virtual) mapHandle(addr device.Addr, size int64, p device.Physical) error {
+	if err := v.enter(v.checkGranular("Map", addr, size)); err != nil {
+		return err
+	}
+	r := C.sl_cuda_map(&v.card, C.CUdeviceptr(addr), C.size_t(size), C.CUmemGenericAllocationHandle(p))
+	_, err := v.leaveMade(r, func() C.sl_result { return C.sl_cuda_unmap(&v.card, C.CUdeviceptr(addr), C.size_t(size)) })
+	return err
+}
+
+func (v *virtual) setAccess(addr device.Addr, size int64) error {
+	if err := v.enter(v.checkGranular("SetAccess", addr, size)); err != nil {
+		return err
+	}
+	return v.leave(C.sl_cuda_set_access(&v.card, C.CUdeviceptr(addr), C.size_t(size)))
+}
+
+func (v *virtual) unmap(addr device.Addr, size int64) error {
+	if err := v.enter(v.checkGranular("Unmap", addr, size)); err != nil {
+		return err
+	}
+	return v.leave(C.sl_cuda_unmap(&v.card, C.CUdeviceptr(addr), C.size_t(size)))
+}
