@@ -1,0 +1,140 @@
+package devicetest_test
+
+import (
+	"errors"
+	"os"
+	"os/exec"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/device/devicetest"
+	"github.com/sluice/sluice/host"
+)
+
+func openLazy(t *testing.T) *lazy {
+	dev, err := host.Open()
+	require.NoError(t, err)
+	return newLazy(dev)
+}
+
+func TestLateWorkPasses(t *testing.T) {
+	devicetest.Run(t, func(t *testing.T) device.Device { return openLazy(t) })
+}
+
+func TestNoCapabilityIsRequired(t *testing.T) {
+	devicetest.Run(t, func(t *testing.T) device.Device {
+		l := openLazy(t)
+		l.caps = device.Capabilities{}
+		return l
+	})
+}
+
+type (
+	misaligned   struct{ *lazy }
+	leaky        struct{ *lazy }
+	untypedError struct{ *lazy }
+	shortUpload  struct{ *lazy }
+	hastyStream  struct{ *lazy }
+	hastyEvent   struct{ *lazy }
+	dropsWork    struct{ *lazy }
+	neverCloses  struct{ *lazy }
+)
+
+func (d misaligned) Alloc(size int64) (device.Addr, error) {
+	addr, err := d.lazy.Alloc(size + 8)
+	return addr + 8, err
+}
+
+func (d misaligned) Free(addr device.Addr, size int64) error { return d.lazy.Free(addr-8, size+8) }
+
+func (leaky) Free(device.Addr, int64) error { return nil }
+
+func (d untypedError) Alloc(size int64) (device.Addr, error) {
+	addr, err := d.lazy.Alloc(size)
+	if err != nil {
+		err = errors.New(err.Error())
+	}
+	return addr, err
+}
+
+func (d shortUpload) Upload(dst device.Addr, src []byte) error {
+	return d.lazy.Upload(dst, src[:len(src)&^3])
+}
+
+func (hastyStream) WaitStream(device.Stream) error { return nil }
+
+func (hastyEvent) WaitEvent(device.Event) error { return nil }
+
+func (d dropsWork) DestroyStream(s device.Stream) error {
+	q := d.queue(s)
+	q.done = len(q.work)
+	return d.lazy.DestroyStream(s)
+}
+
+func (neverCloses) Close() error { return nil }
+
+func withCaps(edit func(*device.Capabilities)) func(*lazy) device.Device {
+	return func(l *lazy) device.Device {
+		edit(&l.caps)
+		return l
+	}
+}
+
+// broken has a faulty backend for each of these checks, and what it should say.
+var broken = map[string]struct {
+	wrap func(*lazy) device.Device
+	says string
+}{
+	"Alloc":             {func(l *lazy) device.Device { return misaligned{l} }, "not aligned"},
+	"FreeReturnsMemory": {func(l *lazy) device.Device { return leaky{l} }, "with all earlier ones freed"},
+	"OutOfMemory":       {func(l *lazy) device.Device { return untypedError{l} }, `matches "out of memory"`},
+	"RoundTrip":         {func(l *lazy) device.Device { return shortUpload{l} }, "Upload of 3 bytes"},
+	"WaitStream":        {func(l *lazy) device.Device { return hastyStream{l} }, "after WaitStream: byte 0"},
+	"WaitEvent":         {func(l *lazy) device.Device { return hastyEvent{l} }, "after WaitEvent"},
+	"DestroyBusyStream": {func(l *lazy) device.Device { return dropsWork{l} }, "of a destroyed stream"},
+	"Close":             {func(l *lazy) device.Device { return neverCloses{l} }, "Alloc after Close"},
+	"Capabilities":      {withCaps(func(c *device.Capabilities) { c.Virtual.Unmap = nil }), "Virtual is offered without its Unmap"},
+	"QueryEvent": {withCaps(func(c *device.Capabilities) {
+		c.QueryEvent = func(device.Event) (bool, error) { return true, nil }
+	}), "once QueryEvent says done"},
+	"StreamWaitEvent": {withCaps(func(c *device.Capabilities) {
+		c.StreamWaitEvent = func(device.Stream, device.Event) error { return nil }
+	}), "work behind StreamWaitEvent"},
+	"PeerCopy": {withCaps(func(c *device.Capabilities) {
+		forward := c.Peer.Copy
+		c.Peer.Copy = func(s device.Stream, dst, src device.PeerAddr, size int64) error { return forward(s, src, dst, size) }
+	}), "Peer.Copy of 3 bytes"},
+	"VirtualAlias": {withCaps(func(c *device.Capabilities) {
+		v := *c.Virtual
+		c.Virtual.Map = func(addr device.Addr, size int64, _ device.Physical) error {
+			p, err := v.Create(size)
+			return errors.Join(err, v.Map(addr, size, p))
+		}
+	}), "the second address of a handle"},
+}
+
+// A failing check fails its testing.T, so each runs in a process of its own.
+func TestBrokenBackendsFail(t *testing.T) {
+	const variable = "SLUICE_TEST_BROKEN"
+	if check := os.Getenv(variable); check != "" {
+		devicetest.Run(t, func(t *testing.T) device.Device { return broken[check].wrap(openLazy(t)) })
+		return
+	}
+	for check, backend := range broken {
+		t.Run(check, func(t *testing.T) {
+			if check == "FreeReturnsMemory" && openLazy(t).Info().Memory >= 512<<30 {
+				t.Skip("the suite does not cycle through a host this large")
+			}
+			child := exec.Command(os.Args[0], "-test.run=^TestBrokenBackendsFail$/^"+check+"$")
+			child.Env = append(os.Environ(), variable+"="+check)
+			out, err := child.CombinedOutput()
+			require.Error(t, err, "%s", out)
+			assert.Contains(t, string(out), "--- FAIL: TestBrokenBackendsFail/"+check)
+			assert.Contains(t, string(out), backend.says)
+			assert.NotContains(t, string(out), "panic")
+		})
+	}
+}
