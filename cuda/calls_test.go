@@ -1,0 +1,217 @@
+//go:build cgo
+
+package cuda
+
+import (
+	"errors"
+	"math"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice/device"
+)
+
+const (
+	unit = 2 << 20
+
+	push    = "cuCtxPushCurrent_v2(150)"
+	pop     = "cuCtxPopCurrent_v2"
+	relax   = "cuThreadExchangeStreamCaptureMode(2)"
+	unrelax = "cuThreadExchangeStreamCaptureMode(1)"
+	release = "cuDevicePrimaryCtxRelease_v2"
+)
+
+func bound(calls ...string) []string {
+	return slices.Concat([]string{push}, calls, []string{pop})
+}
+
+func relaxed(calls ...string) []string {
+	return bound(slices.Concat([]string{relax}, calls, []string{unrelax})...)
+}
+
+func errOf[T device.Addr | device.Physical | device.Stream | device.Event | []byte | bool](_ T, err error) error {
+	return err
+}
+
+// operation is one use of a Device, and the driver calls that it should make.
+type operation struct {
+	do    func() error
+	calls []string
+	undo  string // what takes back the thing that it makes
+}
+
+// operations covers everything that card 0 of a recorder can do, if card 1 is open too.
+func operations(dev device.Device) map[string]operation {
+	const s, e = 7, 8
+	c, b := dev.Capabilities(), make([]byte, 8)
+	v := c.Virtual
+	stream := func(priority int) func() error { return func() error { return errOf(dev.NewStream(priority)) } }
+	return map[string]operation{
+		"Alloc":        {func() error { return errOf(dev.Alloc(5 << 30)) }, relaxed("cuMemAlloc_v2(5368709120)"), "cuMemFree_v2(0x10000000000)"},
+		"Free":         {func() error { return dev.Free(1<<40, 1) }, relaxed("cuMemFree_v2(0x10000000000)"), ""},
+		"Pinned.Alloc": {func() error { return errOf(c.Pinned.Alloc(8)) }, relaxed("cuMemHostAlloc(flags=1)"), "cuMemFreeHost"},
+		"Pinned.Free":  {func() error { return c.Pinned.Free(b) }, relaxed("cuMemFreeHost"), ""},
+		"MemoryInfo":   {func() error { _, _, err := c.MemoryInfo(); return err }, relaxed("cuMemGetInfo_v2"), ""},
+
+		"Upload":         {func() error { return dev.Upload(16, b) }, relaxed("cuMemcpyHtoD_v2", "cuStreamSynchronize(0)"), ""},
+		"Download":       {func() error { return dev.Download(b, 16) }, relaxed("cuMemcpyDtoH_v2"), ""},
+		"Copy":           {func() error { return dev.Copy(16, 24, 8) }, relaxed("cuMemcpyDtoD_v2", "cuStreamSynchronize(0)"), ""},
+		"Async.Upload":   {func() error { return c.Async.Upload(s, 16, b) }, bound("cuMemcpyHtoDAsync_v2"), ""},
+		"Async.Download": {func() error { return c.Async.Download(s, b, 16) }, bound("cuMemcpyDtoHAsync_v2"), ""},
+		"Async.Copy":     {func() error { return c.Async.Copy(s, 16, 24, 8) }, bound("cuMemcpyDtoDAsync_v2"), ""},
+		"Fill":           {func() error { return c.Fill(s, 16, 1, 8) }, bound("cuMemsetD8Async"), ""},
+		"Peer.Copy": {func() error { return c.Peer.Copy(s, device.PeerAddr{Index: 1, Addr: 16}, device.PeerAddr{Addr: 17}, 8) },
+			bound("cuMemcpyPeerAsync(16@151,17@150)"), ""},
+
+		"NewStream":        {stream(0), relaxed("cuStreamCreate(flags=1)"), "cuStreamDestroy_v2"},
+		"NewStream urgent": {stream(2), relaxed("cuCtxGetStreamPriorityRange", "cuStreamCreateWithPriority(flags=1,-2)"), "cuStreamDestroy_v2"},
+		"NewStream most":   {stream(math.MaxInt), relaxed("cuCtxGetStreamPriorityRange", "cuStreamCreateWithPriority(flags=1,-5)"), "cuStreamDestroy_v2"},
+		"NewStream least":  {stream(math.MinInt), relaxed("cuCtxGetStreamPriorityRange", "cuStreamCreateWithPriority(flags=1,0)"), "cuStreamDestroy_v2"},
+		"DestroyStream":    {func() error { return dev.DestroyStream(s) }, relaxed("cuStreamDestroy_v2"), ""},
+		"WaitStream":       {func() error { return dev.WaitStream(s) }, relaxed("cuStreamSynchronize(7)"), ""},
+		"QueryStream":      {func() error { return errOf(c.QueryStream(s)) }, relaxed("cuStreamQuery"), ""},
+		"StreamWaitEvent":  {func() error { return c.StreamWaitEvent(s, e) }, relaxed("cuStreamWaitEvent"), ""},
+		"NewEvent":         {func() error { return errOf(dev.NewEvent()) }, relaxed("cuEventCreate(flags=3)"), "cuEventDestroy_v2"},
+		"DestroyEvent":     {func() error { return dev.DestroyEvent(e) }, relaxed("cuEventDestroy_v2"), ""},
+		"RecordEvent":      {func() error { return dev.RecordEvent(e, s) }, bound("cuEventRecord"), ""},
+		"WaitEvent":        {func() error { return dev.WaitEvent(e) }, relaxed("cuEventSynchronize"), ""},
+		"QueryEvent":       {func() error { return errOf(c.QueryEvent(e)) }, relaxed("cuEventQuery"), ""},
+
+		"Reserve":   {func() error { return errOf(v.Reserve(unit)) }, relaxed("cuMemAddressReserve"), "cuMemAddressFree"},
+		"Unreserve": {func() error { return v.Unreserve(unit, unit) }, relaxed("cuMemAddressFree"), ""},
+		"Create":    {func() error { return errOf(v.Create(unit)) }, relaxed("cuMemCreate(type=1,at=1:50)"), "cuMemRelease"},
+		"Release":   {func() error { return v.Release(9) }, relaxed("cuMemRelease"), ""},
+		"Map":       {func() error { return v.Map(unit, unit, 9) }, relaxed("cuMemMap"), "cuMemUnmap"},
+		"SetAccess": {func() error { return v.SetAccess(unit, unit) }, relaxed("cuMemSetAccess(flags=3,at=1:50,count=1)"), ""},
+		"Unmap":     {func() error { return v.Unmap(unit, unit) }, relaxed("cuMemUnmap"), ""},
+
+		"Bind and Unbind": {func() error {
+			binding, err := dev.Bind()
+			if err != nil {
+				return err
+			}
+			return dev.Unbind(binding)
+		}, bound(), ""},
+	}
+}
+
+func TestWhatTheDriverReceives(t *testing.T) {
+	r := newRecorder(t)
+	r.open(1)
+	for name, op := range operations(r.open(0)) {
+		assert.NoError(t, op.do(), name)
+		assert.Equal(t, op.calls, r.calls(), name)
+	}
+}
+
+func TestSuccessAllocatesNothing(t *testing.T) {
+	r := newRecorder(t)
+	r.open(1)
+	for name, op := range operations(r.open(0)) {
+		var err error
+		assert.Zero(t, testing.AllocsPerRun(20, func() { err = op.do() }), name)
+		assert.NoError(t, err, name)
+	}
+}
+
+func TestEveryStatusIsChecked(t *testing.T) {
+	r := newRecorder(t)
+	peer, dev := r.open(1), r.open(0)
+	for name, op := range operations(dev) {
+		for i, call := range op.calls {
+			symbol, _, _ := strings.Cut(call, "(")
+			skip := 0
+			if call == unrelax {
+				skip = 1
+			}
+			r.fail(symbol, skip, 700)
+			err := op.do()
+			var failed *device.Error
+			require.ErrorAs(t, err, &failed, "%s when %s fails", name, call)
+			assert.Equal(t, statusError(0, symbol, 700), failed)
+
+			// Nothing more is attempted, but the thread is restored.
+			want := slices.Clone(op.calls[:i+1])
+			if slices.Contains(op.calls[:i], relax) && !slices.Contains(want, unrelax) {
+				want = append(want, unrelax)
+			}
+			if call != push && call != pop {
+				want = append(want, pop)
+			}
+			if op.undo != "" && (call == unrelax || call == pop) {
+				want = append(want, relaxed(op.undo)...)
+			}
+			assert.Equal(t, want, r.calls(), "%s when %s fails", name, call)
+		}
+	}
+	for _, dev := range []device.Device{dev, peer} {
+		require.NoError(t, dev.Close())
+		assert.Contains(t, r.calls(), release, "no failed call is still counted as in flight")
+	}
+}
+
+func TestNotReadyIsAnAnswer(t *testing.T) {
+	r := newRecorder(t)
+	c := r.open(0).Capabilities()
+	for symbol, ask := range map[string]func() (bool, error){
+		"cuEventQuery":  func() (bool, error) { return c.QueryEvent(8) },
+		"cuStreamQuery": func() (bool, error) { return c.QueryStream(7) },
+	} {
+		for _, status := range []int32{0, 600, 700} {
+			r.fail(symbol, 0, status)
+			done, err := ask()
+			assert.Equal(t, status == 0, done, "%s gives %d", symbol, status)
+			assert.Equal(t, status == 700, err != nil, "%s gives %d", symbol, status)
+		}
+	}
+}
+
+func TestRefusedArgumentsNeverReachTheDriver(t *testing.T) {
+	r := newRecorder(t)
+	dev := r.open(0)
+	c := dev.Capabilities()
+	const perThread = 2
+	for name, err := range map[string]error{
+		"free of null":         dev.Free(0, 1),
+		"overlap":              dev.Copy(16, 20, 8),
+		"queued overlap":       c.Async.Copy(7, 20, 16, 8),
+		"peer overlap":         c.Peer.Copy(7, device.PeerAddr{Addr: 16}, device.PeerAddr{Addr: 16}, 1),
+		"per-thread wait":      dev.WaitStream(perThread),
+		"per-thread record":    dev.RecordEvent(8, perThread),
+		"per-thread fill":      c.Fill(perThread, 16, 0, 8),
+		"destroy null stream":  dev.DestroyStream(0),
+		"destroy legacy":       dev.DestroyStream(1),
+		"null event":           dev.WaitEvent(0),
+		"misaligned address":   c.Virtual.Map(unit+4096, unit, 9),
+		"size below granule":   errOf(c.Virtual.Create(4096)),
+		"Unbind with no Bind":  dev.Unbind(150),
+		"Unbind of other card": dev.Unbind(151),
+	} {
+		assert.ErrorIs(t, err, device.ErrInvalid, name)
+	}
+	assert.ErrorIs(t, c.Peer.Copy(7, device.PeerAddr{Addr: 16}, device.PeerAddr{Index: 1, Addr: 16}, 8), device.ErrUnavailable)
+	assert.Empty(t, r.calls())
+	require.NoError(t, dev.Close())
+	assert.Contains(t, r.calls(), release)
+}
+
+func TestCloseLeavesTheContextToAnOpenBinding(t *testing.T) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	r := newRecorder(t)
+	dev := r.open(0)
+	binding, err := dev.Bind()
+	require.NoError(t, err)
+	require.NoError(t, errors.Join(dev.Close(), dev.Close()))
+	assert.Equal(t, []string{push}, r.calls())
+
+	r.fail(release, 0, 4)
+	assert.ErrorContains(t, dev.Unbind(binding), release)
+	assert.ErrorIs(t, dev.Unbind(binding), device.ErrUnavailable)
+	assert.Equal(t, []string{pop, relax, release, unrelax}, r.calls())
+}

@@ -1,0 +1,131 @@
+//go:build cgo
+
+package cuda
+
+import (
+	"reflect"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice/device"
+)
+
+func TestListCreatesNoContext(t *testing.T) {
+	r := newRecorder(t)
+	d, err := newDriver(r.resolve)
+	require.NoError(t, err)
+	cards, err := d.list()
+	require.NoError(t, err)
+	require.Len(t, cards, 2)
+	assert.Equal(t, device.Info{Backend: "cuda", Index: 1, Name: "Card 51", Driver: "CUDA 12.8",
+		Memory: 80 << 30, Alignment: 256, Simulated: simulated}, cards[1])
+	assert.NotContains(t, strings.Join(r.calls(), " "), "Ctx")
+
+	r.fail("cuDeviceGetName", 0, 999)
+	rest, err := d.list()
+	assert.Equal(t, cards[1:], rest, "one bad card does not hide the others")
+	assert.ErrorContains(t, err, "cuda:0: cuDeviceGetName")
+}
+
+func TestAbsentCard(t *testing.T) {
+	r := newRecorder(t)
+	for _, index := range []int{2, 1 << 32} {
+		_, err := r.tryOpen(index)
+		assert.ErrorIs(t, err, device.ErrUnavailable)
+		assert.ErrorContains(t, err, "no such card (code 101); found cuda:0, cuda:1")
+	}
+	_, err := Open(-1)
+	assert.ErrorIs(t, err, device.ErrInvalid)
+}
+
+func TestStartUpFailuresAreToldApart(t *testing.T) {
+	r := newRecorder(t)
+	for _, tc := range []struct {
+		symbol string
+		status int32
+		says   string
+	}{
+		{"cuInit", 34, "stub"},
+		{"cuInit", 100, "sees no card"},
+		{"cuInit", 803, "different versions"},
+		{"cuInit", 804, "forward-compatibility"},
+		{"cuInit", 12345, "unrecognised status (code 12345)"},
+		{"cuDeviceGet", 1, "found cuda:0"},
+		{"cuDevicePrimaryCtxRetain", 46, "busy"},
+		{"cuDevicePrimaryCtxRetain", 999, "CUDA_ERROR_UNKNOWN"},
+	} {
+		r.fail(tc.symbol, 0, tc.status)
+		_, err := r.tryOpen(0)
+		assert.ErrorIs(t, err, device.ErrUnavailable)
+		assert.ErrorContains(t, err, tc.symbol)
+		assert.ErrorContains(t, err, tc.says)
+		assert.NotContains(t, r.calls(), release)
+	}
+}
+
+func TestFailedOpenReleasesTheContext(t *testing.T) {
+	r := newRecorder(t)
+	r.fail("cuMemGetAllocationGranularity", 0, 700)
+	_, err := r.tryOpen(0)
+	assert.ErrorIs(t, err, device.ErrDeviceLost)
+	assert.Contains(t, r.calls(), release)
+}
+
+func TestStatusKinds(t *testing.T) {
+	for _, code := range []int{214, 226, 700, 702, 710, 714, 715, 716, 717, 718, 719, 721, 810, 911} {
+		assert.ErrorIs(t, statusError(0, "call", code), device.ErrDeviceLost)
+	}
+	assert.ErrorIs(t, statusError(0, "call", 2), device.ErrOutOfMemory)
+	assert.ErrorIs(t, statusError(0, "call", 801), device.ErrUnsupported)
+	assert.NotErrorIs(t, statusError(0, "call", 701), device.ErrDeviceLost)
+}
+
+func absentCapabilities(dev device.Device) (names string) {
+	for field, value := range reflect.ValueOf(dev.Capabilities()).Fields() {
+		if value.IsNil() {
+			names += field.Name
+		}
+	}
+	return names
+}
+
+func TestS40_EachMissingSymbol(t *testing.T) {
+	costs := map[string]string{
+		"cuDriverGetVersion": "", "cuThreadExchangeStreamCaptureMode": "",
+		"cuCtxGetStreamPriorityRange": "", "cuStreamCreateWithPriority": "",
+		"cuMemGetInfo_v2": "MemoryInfo", "cuEventQuery": "QueryEvent", "cuStreamQuery": "QueryStream",
+		"cuStreamWaitEvent": "StreamWaitEvent", "cuMemsetD8Async": "Fill", "cuMemcpyPeerAsync": "Peer",
+		"cuMemcpyHtoDAsync_v2": "Async", "cuMemcpyDtoHAsync_v2": "Async", "cuMemcpyDtoDAsync_v2": "Async",
+		"cuMemHostAlloc": "Pinned", "cuMemFreeHost": "Pinned",
+	}
+	r := newRecorder(t)
+	for i, symbol := range symbols {
+		r.hidden = []string{symbol}
+		if i < requiredSymbols {
+			_, err := r.tryOpen(0)
+			assert.ErrorIs(t, err, device.ErrUnavailable)
+			assert.ErrorContains(t, err, "libcuda.so.1 lacks "+symbol)
+			continue
+		}
+		cost, ok := costs[symbol]
+		if !ok {
+			cost = "Virtual"
+		}
+		dev := r.open(0)
+		assert.Equal(t, cost, absentCapabilities(dev), symbol)
+		assert.NoError(t, errOf(dev.NewStream(1)), symbol)
+	}
+}
+
+func TestCardWithoutVirtualMemory(t *testing.T) {
+	r := newRecorder(t)
+	assert.Equal(t, "Virtual", absentCapabilities(r.open(1)), "the attribute is 0")
+	r.fail("cuDeviceGetAttribute", 0, 1)
+	assert.Equal(t, "Virtual", absentCapabilities(r.open(0)), "the attribute is unknown")
+	r.fail("cuMemGetAllocationGranularity", 0, 801)
+	assert.Equal(t, "Virtual", absentCapabilities(r.open(0)), "the granularity is refused")
+	assert.Empty(t, absentCapabilities(r.open(0)))
+}

@@ -1,0 +1,71 @@
+// A driver that does nothing but write down how it was called.
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "../abi_functions.h"
+#include "../abi_types.h"
+
+// The test reads and writes this; recorder_test.go has the same layout.
+struct {
+	int status, skip; // the function named in failing returns status, after skip successes
+	char failing[64];
+	char trace[8192];
+} recorder;
+
+static CUresult note(const char *name, const char *format, ...) {
+	char details[128];
+	va_list args;
+	va_start(args, format);
+	vsnprintf(details, sizeof details, format, args);
+	va_end(args);
+	size_t used = strlen(recorder.trace);
+	snprintf(recorder.trace + used, sizeof recorder.trace - used, "%s%s ", name, details);
+	return strcmp(name, recorder.failing) == 0 && recorder.skip-- == 0 ? recorder.status : 0;
+}
+
+// Functions whose arguments do not matter resolve to these.
+#define PLAIN(symbol, parameters) CUresult plain_##symbol parameters { return note(#symbol, ""); }
+SL_FUNCTIONS(PLAIN)
+
+#define NOTE(...) note(__func__, __VA_ARGS__)
+
+CUresult cuDriverGetVersion(int *version) { *version = 12080; return NOTE(""); }
+CUresult cuDeviceGetCount(int *count) { *count = 2; return NOTE(""); }
+// A CUdevice need not equal its ordinal.
+CUresult cuDeviceGet(CUdevice *device, int ordinal) { *device = 50 + ordinal; return ordinal < 2 ? NOTE("") : 101; }
+CUresult cuDeviceGetName(char *name, int size, CUdevice device) { snprintf(name, size, "Card %d", device); return NOTE(""); }
+CUresult cuDeviceTotalMem_v2(size_t *size, CUdevice device) { *size = 80ull << 30; return NOTE(""); }
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) { *value = device == 50; return NOTE("(%u)", attribute); }
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) { *context = (CUcontext)(size_t)(100 + device); return NOTE(""); }
+CUresult cuCtxPushCurrent_v2(CUcontext context) { return NOTE("(%zu)", (size_t)context); }
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
+	CUstreamCaptureMode wanted = *mode;
+	*mode = 1; // the thread was in thread-local mode
+	return NOTE("(%u)", wanted);
+}
+
+CUresult cuMemAlloc_v2(CUdeviceptr *addr, size_t size) { *addr = 1ull << 40; return NOTE("(%zu)", size); }
+CUresult cuMemFree_v2(CUdeviceptr addr) { return NOTE("(%#llx)", addr); }
+CUresult cuMemHostAlloc(void **memory, size_t size, unsigned flags) { static char pinned[8]; *memory = pinned; return NOTE("(flags=%u)", flags); }
+CUresult cuMemcpyPeerAsync(CUdeviceptr dst, CUcontext to, CUdeviceptr src, CUcontext from, size_t size, CUstream stream) {
+	return NOTE("(%llu@%zu,%llu@%zu)", dst, (size_t)to, src, (size_t)from);
+}
+
+CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest) { *least = 0, *greatest = -5; return NOTE(""); }
+CUresult cuStreamCreate(CUstream *stream, unsigned flags) { return NOTE("(flags=%u)", flags); }
+CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priority) { return NOTE("(flags=%u,%d)", flags, priority); }
+CUresult cuStreamSynchronize(CUstream stream) { return NOTE("(%zu)", (size_t)stream); }
+CUresult cuEventCreate(CUevent *event, unsigned flags) { return NOTE("(flags=%u)", flags); }
+
+CUresult cuMemGetAllocationGranularity(size_t *size, const CUmemAllocationProp *kind, CUmemAllocationGranularity_flags which) {
+	*size = 2 << 20;
+	return NOTE("");
+}
+CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size, const CUmemAllocationProp *kind, unsigned long long flags) {
+	return NOTE("(type=%u,at=%u:%d)", kind->type, kind->location.type, kind->location.id);
+}
+CUresult cuMemSetAccess(CUdeviceptr addr, size_t size, const CUmemAccessDesc *access, size_t count) {
+	return NOTE("(flags=%u,at=%u:%d,count=%zu)", access->flags, access->location.type, access->location.id, count);
+}
