@@ -96,7 +96,9 @@ func (o operation) unpin(accesses []Access, queued bool) {
 		i := slices.Index(r.pins, pin{o, a})
 		r.pins = slices.Delete(r.pins, i, i+1)
 		if !r.live && len(r.pins) == 0 {
-			r.recycleLocked()
+			c := r.lockCache()
+			r.recycleLocked(c)
+			r.unlockCache(c)
 		}
 		r.stream.unpinned.raise()
 		r.stream.cache.mu.Unlock()

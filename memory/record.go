@@ -53,39 +53,46 @@ func (h *heap) issueLocked(s *Stream, c *cache, b *block, size int64) Buffer {
 // freeLocked ends the buffer. If it is pinned, its work may not be queued yet,
 // so the last unpin gives the block back.
 func (r *record) freeLocked() {
+	c := r.lockCache()
 	r.generation += 2
 	r.live = false
+	r.heap.allocated.sub(r.size)
+	c.buffers--
 	if len(r.pins) == 0 {
-		r.recycleLocked()
+		r.recycleLocked(c)
+	}
+	r.unlockCache(c)
+}
+
+// lockCache returns the cache that has the block. Its stream's is locked already.
+func (r *record) lockCache() *cache {
+	if r.heap.supply.host || r.stream.retired {
+		r.heap.common.mu.Lock()
+		return &r.heap.common
+	}
+	return &r.stream.cache
+}
+
+func (r *record) unlockCache(c *cache) {
+	if c.line == nil {
+		c.mu.Unlock()
 	}
 }
 
-func (r *record) recycleLocked() {
-	s, h := r.stream, r.heap
-	c := &s.cache
-	if h.supply.host || s.retired {
-		c = &h.common
-		c.mu.Lock()
-	}
-	h.allocated.sub(r.size)
-	c.buffers--
-
-	if len(r.others) > 0 && c == &s.cache {
-		r.forgetFollowed(s.line)
+// recycleLocked gives the block back to c and the record to its stream.
+func (r *record) recycleLocked(c *cache) {
+	if len(r.others) > 0 && c.line != nil {
+		r.forgetFollowed(c.line)
 	}
 	// The own stream's count is read last, so that it covers the waits that
 	// forgetFollowed relied on, and any work that was queued undeclared.
-	if len(r.others) == 0 && c == &s.cache {
-		c.arena.Free(r.block, s.line.Now())
+	if len(r.others) == 0 && c.line != nil {
+		c.arena.Free(r.block, c.line.Now())
 	} else {
 		c.arena.Hold(r.block, tenant{stamps: r.takeStamps()})
 	}
-
-	if c != &s.cache {
-		c.mu.Unlock()
-	}
-	r.block, r.next, s.spare = nil, s.spare, r
-	h.freed.raise()
+	r.block, r.next, r.stream.spare = nil, r.stream.spare, r
+	r.heap.freed.raise()
 }
 
 // takeStamps returns all the work that may touch the buffer, and forgets it.

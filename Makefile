@@ -1,0 +1,44 @@
+GO ?= go
+GOLANGCI_LINT ?= golangci-lint
+STRICT_CFLAGS := -O2 -g -Wall -Wextra -Werror
+
+.PHONY: test race asan nocgo lint gpu-bundle clean
+
+# Without the tag the tests use the host, and any real card; with it, the simulator.
+test:
+	$(GO) test ./...
+	$(GO) test -tags fake ./...
+
+race:
+	$(GO) test -tags fake -race -short ./...
+
+asan:
+	$(GO) test -tags fake -asan -short ./...
+
+nocgo:
+	CGO_ENABLED=0 $(GO) vet ./...
+	CGO_ENABLED=0 $(GO) build -tags fake ./...
+	CGO_ENABLED=0 $(GO) run ./cmd/sluice smoke --device host
+
+lint:
+	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "not gofmt-clean: $$unformatted"; exit 1; }
+	$(GO) mod tidy -diff
+	$(GO) vet ./...
+	$(GO) vet -tags fake ./...
+	$(GOLANGCI_LINT) run ./...
+	$(GOLANGCI_LINT) run --build-tags fake ./...
+	@for file in $$($(GO) list -tags fake -f '{{range .CFiles}}{{$$.Dir}}/{{.}} {{end}}' ./...); do \
+		echo "$(CC) $(STRICT_CFLAGS) $${file#$(CURDIR)/}"; \
+		$(CC) $(STRICT_CFLAGS) -c -o /dev/null $$file || exit 1; \
+	done
+
+# Everything that a GPU machine with no Go needs; run dist/gpu-check.sh there.
+gpu-bundle:
+	rm -rf dist
+	$(GO) build -trimpath -ldflags=-s -o dist/sluice ./cmd/sluice
+	$(GO) test -c -trimpath -ldflags=-s -o dist/conformance.test .
+	$(GO) test -c -trimpath -ldflags=-s -o dist/memory.test ./memory
+	cp scripts/gpu-check.sh dist/
+
+clean:
+	rm -rf dist

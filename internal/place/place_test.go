@@ -1,0 +1,272 @@
+package place
+
+import (
+	"cmp"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+)
+
+const mib = 1 << 20
+
+// world is a Map with a plain account of what it should hold.
+type world struct {
+	m      Map[int]
+	arenas []*Arena[int]
+	used   []*Block[int]
+	next   uint64
+}
+
+func newWorld(arenas int) *world {
+	w := &world{next: Page}
+	for range arenas {
+		w.arenas = append(w.arenas, new(Arena[int]))
+	}
+	return w
+}
+
+func (w *world) grow(a *Arena[int], r Request, size int64) *Block[int] {
+	seg := &Segment[int]{Addr: w.next, Size: size}
+	w.next += uint64(size) // adjacent on purpose: segments must still not merge
+	return w.m.Add(a, seg, r)
+}
+
+func (w *world) blocks() (all []*Block[int]) {
+	for _, seg := range w.m.Segments() {
+		all = slices.AppendSeq(all, seg.Blocks())
+	}
+	return all
+}
+
+// runs finds the longest stretches of usable blocks the slow way.
+func (w *world) runs(usable func(*Block[int]) bool) (runs []Run[int]) {
+	for _, seg := range w.m.Segments() {
+		open := false
+		for b := range seg.Blocks() {
+			ok := b.state != Used && usable(b)
+			if ok && !open {
+				runs = append(runs, Run[int]{first: b})
+			}
+			if open = ok; ok {
+				runs[len(runs)-1].Size += b.Size
+			}
+		}
+	}
+	return runs
+}
+
+// bestOf returns the address of the best fit, or zero.
+func bestOf(runs []Run[int], r Request) uint64 {
+	runs = slices.DeleteFunc(runs, func(run Run[int]) bool {
+		return run.Size < r.Size || !r.allows(run.first.segment.class, run.first.segment.Size)
+	})
+	if len(runs) == 0 {
+		return 0
+	}
+	return slices.MinFunc(runs, func(a, b Run[int]) int {
+		return cmp.Or(cmp.Compare(a.Size, b.Size), cmp.Compare(a.first.Addr, b.first.Addr))
+	}).first.Addr
+}
+
+func (w *world) freeBlocks(keep func(*Block[int]) bool) (runs []Run[int]) {
+	for _, b := range w.blocks() {
+		if b.state == Free && keep(b) {
+			runs = append(runs, Run[int]{b, b.Size})
+		}
+	}
+	return runs
+}
+
+func (w *world) check(t require.TestingT) {
+	free, held := map[*Arena[int]]int{}, map[*Arena[int]]int64{}
+	seams, used := 0, 0
+	for _, seg := range w.m.Segments() {
+		addr := seg.Addr
+		for b := range seg.Blocks() {
+			require.True(t, b.Addr == addr && b.Size > 0 && b.segment == seg && b.prev.next == b, "blocks tile their segment")
+			addr += uint64(b.Size)
+			if above := b.after(); above != nil {
+				require.Equal(t, above.arena != b.arena, b.next.state == seam, "a seam stands exactly between arenas")
+				require.False(t, b.state == Free && b.next.state == Free, "free neighbours merge")
+				if b.next.state == seam {
+					seams++
+				}
+			}
+			switch b.state {
+			case Free:
+				free[b.arena]++
+			case Held:
+				held[b.arena] += b.Size
+			default:
+				used++
+			}
+		}
+		require.Equal(t, seg.Addr+uint64(seg.Size), addr)
+	}
+	require.Len(t, w.used, used)
+	require.Len(t, slices.Collect(w.m.seams.all), seams)
+	for _, a := range w.arenas {
+		var listed int64
+		for b := range a.Held() {
+			listed += b.Size
+		}
+		require.Equal(t, held[a], listed)
+		require.Equal(t, held[a], a.HeldBytes())
+		indexed := 0
+		for c := range a.free {
+			for b := a.free[c].atLeast(MinAlignment); b != nil; b = a.free[c].following(b) {
+				indexed++
+			}
+		}
+		require.Equal(t, free[a], indexed)
+	}
+	var largest int64
+	for _, run := range w.runs(func(*Block[int]) bool { return true }) {
+		largest = max(largest, run.Size)
+	}
+	require.Equal(t, largest, w.m.Largest(w.arenas))
+}
+
+func TestAgreesWithSlowSearch(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w := newWorld(3)
+		arena := func() *Arena[int] { return w.arenas[rapid.IntRange(0, 2).Draw(t, "arena")] }
+		request := func() Request {
+			unit := rapid.SampledFrom([]int64{MinAlignment, 32 << 10, 768 << 10}).Draw(t, "unit")
+			return NewRequest(unit*rapid.Int64Range(1, 8).Draw(t, "units"), rapid.Int64Range(0, 1<<30).Draw(t, "peak"))
+		}
+		drop := func(t *rapid.T) *Block[int] {
+			if len(w.used) == 0 {
+				t.Skip()
+			}
+			i := rapid.IntRange(0, len(w.used)-1).Draw(t, "block")
+			b := w.used[i]
+			w.used = slices.Delete(w.used, i, i+1)
+			return b
+		}
+		alloc := func(t *rapid.T) {
+			a, r := arena(), request()
+			want := bestOf(w.freeBlocks(func(b *Block[int]) bool { return b.arena == a }), r)
+			b := a.Alloc(r)
+			if want == 0 {
+				require.Nil(t, b)
+				b = w.grow(a, r, r.SegmentSize(512*mib))
+			} else {
+				require.Equal(t, want, b.Addr)
+			}
+			require.Equal(t, r.Size, b.Size)
+			w.used = append(w.used, b)
+		}
+		take := func(t *rapid.T) {
+			a, r, tag := arena(), request(), rapid.IntRange(0, 3).Draw(t, "unusable")
+			if rapid.Bool().Draw(t, "anywhere") {
+				r = r.Anywhere()
+			}
+			usable := func(b *Block[int]) bool { return tag == 0 || b.Data != tag && b.Stamp != uint64(tag) }
+			want := cmp.Or(bestOf(w.freeBlocks(usable), r), bestOf(w.runs(usable), r))
+			run := w.m.Find(w.arenas, r, usable)
+			if want == 0 {
+				require.Zero(t, run.Size)
+				return
+			}
+			last := slices.Collect(run.Covering(r.Size))
+			was := *last[len(last)-1]
+			b := w.m.Take(run, r.Size, a)
+			require.True(t, b.Addr == want && b.Size == r.Size && b.arena == a)
+			if end := b.Addr + uint64(b.Size); end < was.Addr+uint64(was.Size) {
+				rest := b.after()
+				require.True(t, rest.arena == was.arena && rest.state == was.state && rest.Stamp == was.Stamp && rest.Data == was.Data)
+			}
+			w.used = append(w.used, b)
+		}
+		t.Repeat(map[string]func(*rapid.T){
+			"":      func(t *rapid.T) { w.check(t) },
+			"alloc": alloc, "alloc more": alloc, "take": take, "take more": take,
+			"free": func(t *rapid.T) {
+				b := drop(t)
+				b.arena.Free(b, rapid.Uint64Range(0, 3).Draw(t, "stamp"))
+			},
+			"hold": func(t *rapid.T) {
+				b := drop(t)
+				b.arena.Hold(b, rapid.IntRange(1, 3).Draw(t, "data"))
+			},
+			"free held": func(*rapid.T) {
+				a := arena()
+				for b := range a.Held() {
+					a.Free(b, 0)
+				}
+			},
+			"merge": func(t *rapid.T) {
+				from := w.arenas[rapid.IntRange(1, 2).Draw(t, "from")]
+				w.m.Merge(from, w.arenas[0], func(b *Block[int]) int { return int(b.Stamp) })
+				require.False(t, slices.ContainsFunc(w.blocks(), func(b *Block[int]) bool { return b.arena == from }))
+			},
+			"remove": func(*rapid.T) {
+				for _, seg := range slices.Clone(w.m.Segments()) {
+					if !slices.ContainsFunc(w.used, func(b *Block[int]) bool { return b.segment == seg }) {
+						w.m.Remove(seg)
+					}
+				}
+			},
+		})
+	})
+}
+
+func TestStampsSurviveSplitAndMerge(t *testing.T) {
+	w := newWorld(1)
+	a, r := w.arenas[0], NewRequest(1024, 0)
+	first := w.grow(a, r, Page)
+	second, third := a.Alloc(r), a.Alloc(r)
+	a.Free(first, 3)
+	a.Free(third, 5)
+	a.Free(second, 4)
+	for range 3 {
+		require.EqualValues(t, 5, a.Alloc(NewRequest(512, 0)).Stamp)
+	}
+}
+
+func TestManyLikeHolesStayShallow(t *testing.T) {
+	const holes = 1 << 14
+	w := newWorld(1)
+	a, r := w.arenas[0], NewRequest(512, 0)
+	var blocks []*Block[int]
+	for range 2 * holes {
+		b := a.Alloc(r)
+		if b == nil {
+			b = w.grow(a, r, Page)
+		}
+		blocks = append(blocks, b)
+	}
+	for i := 0; i < len(blocks); i += 2 {
+		a.Free(blocks[i], 0)
+	}
+	deepest := 0
+	for _, b := range w.blocks() {
+		depth := 0
+		for ; b.parent != nil; b = b.parent {
+			depth++
+		}
+		deepest = max(deepest, depth)
+	}
+	require.Greater(t, deepest, 10)
+	require.Less(t, deepest, 50)
+}
+
+func TestSegmentsPolicy(t *testing.T) {
+	for name, c := range map[string]struct{ size, peak, segment int64 }{
+		"small requests share a page":       {512, 1 << 40, Page},
+		"a first request gets its own size": {60 * mib, 0, 60 * mib},
+		"segments are whole pages":          {129*mib + mib/2, 0, 130 * mib},
+		"a multiple within a share of peak": {6 * mib, 1024 * mib, 30 * mib},
+	} {
+		r := NewRequest(c.size, c.peak)
+		require.Equal(t, c.segment, r.SegmentSize(c.peak), name)
+		require.True(t, r.allows(r.class, c.segment), "%s: a request may use the segment made for it", name)
+	}
+
+	r := NewRequest(2*mib, 60*mib)
+	require.False(t, r.allows(large, 60*mib))
+	require.True(t, r.Anywhere().allows(large, 60*mib))
+}

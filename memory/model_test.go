@@ -1,0 +1,299 @@
+package memory_test
+
+import (
+	"bytes"
+	"errors"
+	"flag"
+	"slices"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/memory"
+)
+
+// The model test runs random programs on two pools, and holds every byte to a
+// model in which each operation completes before the next begins. Limits are
+// tight, so that memory keeps moving between streams.
+const (
+	modelLimit   = 6 * mib
+	modelStreams = 3 // to a pool
+)
+
+// modelBuffer is a buffer with the bytes that it should hold.
+type modelBuffer struct {
+	memory.Buffer
+	want []byte
+	pool int
+	host bool
+}
+
+type model struct {
+	rigs    [2]*rig
+	streams [2][modelStreams]*memory.Stream
+	live    []modelBuffer
+	peak    [2]int64
+}
+
+func TestModel(t *testing.T) {
+	seedRapid(t)
+	for _, target := range targets(t) {
+		for _, m := range mixes {
+			if target.name == "host" && m.name != "nothing" && m.name != everything.name {
+				continue // its streams are synchronous, so the other mixes add nothing
+			}
+			t.Run(target.name+"/"+m.name, rapid.MakeCheck(func(t *rapid.T) { runModel(t, target, m) }))
+		}
+	}
+}
+
+// seedRapid makes runs repeatable, unless -rapid.seed asks for another.
+func seedRapid(t *testing.T) {
+	if seed := flag.Lookup("rapid.seed").Value; seed.String() == "0" {
+		require.NoError(t, seed.Set("1"))
+	}
+}
+
+func runModel(t *rapid.T, target target, mix mix) {
+	m := new(model)
+	config := memory.Config{
+		Limit: modelLimit, HostLimit: 2 * mib,
+		StagingLimit: rapid.SampledFrom([]int64{0, 64 * kib}).Draw(t, "staging"),
+	}
+	for p := range m.rigs {
+		m.rigs[p] = newRig(t, target.claim(t, rapid.Uint64().Draw(t, "schedule")), mix, config)
+		for i := range modelStreams {
+			m.streams[p][i] = m.rigs[p].stream()
+		}
+	}
+	t.Repeat(map[string]func(*rapid.T){
+		"":      m.checkStats,
+		"alloc": m.alloc, "alloc again": m.alloc, "replace": m.replace, "replace again": m.replace, "free": m.free,
+		"scratch": m.scratch, "launch": m.launch, "copy": m.copy, "copy again": m.copy, "write": m.write,
+		"read": m.read, "host access": m.hostAccess, "housekeeping": m.housekeeping,
+	})
+
+	for _, b := range m.live {
+		m.rigs[b.pool].expect(m.stream(t, b.pool), b.Buffer, b.want)
+	}
+	// Leave work pending for Close.
+	for _, b := range m.live {
+		require.NoError(t, m.stream(t, b.pool).Fill(b.Buffer, 0))
+		require.NoError(t, b.Free())
+	}
+}
+
+// pool favours the first, so that most steps meet in one.
+func (m *model) pool(t *rapid.T) int { return rapid.SampledFrom([]int{0, 0, 0, 1}).Draw(t, "pool") }
+
+func (m *model) stream(t *rapid.T, pool int) *memory.Stream {
+	return m.streams[pool][rapid.IntRange(0, modelStreams-1).Draw(t, "stream")]
+}
+
+func (m *model) pick(t *rapid.T, ok func(modelBuffer) bool) int {
+	var candidates []int
+	for i, b := range m.live {
+		if ok == nil || ok(b) {
+			candidates = append(candidates, i)
+		}
+	}
+	if len(candidates) == 0 {
+		t.Skip("no such buffer")
+	}
+	return rapid.SampledFrom(candidates).Draw(t, "buffer")
+}
+
+// part returns some slice of b, of at most the given size. The first bytes are
+// favoured, since races need accesses that meet.
+func (m *model) part(t *rapid.T, b modelBuffer, size int64) modelBuffer {
+	size = min(size, b.Size())
+	offset := rapid.OneOf(rapid.Just[int64](0), rapid.Int64Range(0, b.Size()-size)).Draw(t, "offset")
+	b.Buffer, b.want = m.rigs[b.pool].slice(b.Buffer, offset, size), b.want[offset:offset+size]
+	return b
+}
+
+func drawSize(t *rapid.T) int64 {
+	return rapid.OneOf(
+		rapid.Int64Range(1, 4*kib),
+		rapid.Int64Range(200*kib, 3*mib),
+		rapid.SampledFrom([]int64{mib, 2 * mib}),
+	).Draw(t, "size")
+}
+
+func drawLength(t *rapid.T) int64 {
+	return rapid.SampledFrom([]int64{1, 700, 4 * kib, 100 * kib, modelLimit}).Draw(t, "length")
+}
+
+// tryAlloc accepts a failure only if no range is large enough.
+func (m *model) tryAlloc(t *rapid.T, s *memory.Stream, pool int, host bool, size int64) (modelBuffer, bool) {
+	r := m.rigs[pool]
+	alloc := r.Alloc
+	if host {
+		alloc, size = r.AllocHost, min(size, mib)
+	}
+	b, err := alloc(s, size)
+	if oom := new(memory.OOMError); errors.As(err, &oom) {
+		require.Less(t, oom.LargestFree, size)
+		require.Less(t, oom.Limit-oom.Reserved, size)
+		require.NotZero(t, oom.Allocated)
+		return modelBuffer{}, false
+	}
+	require.NoError(t, err)
+	if !host {
+		m.peak[pool] = max(m.peak[pool], m.allocated(pool, false)+size)
+	}
+	return modelBuffer{b, make([]byte, size), pool, host}, true
+}
+
+func (m *model) alloc(t *rapid.T) {
+	m.allocLike(t, m.pool(t), rapid.IntRange(0, 4).Draw(t, "kind") == 4, drawSize(t))
+}
+
+func (m *model) allocLike(t *rapid.T, pool int, host bool, size int64) {
+	b, ok := m.tryAlloc(t, m.stream(t, pool), pool, host, size)
+	if !ok {
+		return
+	}
+	m.live = append(m.live, b)
+	if host && rapid.Bool().Draw(t, "from the host") {
+		copy(b.want, noise(rapid.Uint64().Draw(t, "data"), b.Size()))
+		copy(m.rigs[pool].bytes(b.Buffer), b.want)
+	} else {
+		m.overwrite(t, b)
+	}
+}
+
+func (m *model) free(t *rapid.T) { m.freeOne(t) }
+
+func (m *model) freeOne(t *rapid.T) modelBuffer {
+	i := m.pick(t, nil)
+	b := m.live[i]
+	m.live = slices.Delete(m.live, i, i+1)
+	require.NoError(t, b.Free())
+	return b
+}
+
+// replace invites reuse while the old buffer's work is still queued.
+func (m *model) replace(t *rapid.T) {
+	old := m.freeOne(t)
+	m.allocLike(t, old.pool, old.host, old.Size())
+	require.ErrorIs(t, old.Free(), memory.ErrFreed)
+}
+
+// scratch uses a buffer on its own stream without declaring it.
+func (m *model) scratch(t *rapid.T) {
+	pool := m.pool(t)
+	r, s := m.rigs[pool], m.stream(t, pool)
+	b, ok := m.tryAlloc(t, s, pool, false, drawSize(t))
+	if !ok {
+		return
+	}
+	value := rapid.Byte().Draw(t, "value")
+	require.NoError(t, s.Launch(r.rawFill(b.Buffer, value)))
+	if rapid.IntRange(0, 3).Draw(t, "look") == 3 {
+		r.expectFilled(s, b.Buffer, value)
+	}
+	r.free(b.Buffer)
+}
+
+// pair returns two slices of one length, from different buffers.
+func (m *model) pair(t *rapid.T, ok func(dst, src modelBuffer) bool) (dst, src modelBuffer) {
+	dst = m.live[m.pick(t, nil)]
+	src = m.live[m.pick(t, func(b modelBuffer) bool { return b.Buffer != dst.Buffer && ok(dst, b) })]
+	size := min(drawLength(t), dst.Size(), src.Size())
+	return m.part(t, dst, size), m.part(t, src, size)
+}
+
+func (m *model) launch(t *rapid.T) {
+	dst, src := m.pair(t, func(dst, src modelBuffer) bool { return dst.pool == src.pool && !dst.host && !src.host })
+	r, s := m.rigs[dst.pool], m.stream(t, dst.pool)
+	freeInside := rapid.IntRange(0, 3).Draw(t, "free inside") == 3
+	copy(dst.want, src.want)
+	require.NoError(t, s.Launch(func(h device.Stream) error {
+		if freeInside { // before the work is queued, and with an event ahead of it
+			m.freeOne(t)
+			assert.NoError(t, s.Wait(r.ctx))
+		}
+		return r.rawCopy(dst.Buffer, src.Buffer)(h)
+	}, src.Read(), dst.Write()))
+}
+
+func (m *model) copy(t *rapid.T) {
+	dst, src := m.pair(t, func(_, _ modelBuffer) bool { return true })
+	s := m.stream(t, rapid.SampledFrom([]int{dst.pool, src.pool}).Draw(t, "on"))
+	require.NoError(t, s.Copy(dst.Buffer, src.Buffer))
+	copy(dst.want, src.want)
+}
+
+func (m *model) write(t *rapid.T) { m.overwrite(t, m.part(t, m.live[m.pick(t, nil)], drawLength(t))) }
+
+func (m *model) overwrite(t *rapid.T, b modelBuffer) {
+	r, s := m.rigs[b.pool], m.stream(t, b.pool)
+	value := rapid.Byte().Draw(t, "value")
+	data := bytes.Repeat([]byte{value}, len(b.want))
+	switch how := rapid.SampledFrom([]string{"fill", "upload", "kernel"}).Draw(t, "how"); {
+	case how == "upload":
+		data = noise(uint64(value), b.Size())
+		require.NoError(t, s.Upload(r.ctx, b.Buffer, data))
+	case how == "kernel" && !b.host:
+		require.NoError(t, s.Launch(r.rawFill(b.Buffer, value), b.Write()))
+	default:
+		require.NoError(t, s.Fill(b.Buffer, value))
+	}
+	copy(b.want, data)
+	clear(data)
+}
+
+func (m *model) read(t *rapid.T) {
+	b := m.part(t, m.live[m.pick(t, nil)], drawLength(t))
+	m.rigs[b.pool].expect(m.stream(t, b.pool), b.Buffer, b.want)
+}
+
+func (m *model) hostAccess(t *rapid.T) {
+	b := m.live[m.pick(t, func(b modelBuffer) bool { return b.host })]
+	got := m.rigs[b.pool].bytes(b.Buffer)
+	requireBytes(t, b.want, got)
+	copy(b.want, noise(rapid.Uint64().Draw(t, "data"), b.Size()))
+	copy(got, b.want)
+}
+
+func (m *model) housekeeping(t *rapid.T) {
+	pool := m.pool(t)
+	r, s := m.rigs[pool], &m.streams[pool][rapid.IntRange(0, modelStreams-1).Draw(t, "stream")]
+	switch rapid.SampledFrom([]string{"close", "trim", "close", "wait"}).Draw(t, "what") {
+	case "close":
+		require.NoError(t, (*s).Close())
+		*s = r.stream()
+	case "trim":
+		require.NoError(t, r.Trim(r.ctx))
+		st := r.Stats()
+		require.Zero(t, st.StagingReserved)
+		require.Equal(t, st.Allocated == 0, st.Reserved == 0)
+		require.Equal(t, st.HostAllocated == 0, st.HostReserved == 0)
+	default:
+		require.NoError(t, (*s).Wait(r.ctx))
+	}
+}
+
+func (m *model) allocated(pool int, host bool) (total int64) {
+	for _, b := range m.live {
+		if b.pool == pool && b.host == host {
+			total += b.Size()
+		}
+	}
+	return total
+}
+
+func (m *model) checkStats(t *rapid.T) {
+	for pool, r := range m.rigs {
+		st := r.Stats()
+		require.Equal(t, m.allocated(pool, false), st.Allocated)
+		require.Equal(t, m.allocated(pool, true), st.HostAllocated)
+		require.Equal(t, m.peak[pool], st.PeakAllocated)
+		require.LessOrEqual(t, st.Allocated+st.Pending, st.Reserved)
+		require.LessOrEqual(t, st.PeakReserved, int64(modelLimit))
+	}
+}

@@ -1,0 +1,76 @@
+//go:build fake
+
+package memory_test
+
+import (
+	"context"
+	"runtime"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice/fake"
+	"github.com/sluice/sluice/memory"
+)
+
+func targets(*testing.T) []target {
+	return []target{
+		sameCard("host"),
+		{"fake cuda", func(t testingT, seed uint64) card { return simCard(fake.New(t, fake.Config{Seed: seed})) }},
+	}
+}
+
+func simCard(sim *fake.Sim) card {
+	return card{spec: sim.Spec(), audit: func(t testingT, st memory.Stats, pinned bool) {
+		ledger := sim.Ledger()
+		assert.Equal(t, ledger.Bytes, st.Reserved, "Reserved")
+		if pinned {
+			assert.Equal(t, ledger.PinnedBytes, st.HostReserved+st.StagingReserved, "pinned bytes")
+		}
+	}}
+}
+
+// simRig is a rig on a simulated card of 100 MiB.
+type simRig struct {
+	*rig
+	sim *fake.Sim
+}
+
+func newSimRig(t *testing.T, m mix, config memory.Config) simRig {
+	sim := fake.New(t, fake.Config{Memory: 100 * mib})
+	return simRig{newRig(t, simCard(sim), m, config), sim}
+}
+
+// pause stops the card, at the latest until the test ends.
+func (r simRig) pause() (resume func()) {
+	resume = r.sim.Pause()
+	r.t.Cleanup(resume)
+	return resume
+}
+
+func (r simRig) pauseStream(s *memory.Stream) (resume func()) {
+	resume = r.sim.PauseStream(s.Handle())
+	r.t.Cleanup(resume)
+	return resume
+}
+
+func (r simRig) calls(kind fake.Call) int64 { return r.sim.Ledger().Calls[kind] }
+
+// untilWaiting returns once a thread has blocked on an event more often than
+// the given count.
+func (r simRig) untilWaiting(before int64) {
+	r.t.Helper()
+	for r.calls(fake.EventWait) <= before {
+		require.NoError(r.t, r.ctx.Err(), "nothing waited for the device")
+		runtime.Gosched()
+	}
+}
+
+// briefly is for calls that are expected to run out of time.
+func briefly(t *testing.T) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
+	t.Cleanup(cancel)
+	return ctx
+}
