@@ -63,7 +63,7 @@ func (e *Error) Error() string {
 // Unwrap returns Err.
 func (e *Error) Unwrap() error { return e.Err }
 
-// Printable quotes a file name if it needs escapes. Others stay bare, so that
+// Printable quotes a name from the user if it needs escapes. Others stay bare, so that
 // editors and terminals recognise name:line.
 func Printable(name string) string {
 	if quoted := fmt.Sprintf("%q", name); name == "" || quoted[1:len(quoted)-1] != name {
