@@ -1,0 +1,270 @@
+// Package smoke checks in a few seconds that a device, its backend and the
+// pool work together. It needs no kernels: all its work is copies and fills.
+package smoke
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/bytesize"
+	"github.com/sluice/sluice/internal/meter"
+)
+
+// The default and the least amount of memory for checking a device.
+const (
+	DefaultMaxBytes = 256 * bytesize.MiB
+	MinBytes        = 8 * bytesize.MiB
+)
+
+// Status is the outcome of a check.
+type Status string
+
+// The outcomes. Only Fail makes a run fail.
+const (
+	Pass Status = "pass"
+	Fail Status = "fail"
+	Skip Status = "skip"
+)
+
+// Check is one finished check.
+type Check struct {
+	Name   string `json:"name"`
+	Status Status `json:"status"`
+	Detail string `json:"detail"`
+	Err    error  `json:"-"` // the cause of a Fail
+}
+
+// DeviceReport holds the checks of one device.
+type DeviceReport struct {
+	Device    string  `json:"device"`
+	Simulated bool    `json:"simulated"`
+	Checks    []Check `json:"checks"`
+}
+
+// Report is the outcome of a run, as far as it got.
+type Report struct {
+	Devices []DeviceReport `json:"devices"`
+	Hung    string         `json:"hung,omitempty"` // the step that was running when time ran out
+}
+
+// Config says what to check.
+type Config struct {
+	Spec     string // one device; empty for every accelerator
+	MaxBytes int64  // bounds device memory, and pinned memory too; 0 for the default
+
+	// List and Open find the devices, as sluice.List and sluice.Open do.
+	List func() []sluice.Backend
+	Open func(spec string) (device.Device, error)
+
+	// Progress, if set, is called after each check, which is the last of d.Checks.
+	Progress func(d DeviceReport)
+}
+
+// check returns what it saw, or a skip, or what went wrong.
+type check struct {
+	name string
+	run  func(t *target, ctx context.Context) (detail string, err error)
+}
+
+var checks = []check{
+	{"round trip", (*target).roundTrip},
+	{"fill", (*target).fill},
+	{"copy", (*target).copy},
+	{"pinned memory", (*target).pinned},
+	{"cross-stream order", (*target).order},
+	{"accounting", (*target).accounting},
+	{"out of memory", (*target).outOfMemory},
+	{"virtual memory", (*target).virtual},
+	{"peer copy", (*target).peerCopy},
+	{"serving", (*target).serving},
+}
+
+// skip is the reason why a check does not apply.
+type skip string
+
+func (s skip) Error() string { return string(s) }
+
+// Run checks the devices, and returns nil only if it found one and nothing
+// failed. It returns as soon as ctx ends, even from a driver call that never
+// does; that call's goroutine and device are then abandoned.
+func Run(ctx context.Context, cfg Config) (Report, error) {
+	r := runner{cfg: cfg, report: Report{Devices: []DeviceReport{}}}
+	infos := []device.Info{{}}
+	if cfg.Spec == "" {
+		var err error
+		if infos, err = await(ctx, func() ([]device.Info, error) { return accelerators(cfg.List()) }); err != nil {
+			if errors.Is(err, errHung) {
+				r.report.Hung = "list"
+				err = fmt.Errorf("listing the devices: %w", err)
+			}
+			return r.report, err
+		}
+	}
+	for _, info := range infos {
+		r.checkDevice(ctx, DeviceReport{Device: cmp.Or(cfg.Spec, info.Spec()), Simulated: info.Simulated})
+	}
+	return r.report, errors.Join(r.failures...)
+}
+
+func accelerators(backends []sluice.Backend) ([]device.Info, error) {
+	var found []device.Info
+	var reasons string
+	for _, b := range backends {
+		if b.Name != "host" {
+			found = append(found, b.Devices...)
+			reasons += fmt.Sprintf("\n  %s: %s", b.Name, absence(b))
+		}
+	}
+	if len(found) == 0 {
+		return nil, fmt.Errorf("no accelerator found; --device host checks host memory instead%s", reasons)
+	}
+	return found, nil
+}
+
+// absence says why b has no devices, without repeating its name.
+func absence(b sluice.Backend) string {
+	if b.Err == nil {
+		return "no devices"
+	}
+	return strings.TrimPrefix(b.Err.Error(), b.Name+": ")
+}
+
+// runner belongs to Run's goroutine. Steps run on others and only return
+// values to it, so one that outlives Run cannot touch the report.
+type runner struct {
+	cfg      Config
+	report   Report
+	failures []error
+}
+
+func (r *runner) checkDevice(ctx context.Context, d DeviceReport) {
+	r.report.Devices = append(r.report.Devices, d)
+	if r.report.Hung != "" {
+		r.record("open", "", skip("not run: time ran out"))
+		return
+	}
+	t, err := await(ctx, func() (*target, error) { return openTarget(r.cfg, d.Device) })
+	if err != nil {
+		r.record("open", "", err)
+		return
+	}
+	*r.current() = DeviceReport{Device: t.info.Spec(), Simulated: t.info.Simulated}
+	r.record("open", fmt.Sprintf("%s, %s; using up to %s",
+		t.info.Name, bytesize.Format(t.info.Memory), bytesize.Format(t.budget)), nil)
+
+	var stop error
+	for _, c := range checks {
+		if stop != nil {
+			r.record(c.name, "", stop)
+			continue
+		}
+		detail, err := await(ctx, func() (string, error) { return c.run(t, ctx) })
+		r.record(c.name, detail, err)
+		switch {
+		case errors.Is(err, errHung):
+			stop = skip("not run: time ran out")
+		case errors.Is(err, device.ErrDeviceLost):
+			stop = skip("not run: the device is lost")
+		}
+	}
+	if r.report.Hung == "" {
+		if _, err := await(ctx, func() (struct{}, error) { return struct{}{}, t.dev.Close() }); err != nil {
+			r.record("close", "", err)
+		}
+	}
+}
+
+func (r *runner) current() *DeviceReport { return &r.report.Devices[len(r.report.Devices)-1] }
+
+func (r *runner) record(name, detail string, err error) {
+	d := r.current()
+	c := Check{Name: name, Status: Pass, Detail: detail}
+	if reason, ok := errors.AsType[skip](err); ok {
+		c.Status, c.Detail = Skip, string(reason)
+	} else if err != nil {
+		c.Status, c.Detail, c.Err = Fail, err.Error(), err
+		r.failures = append(r.failures, fmt.Errorf("%q failed on %q: %w", name, d.Device, err))
+	}
+	if errors.Is(err, errHung) {
+		r.report.Hung = name
+	}
+	d.Checks = append(d.Checks, c)
+	if r.cfg.Progress != nil {
+		r.cfg.Progress(*d)
+	}
+}
+
+var errHung = errors.New("hung")
+
+// await runs step on a goroutine of its own, since a driver call cannot be
+// interrupted.
+func await[T any](ctx context.Context, step func() (T, error)) (T, error) {
+	type outcome struct {
+		value T
+		err   error
+	}
+	done := make(chan outcome, 1)
+	go func() {
+		value, err := step()
+		done <- outcome{value, err}
+	}()
+	select {
+	case out := <-done:
+		// A step that noticed the end of ctx itself was no less stuck.
+		if out.err == nil || ctx.Err() == nil {
+			return out.value, out.err
+		}
+	case <-ctx.Done():
+	}
+	var zero T
+	return zero, fmt.Errorf("%w: %w", errHung, context.Cause(ctx))
+}
+
+// target is an open device under test.
+type target struct {
+	cfg    Config
+	dev    device.Device // above meter
+	meter  *meter.Device
+	info   device.Info
+	caps   device.Capabilities
+	budget int64 // the most device memory to hold; a multiple of unit
+}
+
+// unit is the page size of real cards. Sizes that are multiples of it lose
+// nothing to rounding, so a check can tell exactly what fits under a limit.
+const unit = 2 * bytesize.MiB
+
+func openTarget(cfg Config, spec string) (*target, error) {
+	dev, err := cfg.Open(spec)
+	if err != nil {
+		return nil, err
+	}
+	m := meter.New(dev, 1)
+	t := &target{cfg: cfg, dev: m, meter: m, info: m.Info(), caps: m.Capabilities()}
+	free := t.info.Memory
+	if t.caps.MemoryInfo != nil {
+		if free, _, err = t.caps.MemoryInfo(); err != nil {
+			return nil, errors.Join(err, dev.Close())
+		}
+	}
+	// Half of what is free stays with the card's other users.
+	t.budget = min(cmp.Or(cfg.MaxBytes, DefaultMaxBytes), free/2) / unit * unit
+	if t.budget < MinBytes {
+		return nil, errors.Join(fmt.Errorf("%w: the checks need %s but may use only %s, with %s free on the device", device.ErrOutOfMemory,
+			bytesize.Format(MinBytes), bytesize.Format(t.budget), bytesize.Format(free)), dev.Close())
+	}
+	return t, nil
+}
+
+// share returns about 1/n of the budget, as a multiple of unit up to most.
+func (t *target) share(n, most int64) int64 {
+	return max(min(t.budget/n, most)/unit, 1) * unit
+}
+
+// block is the size of the buffers whose transfers are timed. Three fit.
+func (t *target) block() int64 { return t.share(8, 256*bytesize.MiB) }
