@@ -1,0 +1,41 @@
+package main
+
+import (
+	"errors"
+	"strings"
+
+	"github.com/sluice/sluice/internal/bytesize"
+)
+
+// sizeFlag is an amount of memory, or 0 if none was given.
+type sizeFlag int64
+
+func (f *sizeFlag) Type() string { return "size" }
+
+func (f *sizeFlag) Set(text string) error {
+	n, err := bytesize.Parse(text)
+	*f = sizeFlag(n)
+	return err
+}
+
+func (f *sizeFlag) String() string {
+	if *f == 0 {
+		return ""
+	}
+	return bytesize.Format(int64(*f))
+}
+
+// specFlag names a device. It refuses the empty string, so that an unset shell
+// variable does not select the default in silence.
+type specFlag string
+
+func (f *specFlag) Type() string   { return "spec" }
+func (f *specFlag) String() string { return string(*f) }
+
+func (f *specFlag) Set(text string) error {
+	if strings.TrimSpace(text) == "" {
+		return errors.New("name a device, such as cuda:0 or host")
+	}
+	*f = specFlag(text)
+	return nil
+}

@@ -1,0 +1,136 @@
+// Command sluice lists devices, checks them, and replays allocation traces on
+// them. docs/cli.md is its manual.
+package main
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/device"
+)
+
+const (
+	exitFailed = 1
+	exitUsage  = 2
+)
+
+func main() {
+	a := app{stdin: os.Stdin, list: sluice.List, open: sluice.Open, violations: violations}
+	os.Exit(a.run(os.Args[1:], os.Stdout, os.Stderr))
+}
+
+// app is one run of the command. Its first fields are the outside world.
+type app struct {
+	stdin      io.Reader
+	list       func() []sluice.Backend
+	open       func(spec string) (device.Device, error)
+	violations func() []string
+
+	out     *bufio.Writer // keeps a write error until the last Flush
+	json    bool
+	started bool // the command line was understood
+	emitted bool // the JSON document is written
+}
+
+// usageError is a mistake in the command line that parsing did not show.
+type usageError struct{ error }
+
+func (a *app) run(args []string, stdout, stderr io.Writer) int {
+	a.out = bufio.NewWriter(stdout)
+	root := &cobra.Command{
+		Use:               "sluice",
+		Short:             "List accelerators, check them, and replay allocation traces",
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		CompletionOptions: cobra.CompletionOptions{HiddenDefaultCmd: true},
+		PersistentPreRun:  func(*cobra.Command, []string) { a.started = true },
+	}
+	root.PersistentFlags().BoolVar(&a.json, "json", false, "print one JSON object instead of text")
+	root.AddCommand(a.devicesCommand(), a.smokeCommand(), a.replayCommand())
+	root.SetArgs(args)
+	root.SetOut(a.out)
+
+	cmd, err := root.ExecuteC()
+	// Parsing stops at a bad flag, which may come before --json.
+	if err != nil && !a.emitted && (a.json || slices.Contains(args, "--json")) {
+		err = errors.Join(err, a.emit(outcomeOf(err)))
+	}
+	if err = errors.Join(err, a.out.Flush()); err == nil {
+		return 0
+	}
+	code, message := exitFailed, "sluice: "+strings.TrimPrefix(strings.TrimSpace(err.Error()), "sluice: ")
+	if !a.started || errors.As(err, new(usageError)) {
+		code, message = exitUsage, fmt.Sprintf("%s\nRun '%s --help' for usage.", message, cmd.CommandPath())
+	}
+	_, _ = fmt.Fprintln(stderr, message) // nowhere is left to report a failure
+	return code
+}
+
+// outcome starts every JSON document.
+type outcome struct {
+	OK    bool   `json:"ok"`
+	Error string `json:"error,omitempty"`
+}
+
+func outcomeOf(err error) outcome {
+	if err != nil {
+		return outcome{Error: err.Error()}
+	}
+	return outcome{OK: true}
+}
+
+func (outcome) isDocument() {}
+
+// document is a struct that embeds outcome.
+type document interface{ isDocument() }
+
+func (a *app) emit(doc document) error {
+	a.emitted = true
+	e := json.NewEncoder(a.out)
+	e.SetIndent("", "  ")
+	e.SetEscapeHTML(false)
+	return e.Encode(doc)
+}
+
+// printf shows its text at once. run reports a failure to write.
+func (a *app) printf(format string, args ...any) {
+	_, _ = fmt.Fprintf(a.out, format, args...)
+	_ = a.out.Flush()
+}
+
+// openSpec tells a malformed spec, which is wrong usage, from an absent device.
+func (a *app) openSpec(spec string) (device.Device, error) {
+	dev, err := a.open(spec)
+	if errors.Is(err, device.ErrInvalid) && !errors.As(err, new(*device.Error)) {
+		return nil, usageError{err}
+	}
+	return dev, err
+}
+
+// audit fails a run in which the simulator saw a race, even if the bytes
+// happened to come out right.
+func (a *app) audit() error {
+	const shown = 5
+	found := a.violations()
+	if len(found) == 0 {
+		return nil
+	}
+	return fmt.Errorf("the simulator saw the device misused (%d in all):\n  %s",
+		len(found), strings.Join(found[:min(len(found), shown)], "\n  "))
+}
+
+func label(name string, simulated bool) string {
+	if simulated {
+		return name + " (simulated)"
+	}
+	return name
+}

@@ -1,0 +1,166 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/device"
+)
+
+const sampleTrace = "a 1 8388608 0\na 2 4194304 1\nf 1\n"
+
+// testApp sees a machine with no driver, whatever this one has.
+func testApp() *app {
+	return &app{
+		stdin: strings.NewReader(sampleTrace),
+		list: func() []sluice.Backend {
+			return []sluice.Backend{
+				{Name: "cuda", Err: errors.New("cannot load libcuda.so.1")},
+				{Name: "host", Devices: []device.Info{{Backend: "host", Name: "CPU", Memory: 1 << 30}}},
+			}
+		},
+		open:       sluice.Open,
+		violations: func() []string { return nil },
+	}
+}
+
+func execute(a *app, args ...string) (code int, stdout, stderr string) {
+	var out, errs strings.Builder
+	code = a.run(args, &out, &errs)
+	return code, out.String(), errs.String()
+}
+
+func decode[T any](t *testing.T, text string) (doc T) {
+	t.Helper()
+	require.NoError(t, json.Unmarshal([]byte(text), &doc), text)
+	assert.NotContains(t, text, ": null")
+	return doc
+}
+
+func TestFailures(t *testing.T) {
+	bad := filepath.Join(t.TempDir(), "bad.trace")
+	require.NoError(t, os.WriteFile(bad, []byte("a 1 8 0\nf 2\n"), 0o600))
+	for line, want := range map[string]struct {
+		code    int
+		message string
+	}{
+		"frobnicate":                            {2, "unknown command"},
+		"devices extra":                         {2, `"extra"`},
+		"smoke --nope":                          {2, "unknown flag"},
+		"smoke --timeout soon":                  {2, `"soon"`},
+		"smoke --timeout 0":                     {2, "positive"},
+		"smoke --max-bytes 1m":                  {2, "at least 8 MiB"},
+		"smoke --device=":                       {2, "name a device"},
+		"smoke --device cuda:x":                 {2, `"cuda:x"`},
+		"replay":                                {2, "one trace file"},
+		"replay - --capacity 1,5GB":             {2, "ambiguous"},
+		"replay - --capacity 0":                 {2, "at least one byte"},
+		"replay - --passes 0":                   {2, "at least 1"},
+		"replay - --verify":                     {2, "needs --device"},
+		"replay - --device cuda:-1":             {2, `"cuda:-1"`},
+		"smoke":                                 {1, "cuda: cannot load libcuda.so.1"},
+		"smoke --device cuda:9999":              {1, "cuda"},
+		"replay - --device nosuch:0":            {1, `"nosuch"`},
+		"replay BAD":                            {1, "bad.trace:2: free of unknown id 2"},
+		"replay BAD.missing":                    {1, "no such file"},
+		"replay - --capacity 10m":               {1, "stdin:2: pass 1, event 2"},
+		"replay - --capacity 10m --device host": {1, "stdin:2: pass 1, event 2"},
+	} {
+		t.Run(line, func(t *testing.T) {
+			args := strings.Fields(line)
+			for i := range args {
+				args[i] = strings.Replace(args[i], "BAD", bad, 1)
+			}
+			code, _, stderr := execute(testApp(), args...)
+			assert.Equal(t, want.code, code)
+			assert.Contains(t, stderr, want.message)
+
+			code, stdout, _ := execute(testApp(), append(args, "--json")...)
+			assert.Equal(t, want.code, code)
+			doc := decode[outcome](t, stdout)
+			assert.False(t, doc.OK)
+			assert.Contains(t, doc.Error, want.message)
+		})
+	}
+}
+
+func TestDevices(t *testing.T) {
+	code, stdout, _ := execute(testApp(), "devices")
+	assert.Zero(t, code)
+	assert.Equal(t, "DEVICE  NAME  MEMORY  DRIVER\nhost    CPU   1 GiB   -\n\ncuda is absent: cannot load libcuda.so.1\n", stdout)
+
+	code, stdout, _ = execute(testApp(), "devices", "--json")
+	assert.Zero(t, code)
+	assert.JSONEq(t, `{"ok": true, "backends": [
+		{"name": "cuda", "devices": [], "error": "cannot load libcuda.so.1"},
+		{"name": "host", "devices": [{"device": "host", "name": "CPU", "driver": "", "memory": 1073741824, "simulated": false}]}]}`, stdout)
+}
+
+func TestReplay(t *testing.T) {
+	code, stdout, stderr := execute(testApp(), "replay", "-", "--fit", "--capacity", "20 GB", "--json")
+	require.Zero(t, code, stderr)
+	timing := regexp.MustCompile(`"ns_per_op": [0-9.e+]+`)
+	assert.JSONEq(t, `{"ok": true, "device": "address-only", "simulated": true, "events": 3, "skipped": 0, "streams": 2,
+		"peak_live": 12582912, "smallest_device": 12582912, "verified_blocks": 0,
+		"passes": [{"peak_reserved": 12582912, "driver_calls": 2, "modelled_driver_ms": 0.4, "ns_per_op": 0,
+			"calls": {"malloc": 2, "free": 0, "create": 0, "release": 0, "map": 0, "unmap": 0, "set_access": 0}}]}`,
+		timing.ReplaceAllString(stdout, `"ns_per_op": 0`))
+
+	code, stdout, stderr = execute(testApp(), "replay", "-", "--device", "host", "--verify", "--no-vmm", "--passes", "2")
+	require.Zero(t, code, stderr)
+	assert.Regexp(t, `verified +4 blocks`, stdout)
+	assert.Regexp(t, `\n1 +12 MiB +1.000 +2 +0.4 +\d+\n2 +12 MiB +1.000 +0 +0.0 +\d+\n`, stdout)
+	assert.NotContains(t, stdout, "simulated")
+}
+
+func TestSmokeOnHost(t *testing.T) {
+	code, stdout, stderr := execute(testApp(), "smoke", "--device", "host", "--max-bytes", "8MiB")
+	require.Zero(t, code, stderr)
+	assert.Regexp(t, `pass  round trip .* GB/s`, stdout)
+	assert.Regexp(t, `skip  peer copy +the device has no peer copy`, stdout)
+	assert.Contains(t, stdout, "OK: 10 passed, 0 failed, 1 skipped")
+	assert.NotContains(t, stdout, "simulated")
+}
+
+func TestSmokeObeysTimeout(t *testing.T) {
+	a := testApp()
+	a.open = func(string) (device.Device, error) {
+		<-t.Context().Done()
+		return nil, device.ErrUnavailable
+	}
+	code, stdout, _ := execute(a, "smoke", "--device", "cuda:0", "--timeout", "1ms", "--json")
+	assert.Equal(t, exitFailed, code)
+	assert.JSONEq(t, `{"ok": false, "hung": "open",
+		"error": "\"open\" failed on \"cuda:0\": hung: still running at the --timeout of 1ms",
+		"devices": [{"device": "cuda:0", "simulated": false,
+			"checks": [{"name": "open", "status": "fail", "detail": "hung: still running at the --timeout of 1ms"}]}]}`, stdout)
+}
+
+func TestViolationsFailTheRun(t *testing.T) {
+	for _, line := range []string{"replay - --json", "smoke --device host --max-bytes 8m --json"} {
+		a := testApp()
+		a.violations = func() []string { return []string{"two writes race"} }
+		code, stdout, _ := execute(a, strings.Fields(line)...)
+		assert.Equal(t, exitFailed, code)
+		assert.Contains(t, decode[outcome](t, stdout).Error, "two writes race")
+	}
+}
+
+type fullDisk struct{}
+
+func (fullDisk) Write([]byte) (int, error) { return 0, syscall.ENOSPC }
+
+func TestLostOutputIsAFailure(t *testing.T) {
+	assert.Equal(t, exitFailed, testApp().run([]string{"devices"}, fullDisk{}, io.Discard))
+}
