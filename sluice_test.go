@@ -34,7 +34,7 @@ func TestMalformedSpecs(t *testing.T) {
 	for spec, why := range map[string]string{
 		"":                          "no backend is named",
 		":0":                        "no backend is named",
-		" cuda":                     "white space",
+		"cu da":                     "white space",
 		"cuda:":                     `"" is not a card number`,
 		"cuda:-1":                   `"-1" is not a card number`,
 		"cuda:+1":                   `"+1" is not a card number`,

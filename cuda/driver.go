@@ -152,7 +152,7 @@ func (d *driver) open(index int) (device.Device, error) {
 		}
 		return nil, err
 	}
-	card.context = C.uintptr_t(r.value)
+	card.context = r.value
 	g := &gpu{card: card, info: info}
 	if err = failure(index, r); err == nil {
 		err = g.findCapabilities(d)

@@ -30,7 +30,7 @@ func (g *gpu) NewStream(priority int) (device.Stream, error) {
 	}
 	// To the driver, a lower number is more urgent.
 	r := C.sl_cuda_new_stream(&g.card, C.int(-min(max(priority, -math.MaxInt32), math.MaxInt32)))
-	s, err := g.leaveMade(r, func() C.sl_result { return C.sl_cuda_destroy_stream(&g.card, C.uintptr_t(r.value)) })
+	s, err := g.leaveMade(r, func() C.sl_result { return C.sl_cuda_destroy_stream(&g.card, r.value) })
 	return device.Stream(s), err
 }
 
@@ -77,7 +77,7 @@ func (g *gpu) NewEvent() (device.Event, error) {
 		return 0, err
 	}
 	r := C.sl_cuda_new_event(&g.card)
-	e, err := g.leaveMade(r, func() C.sl_result { return C.sl_cuda_destroy_event(&g.card, C.uintptr_t(r.value)) })
+	e, err := g.leaveMade(r, func() C.sl_result { return C.sl_cuda_destroy_event(&g.card, r.value) })
 	return device.Event(e), err
 }
 
