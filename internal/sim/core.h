@@ -1,0 +1,426 @@
+//go:build fake
+
+// The vendor-neutral core, on which each vendor's API is a face.
+//
+//   block    bytes: one allocation, physical handle or pinned buffer
+//   mapping  a range of one device's addresses that leads to a block
+//   work     one item of a stream, numbered from 1 by its seq
+//   point    a stream's work up to some seq
+//   clock    the points that something is ordered after
+//   done     how far a stream has run, which the judge never looks at
+//   seen     how far the host has learnt, by a wait or query, that it has run
+//
+// One lock guards everything, and every function here needs it. Those marked
+// "sleeps" let go of it meanwhile, so look handles up again after them.
+#ifndef SIM_CORE_H
+#define SIM_CORE_H
+
+#ifndef _GNU_SOURCE
+#define _GNU_SOURCE
+#endif
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+
+// A process may hold the shared build beside the compiled-in one.
+#pragma GCC visibility push(hidden)
+
+#include "control.h"
+
+#define SIM_MIN(a, b) ((a) < (b) ? (a) : (b))
+#define SIM_MAX(a, b) ((a) > (b) ? (a) : (b))
+#define SIM_COUNT(array) (sizeof(array) / sizeof *(array))
+#define SIM_MS INT64_C(1000000)
+
+typedef enum { SIM_OK, SIM_INVALID, SIM_NO_MEMORY, SIM_NOT_READY, SIM_LOST } sim_status;
+
+typedef struct sim_device sim_device;
+typedef struct sim_stream sim_stream;
+typedef struct sim_history sim_history;
+typedef struct sim_rule sim_rule;
+
+// base.c
+
+void sim_lock(void);
+void sim_unlock(void);
+void sim_wake(void);                  // after any change that a sleeper may wait for
+void sim_sleep(void);                 // sleeps until sim_wake
+bool sim_sleep_until(int64_t ns);     // sleeps; false once the time has come
+void sim_sleep_on(pthread_cond_t *c); // sleeps
+int64_t sim_now(void);
+uint64_t sim_thread(void); // never 0, never reused
+uint64_t sim_random(uint64_t *state);
+void *sim_new(size_t size); // zeroed
+void *sim_resize(void *p, size_t size);
+void sim_delete(void *p);
+extern int64_t sim_objects;
+
+static inline uint64_t sim_round_up(uint64_t x, uint64_t power) { return (x + power - 1) & ~(power - 1); }
+
+// Makes room for one more element in a struct with at, n and cap.
+#define SIM_GROW(v) \
+	do { \
+		if ((v)->n == (v)->cap) { \
+			(v)->cap = (v)->cap ? 2 * (v)->cap : 4; \
+			(v)->at = sim_resize((v)->at, (v)->cap * sizeof *(v)->at); \
+		} \
+	} while (0)
+
+// spans.c: sorted, disjoint ranges [lo, hi).
+
+typedef struct {
+	uint64_t lo, hi;
+	union {
+		void *item;
+		int value;
+	};
+} sim_span;
+
+typedef struct {
+	sim_span *at;
+	size_t n, cap;
+} sim_spans;
+
+size_t sim_spans_seek(const sim_spans *s, uint64_t x); // the first that ends above x
+sim_span *sim_spans_find(const sim_spans *s, uint64_t x);
+void sim_spans_add(sim_spans *s, sim_span span);
+void sim_spans_erase(sim_spans *s, size_t from, size_t to);
+sim_span *sim_spans_split(sim_spans *s, uint64_t x); // the upper half, if x was inside one
+void sim_spans_clear(sim_spans *s);
+
+// clock.c
+
+typedef struct {
+	sim_stream *stream;
+	uint64_t seq;
+} sim_point;
+
+// Sorted by stream. It holds a reference to each, and sheds what the host has
+// seen, so its size follows the work in flight and not the streams ever made.
+typedef struct {
+	sim_point *at;
+	size_t n;
+} sim_clock;
+
+void sim_clock_join(sim_clock *c, const sim_clock *other);
+void sim_clock_join_stream(sim_clock *c, sim_stream *s); // all that s has queued
+bool sim_clock_covers(const sim_clock *c, sim_point p);
+void sim_clock_observe(const sim_clock *c); // the host is now after c
+void sim_clock_clear(sim_clock *c);
+
+// violation.c
+
+#define SIM_RACE "race"
+#define SIM_BAD_ADDRESS "bad address"
+#define SIM_FREE_IN_USE "free in use"
+#define SIM_WRONG_DEVICE "wrong device"
+#define SIM_DEAD_HANDLE "dead handle"
+#define SIM_PAGEABLE_COPY "pageable copy"
+#define SIM_BROKEN_CAPTURE "broken capture"
+#define SIM_MISUSE "misuse"
+#define SIM_LEAK "leak"
+
+typedef struct {
+	sim_violation *at;
+	size_t n, cap;
+} sim_violations;
+
+extern sim_violations sim_default_violations;
+
+// A violation with no device counts against the default ones.
+__attribute__((format(printf, 3, 4))) void sim_report(sim_device *d, const char *kind, const char *format, ...);
+
+// device.c
+
+// What the core must know of a vendor.
+typedef struct {
+	const char *name;
+	uint64_t alignment;                  // of allocations
+	uint64_t (*first_address)(uint32_t); // by device id; cards may overlap
+	int no_memory, failed, lost;         // the codes of faults that name none
+} sim_face;
+
+typedef enum { SIM_STREAMS, SIM_EVENTS, SIM_BLOCKS, SIM_TABLES, SIM_CONTEXT = SIM_TABLES } sim_handle_kind;
+
+typedef struct {
+	struct {
+		void *object;
+		size_t next_free;
+	} *at;
+	size_t n, cap;
+	size_t free; // one more than the latest freed index, or 0
+} sim_table;
+
+#define SIM_SLOTS 65536             // live devices; id % SIM_SLOTS is unique among them
+#define SIM_WINDOW (UINT64_C(1) << 44) // addresses per device
+
+struct sim_device {
+	const sim_face *face;
+	uint32_t id;
+	char name[24];
+	bool private;
+	sim_config config;
+	int refs, opens, calls_inside;
+	int sticky; // the code that killed it, or 0
+	uint64_t schedule_random, fault_random;
+
+	sim_table tables[SIM_TABLES];
+	sim_spans regions;  // allocations (item is their mapping) and reservations (NULL)
+	sim_spans mappings;
+	uint64_t packed;    // no address below this is free
+
+	sim_stream *default_stream;
+	sim_clock retired, retired_blocking; // the work of destroyed streams
+	uint64_t streams_made;
+
+	sim_rule *rules;
+	int pauses;
+	int64_t occupied;
+
+	sim_ledger ledger;
+	struct {
+		sim_record *at;
+		size_t n, cap, oldest;
+	} log;
+	sim_violations violations;
+};
+
+// A default device has the given ordinal as its id; -1 makes a private one.
+sim_device *sim_device_new(const sim_face *face, int ordinal, sim_config config);
+sim_device *sim_device_find(uint32_t id);
+sim_device *sim_device_in_slot(uint64_t slot);
+void sim_device_unref(sim_device *d);
+void sim_device_kill(sim_device *d, int code);
+void sim_device_reset(sim_device *d); // virtual memory survives
+void sim_device_report_leaks(sim_device *d, bool virtual_too, const char *when);
+void sim_device_drop(sim_device *d);
+
+// A handle names its device. The latest one freed is the next one given out.
+uint64_t sim_handle_of(uint32_t id, sim_handle_kind kind, size_t index);
+uint32_t sim_handle_device(uint64_t handle, sim_handle_kind kind); // an id, or UINT32_MAX
+uint64_t sim_handle_new(sim_device *d, sim_handle_kind kind, void *object);
+void *sim_handle_get(sim_device *d, sim_handle_kind kind, uint64_t handle);
+void sim_handle_free(sim_device *d, sim_handle_kind kind, uint64_t handle);
+
+// call.c
+
+typedef struct {
+	sim_device *device;
+	sim_record record;
+} sim_call;
+
+// Counts the call and applies stalls and faults; sleeps. Returns a vendor's code.
+int sim_call_begin(sim_call *c, sim_device *d);
+void sim_call_end(sim_call *c, int code);
+
+struct sim_rule {
+	sim_rule *next;
+	uint64_t number;
+	sim_rule_spec spec;
+	sim_stream *stream;
+	int64_t matches;
+};
+
+uint64_t sim_rule_add(sim_device *d, sim_rule_spec spec, sim_stream *s);
+sim_rule *sim_rule_find(sim_device *d, uint64_t number);
+void sim_rule_remove(sim_device *d, uint64_t number);
+
+// bytes.c
+
+typedef enum {
+	SIM_ALLOCATED, SIM_PHYSICAL,          // on a device
+	SIM_PINNED, SIM_STAGED, SIM_BORROWED, // on the host
+} sim_block_kind;
+
+typedef struct {
+	sim_block_kind kind;
+	sim_device *device; // whose ledger it is on, if any
+	uint64_t size, handle;
+	int owners;         // mappings and handles; the last takes it off the ledger
+	int refs;           // those and queued work, which outlives a wrong free
+	uint8_t *bytes;
+	sim_spans fills;    // ranges that hold one value, not yet written to bytes
+	sim_spans shadow;   // the judge's histories
+	size_t sweep_at;
+} sim_block;
+
+sim_block *sim_block_new(sim_block_kind kind, sim_device *d, uint64_t size);
+void sim_block_unref(sim_block *b);
+bool sim_block_back(sim_block *b); // needed before the three below
+void sim_block_fill(sim_block *b, uint64_t offset, uint64_t size, uint8_t value);
+void sim_block_copy(sim_block *dst, uint64_t to, sim_block *src, uint64_t from, uint64_t size);
+uint8_t *sim_block_expose(sim_block *b, uint64_t offset, uint64_t size);
+
+// memory.c
+
+typedef enum { SIM_NO_ACCESS, SIM_READ_ONLY, SIM_READ_WRITE } sim_right;
+
+typedef struct {
+	uint64_t addr, size;
+	sim_block *block;
+	sim_history *users; // each stream's last access through these addresses
+	struct {
+		struct {
+			uint32_t device;
+			sim_right right;
+		} *at;
+		size_t n, cap;
+	} grants;
+} sim_mapping;
+
+extern sim_spans sim_pinned;
+
+int64_t sim_memory_available(const sim_device *d);
+sim_block *sim_memory_take(sim_device *d, sim_block_kind kind, uint64_t size);
+void sim_memory_disown(sim_block *b);
+bool sim_region_add(sim_device *d, uint64_t size, uint64_t alignment, uint64_t *addr);
+void sim_region_remove(sim_device *d, uint64_t addr);
+sim_mapping *sim_mapping_add(sim_spans *space, uint64_t addr, uint64_t size, sim_block *b);
+void sim_mapping_remove(sim_spans *space, sim_mapping *m);
+void sim_mapping_grant(sim_mapping *m, const sim_device *d, sim_right right);
+sim_right sim_mapping_right(const sim_mapping *m, const sim_device *d);
+sim_status sim_before_free(sim_call *c); // sleeps, if frees block
+
+sim_status sim_malloc(sim_call *c, uint64_t size, uint64_t *addr);
+sim_status sim_free(sim_call *c, uint64_t addr); // sleeps
+sim_status sim_host_alloc(sim_call *c, uint64_t size, void **p);
+sim_status sim_host_free(sim_call *c, uint64_t addr); // sleeps
+void sim_memory_reset(sim_device *d);
+
+// virtual.c
+
+#define SIM_GRANULARITY (UINT64_C(2) << 20)
+
+sim_status sim_reserve(sim_call *c, uint64_t size, uint64_t alignment, uint64_t *addr);
+sim_status sim_unreserve(sim_call *c, uint64_t addr, uint64_t size);
+sim_status sim_create(sim_call *c, uint64_t size, uint64_t *handle);
+sim_status sim_release(sim_call *c, uint64_t handle);
+sim_status sim_map(sim_call *c, uint64_t addr, uint64_t size, uint64_t handle);
+sim_status sim_set_access(sim_call *c, uint64_t addr, uint64_t size, const sim_device *to, sim_right right);
+sim_status sim_unmap(sim_call *c, uint64_t addr, uint64_t size); // sleeps
+void sim_virtual_reset(sim_device *d);
+
+// judge.c
+
+typedef struct {
+	sim_point point;
+	const char *op;
+	sim_range range; // as the caller gave it
+	uint64_t base;   // the address at which it found the block
+} sim_access;
+
+// Judges and remembers an access to part of a mapping. Returns false after a
+// race, which it reports unless quiet.
+bool sim_judge_access(const sim_access *a, sim_mapping *m, uint64_t offset, uint64_t size, bool quiet);
+void sim_judge_free(sim_call *c, const sim_mapping *m);
+void sim_history_free(sim_history *h);
+void sim_shadow_clear(sim_block *b);
+
+// stream.c
+
+struct sim_stream {
+	sim_device *device;
+	uint64_t serial; // unique in the process
+	uint64_t handle;
+	char name[80];
+	int refs, pauses;
+	bool blocking;   // ordered with the default stream
+	bool implicit;   // made by the driver, so on no ledger
+	uint64_t thread; // whose own default stream this is, or 0
+	sim_clock clock; // what its next work is ordered after
+	sim_work *head, *last;
+	uint64_t tail, done, seen;
+	uint64_t due, aged; // work up to due runs unasked; aged is due at the next tick
+};
+
+typedef struct {
+	uint64_t handle;
+	sim_point point; // the latest record; clock holds the stream
+	sim_clock clock;
+	uint64_t capture; // the graph capture that last recorded it, or 0
+} sim_event;
+
+sim_stream *sim_stream_new(sim_device *d, bool blocking);
+sim_stream *sim_stream_default(sim_device *d);
+sim_stream *sim_stream_of_thread(sim_device *d);
+void sim_stream_destroy(sim_stream *s);
+void sim_stream_unref(sim_stream *s);
+void sim_stream_submit(sim_stream *s, sim_work *w);
+sim_status sim_stream_wait(sim_stream *s); // sleeps
+sim_status sim_stream_query(sim_stream *s);
+void sim_stream_wait_event(sim_stream *s, const sim_event *e);
+sim_status sim_device_wait(sim_device *d); // sleeps
+void sim_streams_reset(sim_device *d);
+
+sim_event *sim_event_new(sim_device *d);
+void sim_event_destroy(sim_device *d, sim_event *e);
+void sim_event_record(sim_event *e, sim_stream *s);
+sim_status sim_event_wait(sim_device *d, const sim_event *e); // sleeps
+
+// work.c
+
+typedef enum { SIM_DO_RECORD, SIM_DO_WAIT, SIM_DO_COPY, SIM_DO_FILL, SIM_DO_KERNEL } sim_work_kind;
+
+typedef struct {
+	sim_block *block;
+	uint64_t offset, size;
+	sim_mapping *mapping; // valid only until the work is queued; NULL if pageable
+} sim_piece;
+
+typedef struct {
+	sim_range range;
+	sim_piece *at;
+	size_t n, cap;
+	uint8_t *memory; // what a kernel is given
+	void *window;    // several pieces, side by side
+	size_t window_size;
+} sim_operand;
+
+struct sim_work {
+	sim_work *next, *next_kernel;
+	sim_work_kind kind;
+	sim_stream *stream; // NULL once discarded
+	uint64_t seq;
+	bool running;
+	bool prompt;     // part of a synchronous call, which pausing the device must not hang
+	sim_point after; // SIM_DO_WAIT
+	uint8_t value;   // SIM_DO_FILL
+	uint64_t token;  // SIM_DO_KERNEL
+	size_t n;
+	sim_operand operands[];
+};
+
+// Where an operand lies: among a device's addresses, or on the host if space
+// is NULL. The user is the device that needs the right to it.
+typedef struct {
+	sim_device *space, *user;
+	uint64_t addr;
+} sim_place;
+
+// A synchronous copy takes pageable memory, and has read it when it returns.
+sim_status sim_copy(sim_call *c, sim_stream *s, sim_place dst, sim_place src, uint64_t size, bool synchronous);
+sim_status sim_fill(sim_call *c, sim_stream *s, sim_place dst, uint8_t value, uint64_t size);
+sim_status sim_launch(sim_call *c, sim_stream *s, const sim_place *places, const sim_range *ranges, size_t n, uint64_t token);
+sim_work *sim_work_new(sim_work_kind kind, size_t operands);
+bool sim_work_perform(sim_work *w); // true if a Go kernel has yet to run
+void sim_work_free(sim_work *w);
+
+// schedule.c
+
+void sim_enqueue(sim_stream *s, sim_work *w);
+void sim_relieve(sim_stream *s); // bounds the backlog of a stream that no one waits for
+sim_status sim_await(sim_device *d, const sim_clock *c); // sleeps
+sim_status sim_poll(sim_device *d, const sim_clock *c);
+void sim_run_due(void);
+bool sim_step(sim_stream *s);                     // sleeps
+void sim_drain(sim_device *d, int64_t deadline); // sleeps
+void sim_discard_work(sim_device *d);
+sim_stream *sim_stream_with_work(const sim_device *d, uint64_t handle); // destroyed or not
+sim_work *sim_next_kernel(void); // sleeps
+void sim_kernel_done(sim_work *w);
+void sim_forget_kernel(uint64_t token); // accepted, but never to be queued
+
+#pragma GCC visibility pop
+
+#endif

@@ -1,0 +1,97 @@
+//go:build fake
+
+// The CUDA driver API as a face on the core. It is declared apart from the
+// binding in package cuda, so that the two check each other.
+//
+// Handles are integers here; the C ABI passes them just as it does pointers.
+#ifndef SIM_CUDA_FACE_H
+#define SIM_CUDA_FACE_H
+
+#include "core.h"
+
+// Compiled in, the functions must not clash with a real driver's.
+#ifdef SIM_SHARED
+#define API __attribute__((visibility("default"))) int
+#else
+#define API static int
+#endif
+
+#pragma GCC visibility push(hidden)
+
+#define CU_CODES(X) \
+	X(INVALID_VALUE, 1, "an argument is not valid") \
+	X(OUT_OF_MEMORY, 2, "out of memory") \
+	X(NOT_INITIALIZED, 3, "cuInit has not been called") \
+	X(DEINITIALIZED, 4, "the driver is shutting down") \
+	X(STUB_LIBRARY, 34, "the library is a stub") \
+	X(DEVICE_UNAVAILABLE, 46, "the device cannot be used now") \
+	X(NO_DEVICE, 100, "there is no device") \
+	X(INVALID_DEVICE, 101, "there is no such device") \
+	X(INVALID_CONTEXT, 201, "no valid context is current") \
+	X(ECC_UNCORRECTABLE, 214, "a memory error could not be corrected") \
+	X(INVALID_HANDLE, 400, "a handle is not valid here") \
+	X(ILLEGAL_STATE, 401, "the object is in the wrong state") \
+	X(NOT_READY, 600, "the work has not run yet") \
+	X(ILLEGAL_ADDRESS, 700, "a kernel used a bad address") \
+	X(LAUNCH_TIMEOUT, 702, "a kernel ran for too long") \
+	X(CONTEXT_IS_DESTROYED, 709, "the current context has been released") \
+	X(ASSERT, 710, "an assertion failed in a kernel") \
+	X(LAUNCH_FAILED, 719, "a kernel failed") \
+	X(NOT_SUPPORTED, 801, "the device cannot do this") \
+	X(STREAM_CAPTURE_UNSUPPORTED, 900, "not allowed during a capture") \
+	X(STREAM_CAPTURE_INVALIDATED, 901, "an earlier error ruined the capture") \
+	X(STREAM_CAPTURE_ISOLATION, 905, "a wait would cross the edge of a capture") \
+	X(STREAM_CAPTURE_IMPLICIT, 906, "the default stream would depend on a capture") \
+	X(CAPTURED_EVENT, 907, "the event was recorded in a capture") \
+	X(STREAM_CAPTURE_WRONG_THREAD, 908, "another thread began the capture") \
+	X(UNKNOWN, 999, "the driver failed")
+
+#define CU_ENUMERATE(name, code, text) CU_##name = code,
+enum { CU_SUCCESS, CU_CODES(CU_ENUMERATE) };
+
+enum { CU_STREAM_LEGACY = 1, CU_STREAM_PER_THREAD = 2 };
+
+typedef struct {
+	const char *name;
+	void (*function)(void);
+} sim_cu_symbol;
+
+#define SYMBOL(name) {#name, (void (*)(void))name}
+
+// Each ends with an empty entry.
+extern const sim_cu_symbol sim_cu_context_symbols[], sim_cu_memory_symbols[], sim_cu_virtual_symbols[],
+	sim_cu_stream_symbols[], sim_cu_capture_symbols[];
+
+#define CALL(call, ...) ((sim_call){.record = {.name = __func__, .kind = call, __VA_ARGS__}})
+
+// cuda_context.c
+
+sim_device *sim_cu_device(int ordinal);
+sim_device *sim_cu_current(void);
+sim_device *sim_cu_context(uint64_t context);
+sim_device *sim_cu_owner(uint64_t addr); // of a device address
+
+// A call takes the lock, goes through one of the begin functions, which sleep,
+// and ends with sim_cu_end whatever they return.
+int sim_cu_begin(sim_call *c, sim_device *d); // d is NULL for a bad ordinal
+int sim_cu_begin_current(sim_call *c);
+int sim_cu_begin_on(sim_call *c, sim_device *d); // needs no context if d is known
+int sim_cu_end(sim_call *c, int code);           // lets go of the lock
+int sim_cu_code(const sim_call *c, sim_status status);
+
+// cuda_stream.c
+
+int sim_cu_begin_stream(sim_call *c, sim_stream **s); // the one that c names
+
+// cuda_capture.c: each returns the error that a capture causes, if any.
+
+int sim_cu_unsafe(sim_call *c); // the call is one that capture modes restrict
+int sim_cu_capture_work(sim_call *c, sim_stream *s, uint64_t *capture); // sets *capture if s takes work into a graph
+int sim_cu_capture_wait(sim_call *c, sim_stream *s); // the host asks about s, or about the device if NULL
+int sim_cu_capture_event(sim_call *c, const sim_event *e); // the host asks about e
+int sim_cu_capture_isolation(sim_call *c, uint64_t of_stream, uint64_t of_event);
+void sim_cu_capture_forget(const sim_device *d, const sim_stream *s); // NULL for all its streams
+
+#pragma GCC visibility pop
+
+#endif

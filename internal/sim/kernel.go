@@ -1,0 +1,110 @@
+//go:build fake && cgo
+
+package sim
+
+// #include "control.h"
+import "C"
+
+import (
+	"sync"
+	"unsafe"
+
+	"github.com/sluice/sluice/device"
+)
+
+// Range is memory that a kernel uses. Its size is not negative.
+type Range struct {
+	Addr  device.Addr
+	Size  int64
+	Write bool
+}
+
+type kernel struct {
+	body   func(mem [][]byte)
+	ranges []C.sim_range
+}
+
+// kernelTable holds the kernels that are queued, under the tokens that C knows
+// them by.
+type kernelTable struct {
+	mu     sync.Mutex
+	last   C.uint64_t
+	queued map[C.uint64_t]kernel
+}
+
+var kernels = kernelTable{queued: map[C.uint64_t]kernel{}}
+
+func (t *kernelTable) add(k kernel) C.uint64_t {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.last++
+	t.queued[t.last] = k
+	return t.last
+}
+
+func (t *kernelTable) take(token C.uint64_t) kernel {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	k := t.queued[token]
+	delete(t.queued, token)
+	return k
+}
+
+// Starting here, and not at the first launch, keeps the goroutine out of any
+// testing/synctest bubble, which would wait for it for ever.
+func init() { go serve() }
+
+// serve runs one kernel, after leaving a successor to wait for the next. C
+// never calls into Go, so no driver call can get stuck inside a kernel.
+func serve() {
+	var token C.uint64_t
+	var run C.bool
+	w := C.sim_ctl_next_kernel(&token, &run)
+	go serve()
+	defer C.sim_ctl_kernel_done(w) // also if the body calls t.FailNow
+	k := kernels.take(token)
+	if !run {
+		return
+	}
+	mem := make([][]byte, len(k.ranges))
+	for i, r := range k.ranges {
+		mem[i] = unsafe.Slice((*byte)(C.sim_ctl_kernel_memory(w, C.size_t(i))), r.size)
+	}
+	k.body(mem)
+}
+
+// Launch queues body, which may be nil, on a stream of the current device.
+func Launch(s device.Stream, body func(mem [][]byte), ranges []Range) error {
+	raw := make([]C.sim_range, len(ranges))
+	for i, r := range ranges {
+		raw[i] = C.sim_range{addr: C.uint64_t(r.Addr), size: C.uint64_t(r.Size), write: C.bool(r.Write)}
+	}
+	var token C.uint64_t
+	if body != nil {
+		token = kernels.add(kernel{body, raw})
+	}
+	var ordinal C.int
+	var lost C.bool
+	code := C.sim_cu_launch(C.uint64_t(s), unsafe.SliceData(raw), C.size_t(len(raw)), token, &ordinal, &lost)
+	if code == 0 {
+		return nil
+	}
+	kernels.take(token)
+	return &device.Error{
+		Backend: "cuda", Index: int(ordinal), Call: "kernel launch", Code: int(code),
+		Text: C.GoString(C.sim_cu_error_text(code)), Kind: kindOf(int(code), bool(lost)),
+	}
+}
+
+func kindOf(code int, lost bool) error {
+	const invalidValue, outOfMemory, invalidContext, invalidHandle = 1, 2, 201, 400
+	switch {
+	case lost:
+		return device.ErrDeviceLost
+	case code == outOfMemory:
+		return device.ErrOutOfMemory
+	case code == invalidValue, code == invalidContext, code == invalidHandle:
+		return device.ErrInvalid
+	}
+	return nil
+}

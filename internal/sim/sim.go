@@ -1,0 +1,52 @@
+//go:build fake && cgo
+
+// Package sim is the C device simulator and a thin layer over it. Backends take
+// their vendor's functions from it under the fake tag, and package fake builds
+// a test's controls on it. core.h describes the design.
+//
+// The C files also build as a library that stands in for libcuda.so.1:
+//
+//	gcc -shared -fPIC -pthread -DSIM_SHARED internal/sim/*.c
+//
+// There a violation is printed and ends the process. Adding -DSIM_NO_VMM leaves
+// out the virtual-memory functions.
+package sim
+
+/*
+#cgo CFLAGS: -std=c11 -Wall -pthread
+#cgo LDFLAGS: -pthread
+#include <stdlib.h>
+#include "control.h"
+*/
+import "C"
+
+import "unsafe"
+
+// LookupCUDA returns the address of a CUDA driver function, or nil.
+func LookupCUDA(name string) unsafe.Pointer {
+	s := C.CString(name)
+	defer C.free(unsafe.Pointer(s))
+	return C.sim_cu_lookup(s)
+}
+
+// Violation is one broken rule.
+type Violation struct{ Kind, Text string }
+
+func violation(v *C.sim_violation) Violation {
+	return Violation{C.GoString(v.kind), C.GoString(&v.text[0])}
+}
+
+// DefaultViolations returns the first hundred violations on the default devices.
+func DefaultViolations() []string {
+	var all []string
+	var raw C.sim_violation
+	for C.sim_ctl_default_violation(C.size_t(len(all)), &raw) {
+		v := violation(&raw)
+		all = append(all, v.Kind+": "+v.Text)
+	}
+	return all
+}
+
+// Objects counts what the simulator holds on the C heap, so that tests can show
+// that it does not grow.
+func Objects() int64 { return int64(C.sim_ctl_objects()) }
