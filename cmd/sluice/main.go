@@ -124,7 +124,7 @@ func (a *app) audit() error {
 	if len(found) == 0 {
 		return nil
 	}
-	return fmt.Errorf("the simulator saw the device misused (%d in all):\n  %s",
+	return fmt.Errorf("the simulator saw the device misused (%d reports kept):\n  %s",
 		len(found), strings.Join(found[:min(len(found), shown)], "\n  "))
 }
 
