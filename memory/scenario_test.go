@@ -61,7 +61,7 @@ func TestS2_BlockWithAPendingCopyIsNotShared(t *testing.T) {
 		require.NoError(t, compute.Launch(r.rawFill(y, 2))) // undeclared
 		require.Equal(t, tight, y.Addr() == x.Addr())
 		if tight {
-			require.ErrorIs(t, compute.Wait(briefly(t)), context.DeadlineExceeded)
+			r.requireBlocks(compute.Wait)
 		} else {
 			require.NoError(t, compute.Wait(r.ctx))
 		}
@@ -115,8 +115,7 @@ func TestS6_TrimWaitsForQueuedWork(t *testing.T) {
 	busy := r.filled(s, 10*mib, 1)
 	r.free(r.alloc(idle, 20*mib), busy)
 
-	require.ErrorIs(t, r.Trim(briefly(t)), context.DeadlineExceeded)
-	r.untilWaiting(0)
+	r.requireBlocks(r.Trim)
 	require.EqualValues(t, 10*mib, r.sim.Ledger().Bytes, "only the idle stream's memory has gone")
 	resume()
 	require.NoError(t, r.Trim(r.ctx))
@@ -131,8 +130,7 @@ func TestS7_PeerWriteKeepsItsDestination(t *testing.T) {
 	require.NoError(t, s.Copy(dst, src))
 	near.free(src, dst)
 
-	require.ErrorIs(t, far.Trim(briefly(t)), context.DeadlineExceeded)
-	near.untilWaiting(0)
+	near.requireBlocks(far.Trim)
 	require.EqualValues(t, 10*mib, far.sim.Ledger().Bytes)
 	resume()
 	require.NoError(t, far.Trim(far.ctx))
@@ -360,7 +358,11 @@ func TestS34_WaitersShareAThread(t *testing.T) {
 		var patient, hasty sync.WaitGroup
 		for range waiters / 2 {
 			patient.Go(func() { assert.NoError(t, s.Wait(r.ctx)) })
-			hasty.Go(func() { assert.ErrorIs(t, s.Wait(briefly(t)), context.DeadlineExceeded) })
+			hasty.Go(func() {
+				ctx, cancel := context.WithTimeout(r.ctx, 20*time.Millisecond)
+				defer cancel()
+				assert.ErrorIs(t, s.Wait(ctx), context.DeadlineExceeded)
+			})
 		}
 		hasty.Wait()
 		r.untilWaiting(0)

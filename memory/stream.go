@@ -178,7 +178,7 @@ func (s *Stream) finish() error {
 	if err := s.now().Wait(context.Background()); err != nil {
 		return err
 	}
-	<-s.line.Finished()
+	s.pool.report(s.line.Dispose())
 	if !s.destroyed {
 		s.pool.persist(s.destroy)
 	}
@@ -187,13 +187,9 @@ func (s *Stream) finish() error {
 
 // gone reports that nothing of the stream is left in the driver.
 func (s *Stream) gone() bool {
-	return isClosed(s.down) && s.destroyed && isClosed(s.line.Finished())
-}
-
-func isClosed(ch <-chan struct{}) bool {
 	select {
-	case <-ch:
-		return true
+	case <-s.down:
+		return s.destroyed && s.line.Gone()
 	default:
 		return false
 	}

@@ -6,7 +6,6 @@ import (
 	"context"
 	"runtime"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -68,9 +67,16 @@ func (r simRig) untilWaiting(before int64) {
 	}
 }
 
-// briefly is for calls that are expected to run out of time.
-func briefly(t *testing.T) context.Context {
-	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Millisecond)
-	t.Cleanup(cancel)
-	return ctx
+// requireBlocks checks that call waits for the card, and ends with its context.
+func (r simRig) requireBlocks(call func(context.Context) error) {
+	r.t.Helper()
+	ctx, cancel := context.WithCancel(r.ctx)
+	defer cancel()
+	before := r.calls(fake.EventWait)
+	result := inBackground(func() error { return call(ctx) })
+	for r.calls(fake.EventWait) == before && len(result) == 0 {
+		runtime.Gosched()
+	}
+	cancel()
+	require.ErrorIs(r.t, <-result, context.Canceled)
 }

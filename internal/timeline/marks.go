@@ -190,10 +190,14 @@ func (m *mark) settleLocked(err error) {
 
 func (t *Timeline) discard(marks ...*mark) {
 	for _, m := range marks {
-		if err := t.dev.DestroyEvent(m.event); err != nil {
+		err := t.dev.DestroyEvent(m.event)
+		if err != nil {
 			t.report(err)
 		}
 		t.mu.Lock()
+		if err != nil {
+			t.refused = append(t.refused, m.event)
+		}
 		t.events--
 		t.finishLocked()
 		t.mu.Unlock()

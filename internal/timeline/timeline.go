@@ -11,6 +11,7 @@
 package timeline
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"sync/atomic"
@@ -54,7 +55,7 @@ type Timeline struct {
 	stream device.Stream
 	report func(error)
 
-	finished chan struct{} // closed when sealed and all events are destroyed
+	finished chan struct{} // closed when sealed and all events are discarded
 
 	now    atomic.Uint64
 	passed atomic.Uint64
@@ -68,7 +69,8 @@ type Timeline struct {
 	mu      sync.Mutex           // never held across a driver call
 	marks   []*mark              // not known to be done, oldest first
 	spare   []*mark              // done, with an event to record again
-	events  int                  // made and not yet destroyed
+	events  int                  // made and not yet discarded
+	refused []device.Event       // the driver would not destroy them
 	wanted  uint64               // the waiter goroutine runs until this has passed
 	waiting bool                 // the waiter goroutine exists
 	sealed  bool                 // the stream is not named again; written in turn
@@ -139,9 +141,26 @@ func (t *Timeline) sealInTurn() {
 	t.discard(spare...)
 }
 
-// Finished is closed once the timeline is sealed, all its work has run and its
-// events are destroyed.
-func (t *Timeline) Finished() <-chan struct{} { return t.finished }
+// Gone reports whether the timeline is sealed and has nothing left in the driver.
+func (t *Timeline) Gone() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.sealed && t.events == 0 && len(t.refused) == 0
+}
+
+// Dispose returns once a sealed timeline whose work has run is Gone. It tries
+// again to destroy the events that the driver refused.
+func (t *Timeline) Dispose() (err error) {
+	<-t.finished
+	t.mu.Lock()
+	refused := t.refused
+	t.refused = nil
+	t.mu.Unlock()
+	for _, event := range refused {
+		err = cmp.Or(t.dev.DestroyEvent(event), err)
+	}
+	return err
+}
 
 // finishLocked can close the channel only once, because a sealed timeline makes no event.
 func (t *Timeline) finishLocked() {
