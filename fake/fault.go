@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"sync"
 	"time"
 
 	"github.com/sluice/sluice/internal/sim"
@@ -70,12 +71,19 @@ func (s *Sim) Stall(c Call) (entered <-chan struct{}, release func()) {
 		return inside, func() {}
 	}
 	r := s.dev.Stall(int(c))
+	announce := sync.OnceFunc(func() { close(inside) })
 	go func() {
 		if r.AwaitCall() {
-			close(inside)
+			announce()
 		}
 	}()
-	return inside, s.keep(r)
+	release = func() {
+		if r.Remove() { // perhaps before that goroutine has looked
+			announce()
+		}
+	}
+	s.t.Cleanup(release)
+	return inside, release
 }
 
 // Occupy has another process take bytes of the device's memory until release

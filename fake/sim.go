@@ -91,6 +91,7 @@ func (s *Sim) finish() {
 // keep returns the function that ends a rule. Ending it in a cleanup of its own
 // lets a pool that was made earlier close after a failed test, and not hang.
 func (s *Sim) keep(r sim.Rule) (remove func()) {
-	s.t.Cleanup(r.Remove)
-	return r.Remove
+	remove = func() { r.Remove() }
+	s.t.Cleanup(remove)
+	return remove
 }

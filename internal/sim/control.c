@@ -55,10 +55,13 @@ uint64_t sim_ctl_add_rule(uint32_t id, sim_rule_spec spec) {
 	return number;
 }
 
-void sim_ctl_remove_rule(uint32_t id, uint64_t rule) {
+bool sim_ctl_remove_rule(uint32_t id, uint64_t rule) {
 	sim_device *d = enter(id);
-	if (d) sim_rule_remove(d, rule);
+	const sim_rule *r = d ? sim_rule_find(d, rule) : NULL;
+	bool met = r && r->matches;
+	if (r) sim_rule_remove(d, rule);
 	leave(d);
+	return met;
 }
 
 bool sim_ctl_await_stall(uint32_t id, uint64_t rule) {
@@ -101,23 +104,22 @@ size_t sim_ctl_log(uint32_t id, sim_record *out) {
 	return n;
 }
 
-bool sim_ctl_take_violation(uint32_t id, sim_violation *out) {
+sim_violation sim_ctl_take_violation(uint32_t id) {
 	sim_device *d = enter(id);
-	bool found = d && d->violations.n;
-	if (found) {
-		*out = d->violations.at[0];
-		memmove(d->violations.at, d->violations.at + 1, --d->violations.n * sizeof *out);
+	sim_violation v = {0};
+	if (d && d->violations.n) {
+		v = d->violations.at[0];
+		memmove(d->violations.at, d->violations.at + 1, --d->violations.n * sizeof v);
 	}
 	leave(d);
-	return found;
+	return v;
 }
 
-bool sim_ctl_default_violation(size_t index, sim_violation *out) {
+sim_violation sim_ctl_default_violation(size_t index) {
 	sim_lock();
-	bool found = index < sim_default_violations.n;
-	if (found) *out = sim_default_violations.at[index];
+	sim_violation v = index < sim_default_violations.n ? sim_default_violations.at[index] : (sim_violation){0};
 	sim_unlock();
-	return found;
+	return v;
 }
 
 int64_t sim_ctl_objects(void) {

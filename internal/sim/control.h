@@ -78,8 +78,9 @@ void sim_ctl_drop(uint32_t id);
 
 // Returns the rule's number, or 0 if it names no live stream of the device.
 uint64_t sim_ctl_add_rule(uint32_t id, sim_rule_spec spec);
-void sim_ctl_remove_rule(uint32_t id, uint64_t rule);
-// Blocks until the stall has caught a call (true) or is removed without one.
+// Says whether the rule had met a call.
+bool sim_ctl_remove_rule(uint32_t id, uint64_t rule);
+// Blocks until the stall has caught a call (true) or has been removed.
 bool sim_ctl_await_stall(uint32_t id, uint64_t rule);
 
 bool sim_ctl_step(uint32_t id, uint64_t stream);
@@ -88,8 +89,9 @@ void sim_ctl_drain(uint32_t id);
 bool sim_ctl_ledger(uint32_t id, sim_ledger *out);
 // Fills out, which has room for SIM_LOG_SIZE, oldest first.
 size_t sim_ctl_log(uint32_t id, sim_record *out);
-bool sim_ctl_take_violation(uint32_t id, sim_violation *out);
-bool sim_ctl_default_violation(size_t index, sim_violation *out);
+// Past the last violation, these return one with no kind.
+sim_violation sim_ctl_take_violation(uint32_t id);
+sim_violation sim_ctl_default_violation(size_t index);
 int64_t sim_ctl_objects(void);
 
 // Blocks until a Go kernel is due, or has been discarded (*run is false).

@@ -70,8 +70,9 @@ func (d Device) add(spec C.sim_rule_spec) Rule {
 	return Rule{}
 }
 
-// Remove ends the rule, if it has not ended yet.
-func (r Rule) Remove() { C.sim_ctl_remove_rule(r.device.id(), r.number) }
+// Remove ends the rule, if it has not ended yet, and reports whether it had met
+// a call.
+func (r Rule) Remove() bool { return bool(C.sim_ctl_remove_rule(r.device.id(), r.number)) }
 
 // AwaitCall blocks until a stall holds a call (true) or has been removed.
 func (r Rule) AwaitCall() bool { return bool(C.sim_ctl_await_stall(r.device.id(), r.number)) }
@@ -180,9 +181,11 @@ func (d Device) Log() []Record {
 // TakeViolations returns the device's violations and clears them.
 func (d Device) TakeViolations() []Violation {
 	var all []Violation
-	var raw C.sim_violation
-	for C.sim_ctl_take_violation(d.id(), &raw) {
-		all = append(all, violation(&raw))
+	for {
+		v := violation(C.sim_ctl_take_violation(d.id()))
+		if v.Kind == "" {
+			return all
+		}
+		all = append(all, v)
 	}
-	return all
 }

@@ -261,7 +261,7 @@ bool sim_step(sim_stream *s) {
 
 void sim_drain(sim_device *d, int64_t deadline) {
 	asker a = {.draining = d};
-	for (;;) {
+	while (sim_now() < deadline) {
 		sim_stream *s = any_ready(d, a, NULL);
 		bool running = false;
 		for (size_t i = 0; i < busy.n && !s; i++) {
@@ -273,7 +273,8 @@ void sim_drain(sim_device *d, int64_t deadline) {
 			running |= end->head->running;
 		}
 		if (s) run(s);
-		else if (!running || !sim_sleep_until(deadline)) break;
+		else if (running) sim_sleep_until(deadline);
+		else break;
 	}
 	sim_run_due();
 }

@@ -32,19 +32,20 @@ func LookupCUDA(name string) unsafe.Pointer {
 // Violation is one broken rule.
 type Violation struct{ Kind, Text string }
 
-func violation(v *C.sim_violation) Violation {
+func violation(v C.sim_violation) Violation {
 	return Violation{C.GoString(v.kind), C.GoString(&v.text[0])}
 }
 
 // DefaultViolations returns the first hundred violations on the default devices.
 func DefaultViolations() []string {
 	var all []string
-	var raw C.sim_violation
-	for C.sim_ctl_default_violation(C.size_t(len(all)), &raw) {
-		v := violation(&raw)
+	for {
+		v := violation(C.sim_ctl_default_violation(C.size_t(len(all))))
+		if v.Kind == "" {
+			return all
+		}
 		all = append(all, v.Kind+": "+v.Text)
 	}
-	return all
 }
 
 // Objects counts what the simulator holds on the C heap, so that tests can show
