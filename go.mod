@@ -3,8 +3,6 @@ module github.com/sluice/sluice
 go 1.26.0
 
 require (
-	github.com/docker/go-units v0.5.0
-	github.com/dustin/go-humanize v1.1.0
 	github.com/spf13/cobra v1.10.2
 	github.com/stretchr/testify v1.12.1
 	golang.org/x/sys v0.51.0

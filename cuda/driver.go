@@ -82,7 +82,13 @@ func failure(index int, r C.sl_result) error {
 	if r.status == C.CUDA_SUCCESS {
 		return nil
 	}
-	return statusError(index, symbols[r.function], int(r.status))
+	err := statusError(index, symbols[r.function], int(r.status))
+	if r.acted {
+		// The call took effect but its thread could not be restored. No other
+		// error would stop the caller from, say, freeing the same address again.
+		err.Kind = device.ErrDeviceLost
+	}
+	return err
 }
 
 func (d *driver) list() ([]device.Info, error) {

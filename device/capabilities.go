@@ -50,7 +50,8 @@ type PeerAddr struct {
 
 // PeerCopy moves data between two cards of one backend.
 type PeerCopy struct {
-	// Copy queues a copy on s, a stream of this device.
+	// Copy queues a copy on s, a stream of this device. Both addresses may be
+	// on one card.
 	Copy func(s Stream, dst, src PeerAddr, size int64) error
 	// SharedEvents says that StreamWaitEvent takes the other cards' events.
 	SharedEvents bool

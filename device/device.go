@@ -44,21 +44,25 @@ func (i Info) Spec() string {
 //
 // Every method is safe from any goroutine, and all but Bind leave the calling
 // thread's current device as they found it. A size below one is [ErrInvalid],
-// except that copying or filling zero bytes does nothing.
+// except that copying or filling zero bytes does nothing. A Free or Destroy
+// that fails has had no effect and may be tried again, unless its error matches
+// [ErrDeviceLost].
 type Device interface {
 	// Info describes the device. The result never changes.
 	Info() Info
-	// Capabilities returns the optional operations. The result never changes.
+	// Capabilities returns the optional operations. The result never changes,
+	// and its parts are shared: copy one before editing it.
 	Capabilities() Capabilities
 
-	// Alloc takes size bytes from the driver. They are not cleared.
+	// Alloc takes size bytes from the driver. They are not cleared. Any size
+	// that does not fit is [ErrOutOfMemory].
 	Alloc(size int64) (Addr, error)
 	// Free returns a whole allocation. It may stall on queued work, yet it
 	// does not protect that work: the caller must know the memory to be idle.
 	Free(addr Addr, size int64) error
 
 	// Upload copies src to the device. Like Download and Copy, it is complete
-	// when it returns and is not ordered with the work of any stream.
+	// when it returns, and promises no order with the work of any stream.
 	Upload(dst Addr, src []byte) error
 	// Download copies from the device into dst.
 	Download(dst []byte, src Addr) error
@@ -94,6 +98,6 @@ type Device interface {
 	Unbind(b Binding) error
 
 	// Close lets go of the card; free what was made on it first. Later calls
-	// fail with [ErrUnavailable], except Close, which does nothing.
+	// fail with [ErrUnavailable], except Unbind, and Close, which does nothing.
 	Close() error
 }

@@ -3,6 +3,7 @@ package memory
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -88,6 +89,9 @@ func (p *Pool) persist(step func() error) bool {
 			return true
 		}
 		p.report(err)
+		if errors.Is(err, device.ErrDeviceLost) {
+			break
+		}
 	}
 	return false
 }

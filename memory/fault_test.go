@@ -88,6 +88,17 @@ func TestRefusedFreeStaysCountedAndUnused(t *testing.T) {
 	r.free(y)
 }
 
+// The free may have taken effect, and the address be someone else's by now.
+func TestFatalFreeIsNotRepeated(t *testing.T) {
+	r := newSimRig(t, everything, memory.Config{})
+	r.free(r.alloc(r.stream(), 10*mib))
+	r.sim.Inject(fake.Fault{Call: fake.Free, Sticky: true})
+	require.ErrorIs(t, r.Trim(r.ctx), device.ErrDeviceLost)
+	require.NoError(t, r.Trim(r.ctx))
+	require.ErrorIs(t, r.Close(), device.ErrDeviceLost)
+	require.EqualValues(t, 1, r.calls(fake.Free))
+}
+
 func TestCloseNeedsNoEvents(t *testing.T) {
 	r := newSimRig(t, everything, memory.Config{})
 	s := r.stream()

@@ -193,8 +193,12 @@ func (m *model) scratch(t *rapid.T) {
 	}
 	value := rapid.Byte().Draw(t, "value")
 	require.NoError(t, s.Launch(r.rawFill(b.Buffer, value)))
-	if rapid.IntRange(0, 3).Draw(t, "look") == 3 {
+	switch rapid.SampledFrom([]string{"no", "no", "no", "here", "anywhere"}).Draw(t, "look") {
+	case "here":
 		r.expectFilled(s, b.Buffer, value)
+	case "anywhere":
+		require.NoError(t, s.Wait(r.ctx))
+		r.expectFilled(m.stream(t, pool), b.Buffer, value)
 	}
 	r.free(b.Buffer)
 }

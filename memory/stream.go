@@ -2,6 +2,7 @@ package memory
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/sluice/sluice/device"
@@ -163,7 +164,7 @@ func (s *Stream) dismantle() error {
 
 func (s *Stream) destroy() error {
 	err := s.pool.dev.DestroyStream(s.handle)
-	s.destroyed = err == nil
+	s.destroyed = err == nil || errors.Is(err, device.ErrDeviceLost) // no use trying again
 	return err
 }
 

@@ -3,9 +3,11 @@ package memory
 import (
 	"cmp"
 	"context"
+	"errors"
 	"math"
 	"slices"
 
+	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/internal/place"
 	"github.com/sluice/sluice/internal/timeline"
 )
@@ -135,7 +137,9 @@ func (h *heap) release(want int64) (released int64, err error) {
 	var refused []*segment
 	for _, seg := range leaving {
 		if failure := h.supply.giveBack(seg); failure != nil {
-			refused = append(refused, seg)
+			if !errors.Is(failure, device.ErrDeviceLost) {
+				refused = append(refused, seg)
+			}
 			err = cmp.Or(err, failure)
 		} else {
 			released += seg.Size

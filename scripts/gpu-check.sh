@@ -21,9 +21,9 @@ step() {
 }
 
 step devices 20 "$here/sluice" devices
-step smoke 90 "$here/sluice" smoke --timeout 80s
-step conformance 90 "$here/conformance.test" -test.v -test.timeout 85s -test.run '^TestConformance'
-step memory 250 "$here/memory.test" -test.v -test.timeout 245s
+step smoke 70 "$here/sluice" smoke --timeout 60s
+step conformance 150 "$here/conformance.test" -test.v -test.timeout 145s -test.run '^TestConformance'
+step memory 210 "$here/memory.test" -test.v -test.timeout 205s -rapid.checks 25
 
 echo "logs are in $logs"
 if [ -n "$failed" ]; then

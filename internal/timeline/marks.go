@@ -2,7 +2,10 @@ package timeline
 
 import (
 	"context"
+	"errors"
 	"slices"
+
+	"github.com/sluice/sluice/device"
 )
 
 func (t *Timeline) takeTurn(ctx context.Context) error {
@@ -195,7 +198,7 @@ func (t *Timeline) discard(marks ...*mark) {
 			t.report(err)
 		}
 		t.mu.Lock()
-		if err != nil {
+		if err != nil && !errors.Is(err, device.ErrDeviceLost) {
 			t.refused = append(t.refused, m.event)
 		}
 		t.events--
