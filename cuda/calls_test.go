@@ -155,6 +155,15 @@ func TestEveryStatusIsChecked(t *testing.T) {
 	}
 }
 
+func TestFreeThatActedIsFatal(t *testing.T) {
+	r := newRecorder(t)
+	dev := r.open(0)
+	r.fail("cuMemFree_v2", 0, 999)
+	require.NotErrorIs(t, dev.Free(0x1000, 512), device.ErrDeviceLost)
+	r.fail(pop, 0, 999)
+	require.ErrorIs(t, dev.Free(0x1000, 512), device.ErrDeviceLost)
+}
+
 func TestNotReadyIsAnAnswer(t *testing.T) {
 	r := newRecorder(t)
 	c := r.open(0).Capabilities()

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/hostmem"
 )
 
 // alignment is less than the page that mmap gives, because a pool rounds every
@@ -29,7 +30,7 @@ type machine struct {
 }
 
 var thisMachine = sync.OnceValues(func() (*machine, error) {
-	capacity, err := capacity()
+	capacity, err := hostmem.Capacity()
 	if err != nil {
 		return nil, err
 	}

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/hostmem"
 )
 
 const unit = granularity
@@ -41,7 +42,9 @@ func TestOpenIsWithinRAMAndCgroup(t *testing.T) {
 	require.NoError(t, unix.Sysinfo(&info))
 	assert.Positive(t, dev.Info().Memory)
 	assert.LessOrEqual(t, dev.Info().Memory, int64(info.Totalram)*int64(info.Unit))
-	assert.LessOrEqual(t, dev.Info().Memory, cgroupLimit(os.DirFS("/")))
+	capacity, err := hostmem.Capacity()
+	require.NoError(t, err)
+	assert.LessOrEqual(t, dev.Info().Memory, capacity)
 	assert.Equal(t, "host", dev.Info().Spec())
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -27,7 +28,7 @@ const closeAttempts = 3
 func (p *Pool) Close() error {
 	p.mu.Lock()
 	first := !p.closed.Swap(true)
-	streams := slices.Clone(p.streams)
+	streams := slices.Collect(maps.Keys(p.streams))
 	p.mu.Unlock()
 	if first {
 		// New work is refused from here on, even if the driver hangs.
@@ -59,7 +60,7 @@ func (p *Pool) tearDown(idle []*Stream) {
 		p.report(s.shutDown())
 	}
 	p.mu.Lock()
-	streams := slices.Clone(p.streams)
+	streams := slices.Collect(maps.Keys(p.streams))
 	p.mu.Unlock()
 	for _, s := range streams {
 		<-s.down

@@ -23,6 +23,10 @@ var (
 	// ErrTooLarge is a request that would not fit even an empty pool. It also
 	// matches [device.ErrOutOfMemory].
 	ErrTooLarge = fmt.Errorf("%w: the request can never fit", device.ErrOutOfMemory)
+	// ErrQuota is a request past a limit on some part of a pool, and also
+	// matches [device.ErrOutOfMemory]. The limits of a whole pool, which are all
+	// that [Config] sets, give an [*OOMError] instead.
+	ErrQuota = fmt.Errorf("%w: over quota", device.ErrOutOfMemory)
 )
 
 var (
@@ -41,7 +45,7 @@ type OOMError struct {
 	Allocated   int64
 	Reserved    int64
 	Limit       int64 // the configured limit, or the capacity if that is less
-	Pending     int64 // freed, but still in use by queued work
+	Pending     int64 // freed, but not known to be done with by queued work
 	LargestFree int64 // the longest range that no buffer holds, pending or not
 }
 

@@ -5,6 +5,7 @@ import (
 	"iter"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/sluice/sluice/internal/place"
 	"github.com/sluice/sluice/internal/timeline"
@@ -43,6 +44,13 @@ type heap struct {
 	growing  sync.Mutex
 	trimming sync.Mutex
 	freed    signal // a block or a segment was given back
+
+	// Both last until memory next comes from the driver or goes back to it.
+	full          atomic.Bool // a request had to break the placement rules
+	heldOutInVain atomic.Bool // a choosy miss ran out of time
+	// lingering is the size of the freed buffers that the pool's own
+	// operations, which end by themselves, still pin.
+	lingering atomic.Int64
 
 	// The rest needs lockAll.
 	mu         sync.Mutex
@@ -112,6 +120,23 @@ func (h *heap) cacheFor(s *Stream) *cache {
 		return &h.common
 	}
 	return &s.cache
+}
+
+// relieved notes that the heap may have room again.
+func (h *heap) relieved() {
+	h.full.Store(false)
+	h.heldOutInVain.Store(false)
+}
+
+// unusedLocked yields every Free or Held block.
+func (h *heap) unusedLocked(yield func(*block) bool) {
+	for _, seg := range h.blocks.Segments() {
+		for b := range seg.Blocks() {
+			if b.State() != place.Used && !yield(b) {
+				return
+			}
+		}
+	}
 }
 
 // stampsLocked yields the work that may still touch a Free or Held block.

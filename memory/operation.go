@@ -70,6 +70,8 @@ func (o operation) pinOne(a Access, earlier timeline.Stamps) (_ timeline.Stamps,
 				return earlier, r.stream.unpinned.next(), nil
 			case p.by.stream != o.stream:
 				return earlier, nil, fmt.Errorf("%w: %d bytes at %#x", ErrConflict, a.buffer.size, uint64(a.buffer.addr))
+			default: // what that Launch has queued so far has no stamp yet
+				earlier = earlier.With(o.stream.now())
 			}
 		}
 		earlier = r.withEarlier(earlier, a.mode)
@@ -116,10 +118,10 @@ func (o operation) onStream(ctx context.Context, queue func() error, accesses ..
 	}
 	queued := false
 	defer func() { // also if queue fails half way, or panics
-		awaited := queued && o.likelyAwaited(accesses)
+		byHost, byStream := o.likelyAwaited(accesses)
 		o.unpin(accesses, queued)
-		if awaited {
-			err = join(err, line.Mark(ctx))
+		if queued && (byHost || byStream) {
+			err = join(err, line.Mark(ctx, byHost))
 		}
 	}()
 	for _, st := range earlier {
@@ -134,14 +136,13 @@ func (o operation) onStream(ctx context.Context, queue func() error, accesses ..
 // likelyAwaited reports whether the work deserves an event right behind it:
 // the host waits for pinned buffers, and a stream that has fed another one
 // will probably do so again.
-func (o operation) likelyAwaited(accesses []Access) bool {
+func (o operation) likelyAwaited(accesses []Access) (byHost, byStream bool) {
 	shared := o.stream.line.Shared()
 	for _, a := range accesses {
-		if shared && a.mode == write || a.buffer.record.heap.supply.host {
-			return true
-		}
+		byHost = byHost || a.buffer.record.heap.supply.host
+		byStream = byStream || shared && a.mode == write
 	}
-	return false
+	return byHost, byStream
 }
 
 // onHost is onStream for work that the stream cannot queue. It waits for the

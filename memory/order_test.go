@@ -137,6 +137,7 @@ func TestAllocWaitsABoundedTime(t *testing.T) {
 		var oom *memory.OOMError
 		require.ErrorAs(t, errorOf(r.Alloc(s, 70*mib)), &oom)
 		require.EqualValues(t, 60*mib, oom.LargestFree)
+		require.EqualValues(t, 60*mib, oom.Pending)
 
 		resume()
 		require.NoError(t, s.Wait(r.ctx))

@@ -26,7 +26,7 @@ type Config struct {
 	// Zero means the whole device.
 	Limit int64
 	// HostLimit is the same for the pinned memory behind AllocHost. Zero means
-	// the machine's RAM.
+	// the machine's RAM, or the cgroup's limit if that is less.
 	HostLimit int64
 	// StagingLimit is the same for the pinned memory that Upload and Download
 	// copy through. When it is all in use they wait for their stream instead.
@@ -51,11 +51,12 @@ type Pool struct {
 	device, host, staging *heap
 
 	closed atomic.Bool    // set under mu
-	calls  sync.WaitGroup // NewStream and Trim calls in progress
+	calls  sync.WaitGroup // NewStream and Trim calls, and evictions, in progress
 	gone   chan struct{}  // closed once Close has done all that it can
 
 	mu      sync.Mutex
-	streams []*Stream // all that may still own something in the driver
+	streams map[*Stream]struct{} // all that may still own something in the driver
+	closing []*Stream            // those of them that are down, longest unchecked first
 	reports []error
 	leaks   *LeakError
 }
@@ -72,7 +73,10 @@ func New(dev device.Device, config Config) (*Pool, error) {
 	config.AllocTimeout = cmp.Or(config.AllocTimeout, defaultTimeout)
 	config.CloseTimeout = cmp.Or(config.CloseTimeout, defaultTimeout)
 
-	p := &Pool{dev: dev, info: dev.Info(), caps: dev.Capabilities(), config: config, gone: make(chan struct{})}
+	p := &Pool{
+		dev: dev, info: dev.Info(), caps: dev.Capabilities(), config: config,
+		gone: make(chan struct{}), streams: make(map[*Stream]struct{}),
+	}
 	if p.info.Alignment < 0 || p.info.Alignment > place.Page || bits.OnesCount64(uint64(p.info.Alignment)) > 1 {
 		return nil, fmt.Errorf("%w: %s declares an alignment of %d, which is no power of two up to 2 MiB",
 			ErrInvalid, p.info.Spec(), p.info.Alignment)
@@ -107,7 +111,11 @@ func (p *Pool) Alloc(s *Stream, size int64) (Buffer, error) {
 	r := h.request(size)
 	s.cache.mu.Lock()
 	if !s.closed {
-		if b := s.cache.arena.Alloc(r); b != nil {
+		b := s.cache.arena.Alloc(r)
+		if b == nil && h.full.Load() {
+			b = s.cache.arena.AllocInUse(r)
+		}
+		if b != nil {
 			buf := h.issueLocked(s, &s.cache, b, size)
 			s.cache.mu.Unlock()
 			return buf, nil

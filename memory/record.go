@@ -16,6 +16,7 @@ type record struct {
 	// stay as they are and may be read without it.
 	generation uint64 // rises by two at Free, leaving room for isSlice
 	live       bool
+	lingering  bool // counted in heap.lingering
 	heap       *heap
 	block      *block
 	size       int64
@@ -60,6 +61,9 @@ func (r *record) freeLocked() {
 	c.buffers--
 	if len(r.pins) == 0 {
 		r.recycleLocked(c)
+	} else if !slices.ContainsFunc(r.pins, func(p pin) bool { return p.by.launch }) {
+		r.lingering = true
+		r.heap.lingering.Add(r.size)
 	}
 	r.unlockCache(c)
 }
@@ -90,6 +94,10 @@ func (r *record) recycleLocked(c *cache) {
 		c.arena.Free(r.block, c.line.Now())
 	} else {
 		c.arena.Hold(r.block, tenant{stamps: r.takeStamps()})
+	}
+	if r.lingering {
+		r.lingering = false
+		r.heap.lingering.Add(-r.size)
 	}
 	r.block, r.next, r.stream.spare = nil, r.stream.spare, r
 	r.heap.freed.raise()

@@ -3,7 +3,6 @@ package memory
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/internal/timeline"
@@ -44,6 +43,7 @@ func (p *Pool) NewStream(config StreamConfig) (*Stream, error) {
 		return nil, err
 	}
 	defer p.calls.Done()
+	p.reap(2) // more than one, so that closed streams cannot pile up
 	handle, err := p.dev.NewStream(config.Priority)
 	if err != nil {
 		return nil, err
@@ -55,7 +55,7 @@ func (p *Pool) NewStream(config StreamConfig) (*Stream, error) {
 	p.mu.Lock()
 	closed := p.closed.Load()
 	if !closed {
-		p.streams = append(slices.DeleteFunc(p.streams, (*Stream).gone), s)
+		p.streams[s] = struct{}{}
 	}
 	p.mu.Unlock()
 	if closed {
@@ -141,14 +141,22 @@ func (s *Stream) exit() {
 	s.cache.mu.Unlock()
 	if last {
 		// Reported before down closes, so that Pool.Close cannot miss it.
-		defer close(s.down)
+		defer s.markDown()
 		s.pool.report(s.dismantle())
 	}
 }
 
 func (s *Stream) shutDown() error {
-	defer close(s.down)
+	defer s.markDown()
 	return s.dismantle()
+}
+
+// markDown leaves the stream to reap, or to Pool.Close.
+func (s *Stream) markDown() {
+	defer close(s.down)
+	if s.destroyed {
+		s.pool.putBack(s)
+	}
 }
 
 // dismantle leaves to Pool.Close what fails. In particular a stream whose last
@@ -186,12 +194,28 @@ func (s *Stream) finish() error {
 	return nil
 }
 
-// gone reports that nothing of the stream is left in the driver.
-func (s *Stream) gone() bool {
-	select {
-	case <-s.down:
-		return s.destroyed && s.line.Gone()
-	default:
-		return false
+// reap checks on up to n closed streams, whose last events can go once their
+// work has run. Waiting for them instead would cost a thread each.
+func (p *Pool) reap(n int) {
+	p.mu.Lock()
+	n = min(n, len(p.closing))
+	batch := p.closing[:n:n]
+	p.closing = p.closing[n:]
+	p.mu.Unlock()
+	for _, s := range batch {
+		p.report(s.now().Poll())
+		p.putBack(s)
+	}
+}
+
+// putBack forgets a destroyed stream if nothing of it is left in the driver.
+func (p *Pool) putBack(s *Stream) {
+	gone := s.line.Gone()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if gone {
+		delete(p.streams, s)
+	} else {
+		p.closing = append(p.closing, s)
 	}
 }

@@ -3,12 +3,14 @@ package memory
 import (
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/hostmem"
 	"github.com/sluice/sluice/internal/place"
 )
 
@@ -51,7 +53,7 @@ func hostSupply(pinned *device.PinnedMemory, limit int64) *supply {
 	return &supply{
 		host:      true,
 		alignment: place.MinAlignment,
-		limit:     least(limit, machineRAM()) &^ (place.MinAlignment - 1),
+		limit:     least(limit, hostCapacity()) &^ (place.MinAlignment - 1),
 		alloc: func(size int64) (*segment, error) {
 			b, err := pinned.Alloc(size)
 			return &segment{Addr: uint64(uintptr(unsafe.Pointer(unsafe.SliceData(b)))), Size: size, Bytes: b}, err
@@ -71,14 +73,11 @@ func mapPages(size int64) ([]byte, error) {
 	return b, nil
 }
 
-// machineRAM returns zero if the kernel will not say.
-func machineRAM() int64 {
-	var info unix.Sysinfo_t
-	if unix.Sysinfo(&info) != nil {
-		return 0
-	}
-	return int64(info.Totalram) * int64(info.Unit)
-}
+// hostCapacity is zero if the kernel will not say.
+var hostCapacity = sync.OnceValue(func() int64 {
+	capacity, _ := hostmem.Capacity()
+	return capacity
+})
 
 // least returns the tightest of bounds, of which zero means none.
 func least(bounds ...int64) int64 {

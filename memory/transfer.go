@@ -2,10 +2,9 @@ package memory
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
-	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/place"
 )
 
 const (
@@ -61,11 +60,19 @@ func (o operation) stage(b Buffer) (Buffer, error) {
 	if p.caps.Async == nil || p.caps.Pinned == nil || b.hostBytes() != nil || size == 0 {
 		return Buffer{}, nil
 	}
-	staged, err := p.staging.alloc(o.stream, size, 0)
-	if errors.Is(err, device.ErrOutOfMemory) {
-		return Buffer{}, nil
+	// With segments all of one size, none has to be freed to make room, which
+	// could stall for as long as any stream is busy.
+	m := p.staging.newMiss(o.stream, size)
+	m.request = place.Uniform(m.request.Size)
+	found, err := m.reuse(m.request)
+	if found == nil && err == nil {
+		m.growing.Lock()
+		if piece := min(maxChunk, m.supply.room()); piece >= m.request.Size {
+			found, err = m.growBy(piece)
+		}
+		m.growing.Unlock()
 	}
-	return staged, err
+	return m.issue(found, err)
 }
 
 func (o operation) upload(ctx context.Context, dst Buffer, data []byte) error {

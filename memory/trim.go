@@ -38,6 +38,7 @@ func (p *Pool) trim(ctx context.Context, heaps ...*heap) error {
 	result := make(chan error)
 	go func() {
 		defer p.calls.Done()
+		p.reap(math.MaxInt)
 		err := trimHeaps(ctx, heaps)
 		select {
 		case result <- err:
@@ -55,7 +56,8 @@ func (p *Pool) trim(ctx context.Context, heaps ...*heap) error {
 	}
 }
 
-func trimHeaps(ctx context.Context, heaps []*heap) error {
+// trimHeaps releases all that it can, whatever fails.
+func trimHeaps(ctx context.Context, heaps []*heap) (err error) {
 	var busy timeline.Stamps
 	for _, h := range heaps {
 		_, stamps := h.idleStamps()
@@ -63,24 +65,29 @@ func trimHeaps(ctx context.Context, heaps []*heap) error {
 			busy = busy.With(st)
 		}
 	}
-	if err := busy.Poll(); err != nil {
+	var pending timeline.Stamps
+	for _, st := range busy {
+		if failure := st.Poll(); failure != nil {
+			err = join(err, failure)
+		} else {
+			pending = pending.With(st)
+		}
+	}
+	if err = join(err, releaseAll(heaps)); len(pending) == 0 {
 		return err
 	}
-	settled := busy.Passed()
-	if err := releaseAll(heaps); err != nil || settled {
+	err = join(err, pending.Wait(ctx))
+	if ctx.Err() != nil {
 		return err
 	}
-	if err := busy.Wait(ctx); err != nil {
-		return err
-	}
-	return releaseAll(heaps)
+	return join(err, releaseAll(heaps))
 }
 
 func releaseAll(heaps []*heap) (err error) {
 	for _, h := range heaps {
 		// The lock makes a Trim wait for the frees that another has begun.
 		h.trimming.Lock()
-		_, failure := h.release(math.MaxInt64)
+		_, failure := h.release(h.detach(math.MaxInt64))
 		h.trimming.Unlock()
 		err = join(err, failure)
 	}
@@ -127,10 +134,8 @@ func (h *heap) idleStamps() (size int64, busy timeline.Stamps) {
 	return size, busy
 }
 
-// release gives back idle segments that no work can touch, largest first,
-// until that makes want bytes or none is left.
-func (h *heap) release(want int64) (released int64, err error) {
-	leaving := h.detach(want)
+// release gives the driver what detach returned.
+func (h *heap) release(leaving []*segment) (released int64, err error) {
 	if len(leaving) == 0 {
 		return 0, nil
 	}
@@ -149,12 +154,14 @@ func (h *heap) release(want int64) (released int64, err error) {
 	h.unreturned = append(h.unreturned, refused...)
 	h.leaving--
 	h.mu.Unlock()
+	h.relieved()
 	h.freed.raise()
 	return released, err
 }
 
-// detach takes release's segments out of the heap, so that it can call the
-// driver with no lock held. Those that the driver refused get another try.
+// detach takes idle segments that no work can touch out of the heap, largest
+// first, until that makes want bytes or none is left. It adds those that the
+// driver has refused, for another try.
 func (h *heap) detach(want int64) []*segment {
 	h.lockAll()
 	defer h.unlockAll()
@@ -168,9 +175,6 @@ func (h *heap) detach(want int64) []*segment {
 
 	leaving := h.unreturned
 	h.unreturned = nil
-	for _, seg := range leaving {
-		want -= seg.Size
-	}
 	for _, seg := range idle {
 		if want <= 0 {
 			break

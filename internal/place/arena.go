@@ -23,10 +23,29 @@ func (a *Arena[T]) Alloc(r Request) *Block[T] {
 	if b == nil {
 		return nil
 	}
+	return a.cut(free, b, r.Size)
+}
+
+// AllocInUse is Alloc without r's rules, except that it leaves alone a segment
+// that is wholly free.
+func (a *Arena[T]) AllocInUse(r Request) *Block[T] {
+	for c := range a.free {
+		free := &a.free[c]
+		for b := free.atLeast(r.Size); b != nil; b = free.following(b) {
+			if b.Size < b.segment.Size {
+				return a.cut(free, b, r.Size)
+			}
+		}
+	}
+	return nil
+}
+
+// cut makes the start of the Free block b Used.
+func (a *Arena[T]) cut(free *index[T], b *Block[T], size int64) *Block[T] {
 	free.remove(b)
 	b.state = Used
-	if b.Size > r.Size {
-		rest := a.Split(b, r.Size)
+	if b.Size > size {
+		rest := a.Split(b, size)
 		rest.state = Free
 		free.insert(rest)
 	}

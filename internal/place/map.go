@@ -13,6 +13,7 @@ type Segment[T any] struct {
 	Bytes []byte
 
 	class class
+	index int      // in Map.segments
 	head  Block[T] // a seam below the first block
 }
 
@@ -37,7 +38,7 @@ func (m *Map[T]) Segments() []*Segment[T] { return m.segments }
 // Add gives a the new segment s, which was made for r, and returns the block
 // for r at its start.
 func (m *Map[T]) Add(a *Arena[T], s *Segment[T], r Request) *Block[T] {
-	s.class = r.class
+	s.class, s.index = r.class, len(m.segments)
 	s.head.state = seam
 	m.segments = append(m.segments, s)
 
@@ -59,8 +60,10 @@ func (m *Map[T]) Remove(s *Segment[T]) {
 			b.arena.unlist(b)
 		}
 	}
-	i := slices.Index(m.segments, s)
-	m.segments = slices.Delete(m.segments, i, i+1)
+	n := len(m.segments) - 1
+	last := m.segments[n]
+	m.segments[s.index], last.index = last, s.index
+	m.segments = slices.Delete(m.segments, n, n+1)
 }
 
 // Run is a stretch of adjacent blocks, none Used. It is valid until the Map or

@@ -1,5 +1,7 @@
 package place
 
+import "math"
+
 const (
 	// MinAlignment is the least that every size must be a multiple of.
 	MinAlignment = 512
@@ -44,6 +46,10 @@ func NewRequest(size, peak int64) Request {
 	}
 	return Request{Size: size, class: large, maxSegment: RoundUp(max(2*size, peak/peakShare), Page)}
 }
+
+// Uniform makes a request for a Map whose segments are all alike, and which so
+// needs no rules.
+func Uniform(size int64) Request { return Request{Size: size, class: large, maxSegment: math.MaxInt64} }
 
 // Anywhere returns r without its rules, for when nothing else is left.
 func (r Request) Anywhere() Request {

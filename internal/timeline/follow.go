@@ -1,6 +1,7 @@
 package timeline
 
 import (
+	"cmp"
 	"context"
 	"maps"
 )
@@ -83,31 +84,17 @@ func (set Stamps) Passed() bool {
 	return true
 }
 
-// Poll polls every stamp.
-func (set Stamps) Poll() error {
-	for _, s := range set {
-		if err := s.Poll(); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// Wait returns once every stamp has passed.
-func (set Stamps) Wait(ctx context.Context) error {
+// Wait returns once every stamp has passed or failed to, or ctx ends.
+func (set Stamps) Wait(ctx context.Context) (err error) {
 	// Mark them all first, or the later ones would take in the work that is
 	// queued while the earlier ones are awaited.
 	for _, s := range set {
-		m, err := s.Line.acquire(ctx, s.Count)
-		if err != nil {
-			return err
-		}
+		m, failure := s.Line.acquire(ctx, s.Count)
 		s.Line.release(m)
+		err = cmp.Or(err, failure)
 	}
 	for _, s := range set {
-		if err := s.Wait(ctx); err != nil {
-			return err
-		}
+		err = cmp.Or(err, s.Wait(ctx))
 	}
-	return nil
+	return err
 }

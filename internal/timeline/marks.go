@@ -8,11 +8,18 @@ import (
 	"github.com/sluice/sluice/device"
 )
 
-func (t *Timeline) takeTurn(ctx context.Context) error {
+func (t *Timeline) tryTurn() bool {
 	select {
 	case t.turn <- struct{}{}:
-		return nil
+		return true
 	default:
+		return false
+	}
+}
+
+func (t *Timeline) takeTurn(ctx context.Context) error {
+	if t.tryTurn() {
+		return nil
 	}
 	select {
 	case t.turn <- struct{}{}:
@@ -72,13 +79,13 @@ func (t *Timeline) record(step uint64) (*mark, error) {
 		return nil, err
 	}
 	m.count = t.now.Add(step) - step
-	if err := t.dev.RecordEvent(m.event, t.stream); err != nil {
+	if err := t.note(t.dev.RecordEvent(m.event, t.stream)); err != nil {
 		t.discard(m)
 		return nil, err
 	}
 
 	t.mu.Lock()
-	m.users, m.listed = 1, true
+	m.users, m.listed, m.forHost = 1, true, false
 	t.marks = append(t.marks, m)
 	previous := t.marks[max(0, len(t.marks)-2)]
 	dropped := t.dropLocked(previous)
@@ -101,7 +108,7 @@ func (t *Timeline) blankMark() (*mark, error) {
 		return m, nil
 	}
 	event, err := t.dev.NewEvent()
-	if err != nil {
+	if t.note(err) != nil {
 		return nil, err
 	}
 	t.mu.Lock()
@@ -125,7 +132,7 @@ func (t *Timeline) takeSpare() *mark {
 // dropLocked unlists m if nobody needs it and a later mark can stand in.
 func (t *Timeline) dropLocked(m *mark) bool {
 	n := len(t.marks)
-	if m.users > 0 || n <= maxMarks || m == t.marks[n-1] {
+	if m.users > 0 || n <= maxMarks || m.forHost && n <= maxHostMarks || m == t.marks[n-1] {
 		return false
 	}
 	i := slices.Index(t.marks, m)

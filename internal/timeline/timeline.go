@@ -13,15 +13,20 @@ package timeline
 import (
 	"cmp"
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 
 	"github.com/sluice/sluice/device"
 )
 
-// maxMarks bounds the pending events that nobody is waiting for, and the spare
-// ones. A later mark answers for one that is dropped.
-const maxMarks = 64
+// These bound the pending events that nobody is waiting for. A later mark
+// answers for one that is dropped, at the price of a longer wait.
+const (
+	maxMarks = 64 // also bounds the spare events
+	// maxHostMarks is for those that the host is expected to wait for.
+	maxHostMarks = 1024
+)
 
 // Stamp stands for the work queued on a stream up to some moment.
 type Stamp struct {
@@ -37,7 +42,8 @@ type mark struct {
 	count uint64
 	event device.Event
 	// The rest is guarded by Timeline.mu.
-	users   int      // goroutines that need the event to stay as it is
+	users   int // goroutines that need the event to stay as it is
+	forHost bool
 	listed  bool     // in Timeline.marks
 	outcome *outcome // what goroutines wait on; nil if none has asked
 }
@@ -60,6 +66,7 @@ type Timeline struct {
 	now    atomic.Uint64
 	passed atomic.Uint64
 	shared atomic.Bool
+	lost   atomic.Bool
 
 	// turn is held around recordings and queries. It keeps marks in order, and
 	// a crowd of goroutines from becoming a crowd of threads in the driver. It
@@ -94,16 +101,36 @@ func (t *Timeline) Now() uint64 { return t.now.Load() }
 // Shared reports whether another stream has ever had to follow this one.
 func (t *Timeline) Shared() bool { return t.shared.Load() }
 
+// Card returns the device that the stream is on.
+func (t *Timeline) Card() device.Info { return t.card }
+
+// Lost reports whether the device has said that it will never run more work.
+func (t *Timeline) Lost() bool { return t.lost.Load() }
+
+// note returns err, the result of a driver call.
+func (t *Timeline) note(err error) error {
+	if err != nil && errors.Is(err, device.ErrDeviceLost) {
+		t.lost.Store(true)
+	}
+	return err
+}
+
 // Mark records an event now for the work queued so far. One recorded later
 // would make whoever needs it wait for unrelated work as well.
-func (t *Timeline) Mark(ctx context.Context) error {
+func (t *Timeline) Mark(ctx context.Context, forHost bool) error {
 	m, err := t.acquire(ctx, t.Now())
+	if m != nil && forHost {
+		t.mu.Lock()
+		m.forHost = true
+		t.mu.Unlock()
+	}
 	t.release(m)
 	return err
 }
 
 // Seal records the last event, which answers for every stamp, future ones too.
 // The stream must get no more work, and may be destroyed once Seal succeeds.
+// The event is destroyed when a Poll or Wait finds it done.
 func (t *Timeline) Seal() error {
 	t.turn <- struct{}{}
 	defer t.endTurn()
@@ -112,9 +139,6 @@ func (t *Timeline) Seal() error {
 		return err
 	}
 	t.sealInTurn()
-	t.mu.Lock()
-	t.wantLocked(last.count)
-	t.mu.Unlock()
 	t.release(last)
 	return nil
 }

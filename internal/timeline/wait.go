@@ -7,10 +7,10 @@ import "context"
 // the stream is by then.
 func (s Stamp) Poll() error {
 	t := s.Line
-	if s.Passed() {
+	// Whoever has the turn may be stuck behind the stream's full queue.
+	if s.Passed() || !t.tryTurn() {
 		return nil
 	}
-	t.turn <- struct{}{}
 	defer t.endTurn()
 	if err := t.pollMarks(); err != nil {
 		return err
@@ -23,7 +23,7 @@ func (s Stamp) Poll() error {
 	if t.caps.QueryStream != nil {
 		count := t.now.Add(1) - 1
 		idle, err := t.caps.QueryStream(t.stream)
-		if err != nil {
+		if t.note(err) != nil {
 			return err
 		}
 		if idle {
@@ -61,7 +61,7 @@ func (t *Timeline) pollMarks() error {
 			return nil
 		}
 		done, err := t.caps.QueryEvent(m.event)
-		if done = done && err == nil; done {
+		if done = t.note(err) == nil && done; done {
 			t.pass(m.count)
 		}
 		t.release(m)
@@ -144,7 +144,7 @@ func (t *Timeline) waiter() {
 		if m == nil {
 			return
 		}
-		if err := t.dev.WaitEvent(m.event); err != nil {
+		if err := t.note(t.dev.WaitEvent(m.event)); err != nil {
 			t.fail(m, err)
 		} else {
 			t.pass(m.count)

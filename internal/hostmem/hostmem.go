@@ -1,4 +1,5 @@
-package host
+// Package hostmem tells how much of the machine's memory this process may use.
+package hostmem
 
 import (
 	"io/fs"
@@ -14,11 +15,11 @@ import (
 
 const noLimit = math.MaxInt64
 
-// capacity is the most memory that this process could ever hold.
-func capacity() (int64, error) {
+// Capacity is the most memory that this process could ever hold.
+func Capacity() (int64, error) {
 	var info unix.Sysinfo_t
 	if err := unix.Sysinfo(&info); err != nil {
-		return 0, systemError("sysinfo", err)
+		return 0, os.NewSyscallError("sysinfo", err)
 	}
 	return min(int64(info.Totalram)*int64(info.Unit), cgroupLimit(os.DirFS("/"))), nil
 }
