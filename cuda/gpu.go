@@ -27,6 +27,7 @@ func (g *gpu) Info() device.Info { return g.info }
 func (g *gpu) Capabilities() device.Capabilities { return g.caps }
 
 func (g *gpu) findCapabilities(d *driver) (err error) {
+	g.caps.DestroyPending = true
 	if d.has(C.SL_cuMemGetInfo_v2) {
 		g.caps.MemoryInfo = g.memoryInfo
 	}
@@ -46,7 +47,7 @@ func (g *gpu) findCapabilities(d *driver) (err error) {
 		g.caps.Async = &device.AsyncCopy{Upload: g.queueUpload, Download: g.queueDownload, Copy: g.queueCopy}
 	}
 	if d.has(C.SL_cuMemHostAlloc, C.SL_cuMemFreeHost) {
-		g.caps.Pinned = &device.PinnedMemory{Alloc: g.allocPinned, Free: g.freePinned}
+		g.caps.Pinned = &device.PinnedMemory{Alloc: g.allocPinned, Free: g.freePinned, Portable: true}
 	}
 	if d.has(C.SL_cuMemcpyPeerAsync) {
 		g.caps.Peer = &device.PeerCopy{Copy: g.queuePeerCopy, SharedEvents: g.caps.StreamWaitEvent != nil}

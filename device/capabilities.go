@@ -17,10 +17,21 @@ type Capabilities struct {
 	// for now has run. It does not block the host.
 	StreamWaitEvent func(s Stream, e Event) error
 
+	// DestroyPending says that a stream or event may be destroyed at once
+	// while it has work pending. That work still runs, the stream's events
+	// still complete, and streams that wait for the event keep waiting.
+	DestroyPending bool
+
 	// Fill queues the setting of size bytes to value.
 	Fill func(s Stream, dst Addr, value byte, size int64) error
 
+	// SyncFill and SyncPeerCopy are like [Device.Copy]: complete when they
+	// return, with no order to any stream. The second needs two different cards.
+	SyncFill     func(dst Addr, value byte, size int64) error
+	SyncPeerCopy func(dst, src PeerAddr, size int64) error
+
 	Async   *AsyncCopy
+	L3      *L3Memory
 	Pinned  *PinnedMemory
 	Peer    *PeerCopy
 	Virtual *VirtualMemory
@@ -34,12 +45,22 @@ type AsyncCopy struct {
 	Copy     func(s Stream, dst, src Addr, size int64) error
 }
 
-// PinnedMemory is host memory that every card of the backend can reach
-// directly. Free takes the slice that Alloc returned, and like [Device.Free]
-// it does not protect queued work.
+// PinnedMemory is host memory that the card can reach directly. Free takes the
+// slice that Alloc returned, and like [Device.Free] it does not protect queued
+// work.
 type PinnedMemory struct {
 	Alloc func(size int64) ([]byte, error)
 	Free  func(b []byte) error
+	// Portable says that the backend's other cards can reach it too.
+	Portable bool
+}
+
+// L3Memory is a small, fast memory on the chip. Its addresses work wherever
+// those of main memory do, and its Alloc and Free are like the [Device]'s.
+type L3Memory struct {
+	Size  int64
+	Alloc func(size int64) (Addr, error)
+	Free  func(addr Addr, size int64) error
 }
 
 // PeerAddr is an address on one of a backend's cards, which must be open.
@@ -50,8 +71,8 @@ type PeerAddr struct {
 
 // PeerCopy moves data between two cards of one backend.
 type PeerCopy struct {
-	// Copy queues a copy on s, a stream of this device. Both addresses may be
-	// on one card.
+	// Copy queues a copy on s, a stream of this device. The addresses should be
+	// on two cards; only CUDA takes two of one card.
 	Copy func(s Stream, dst, src PeerAddr, size int64) error
 	// SharedEvents says that StreamWaitEvent takes the other cards' events.
 	SharedEvents bool

@@ -22,13 +22,22 @@ type Binding uintptr
 // Info describes a device. Two Devices with equal Backend and Index are the
 // same card, and share its addresses, streams and events.
 type Info struct {
-	Backend   string // "cuda" or "host"
+	Backend   string // "cuda", "xpu", "host" or a plugin's device type
 	Index     int    // the card's number within its backend
 	Name      string // the product name
 	Driver    string // the driver's version, if there is one
-	Memory    int64  // capacity in bytes
-	Alignment int64  // a power of two that divides every address from Alloc
+	Memory    int64  // capacity in bytes, or 0 if the driver does not say
 	Simulated bool   // no hardware is behind it
+
+	// Alignment is a power of two that must divide a buffer's address. It
+	// divides every address from Alloc, unless Unaligned is set.
+	Alignment int64
+	Unaligned bool
+	// Padding is how many bytes past a buffer's end the device may touch.
+	// Alloc does not add them; the pool does.
+	Padding int64
+	// MaxAlloc is the most that one Alloc can take, or 0 if only Memory bounds it.
+	MaxAlloc int64
 }
 
 // Spec returns the name under which sluice.Open finds the device.
@@ -73,16 +82,16 @@ type Device interface {
 	// Priority 0 is normal and higher is more urgent; the device uses the
 	// nearest level that it has.
 	NewStream(priority int) (Stream, error)
-	// DestroyStream ends the handle. Work already queued still runs, and
-	// events already recorded still complete.
+	// DestroyStream ends the handle of a stream that is idle, or of any if the
+	// device has [Capabilities.DestroyPending]. Its events stay usable.
 	DestroyStream(s Stream) error
 	// WaitStream blocks the thread until the work queued so far has run.
 	WaitStream(s Stream) error
 
 	// NewEvent makes an event. It means nothing until it is recorded.
 	NewEvent() (Event, error)
-	// DestroyEvent ends the handle, even of a pending event. Streams that
-	// already wait for it keep waiting.
+	// DestroyEvent ends the handle of an event that is not pending, or of any
+	// if the device has [Capabilities.DestroyPending].
 	DestroyEvent(e Event) error
 	// RecordEvent makes e stand for the work queued on s so far. An event may
 	// be recorded again once it has completed.

@@ -60,8 +60,9 @@ func (m *machine) open() *cpu {
 		QueryEvent:      c.queryEvent,
 		QueryStream:     c.queryStream,
 		StreamWaitEvent: c.streamWaitEvent,
+		DestroyPending:  true,
 		Fill:            c.fill,
-		Pinned:          &device.PinnedMemory{Alloc: c.allocPinned, Free: c.freePinned},
+		Pinned:          &device.PinnedMemory{Alloc: c.allocPinned, Free: c.freePinned, Portable: true},
 		Virtual: &device.VirtualMemory{
 			Granularity: granularity,
 			Reserve:     c.reserve,

@@ -49,6 +49,7 @@ func (d *addressOnly) Capabilities() device.Capabilities {
 		QueryEvent:      func(device.Event) (bool, error) { return true, nil },
 		QueryStream:     func(device.Stream) (bool, error) { return true, nil },
 		StreamWaitEvent: func(device.Stream, device.Event) error { return nil },
+		DestroyPending:  true,
 	}
 }
 
