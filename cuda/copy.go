@@ -5,50 +5,26 @@ import "C"
 
 import (
 	"cmp"
-	"fmt"
 
 	"github.com/sluice/sluice/device"
 )
 
-// enterCopy is enter for a copy or a fill. Unless it returns true the call is
-// over, which for zero bytes is a success.
-func (g *gpu) enterCopy(op string, size int64, refused error) (bool, error) {
-	if size < 0 {
-		refused = g.invalid(op, fmt.Sprintf("size %d is negative", size))
-	}
-	if err := g.enter(refused); err != nil {
-		return false, err
-	}
-	if size == 0 {
-		return false, g.exit(nil)
-	}
-	return true, nil
-}
-
-// checkApart refuses overlapping ranges, which the driver would garble in silence.
-func (g *gpu) checkApart(op string, dst, src device.Addr, size int64) error {
-	if max(dst, src)-min(dst, src) < device.Addr(size) {
-		return g.invalid(op, fmt.Sprintf("%d bytes at %#x and at %#x overlap", size, dst, src))
-	}
-	return nil
-}
-
 func (g *gpu) Upload(dst device.Addr, src []byte) error {
-	if ok, err := g.enterCopy("Upload", int64(len(src)), nil); !ok {
+	if ok, err := g.EnterCopy("Upload", int64(len(src)), nil); !ok {
 		return err
 	}
 	return g.leave(C.sl_cuda_upload(&g.card, C.CUdeviceptr(dst), first(src), C.size_t(len(src))))
 }
 
 func (g *gpu) Download(dst []byte, src device.Addr) error {
-	if ok, err := g.enterCopy("Download", int64(len(dst)), nil); !ok {
+	if ok, err := g.EnterCopy("Download", int64(len(dst)), nil); !ok {
 		return err
 	}
 	return g.leave(C.sl_cuda_download(&g.card, first(dst), C.CUdeviceptr(src), C.size_t(len(dst))))
 }
 
 func (g *gpu) Copy(dst, src device.Addr, size int64) error {
-	if ok, err := g.enterCopy("Copy", size, g.checkApart("Copy", dst, src, size)); !ok {
+	if ok, err := g.EnterCopy("Copy", size, g.CheckApart("Copy", dst, src, size)); !ok {
 		return err
 	}
 	return g.leave(C.sl_cuda_copy(&g.card, C.CUdeviceptr(dst), C.CUdeviceptr(src), C.size_t(size)))
@@ -56,7 +32,7 @@ func (g *gpu) Copy(dst, src device.Addr, size int64) error {
 
 func (g *gpu) queueUpload(s device.Stream, dst device.Addr, src []byte) error {
 	const op = "Async.Upload"
-	if ok, err := g.enterCopy(op, int64(len(src)), g.checkStream(op, s)); !ok {
+	if ok, err := g.EnterCopy(op, int64(len(src)), g.checkStream(op, s)); !ok {
 		return err
 	}
 	return g.leave(C.sl_cuda_queue_upload(&g.card, C.uintptr_t(s), C.CUdeviceptr(dst), first(src), C.size_t(len(src))))
@@ -64,7 +40,7 @@ func (g *gpu) queueUpload(s device.Stream, dst device.Addr, src []byte) error {
 
 func (g *gpu) queueDownload(s device.Stream, dst []byte, src device.Addr) error {
 	const op = "Async.Download"
-	if ok, err := g.enterCopy(op, int64(len(dst)), g.checkStream(op, s)); !ok {
+	if ok, err := g.EnterCopy(op, int64(len(dst)), g.checkStream(op, s)); !ok {
 		return err
 	}
 	return g.leave(C.sl_cuda_queue_download(&g.card, C.uintptr_t(s), first(dst), C.CUdeviceptr(src), C.size_t(len(dst))))
@@ -72,14 +48,14 @@ func (g *gpu) queueDownload(s device.Stream, dst []byte, src device.Addr) error 
 
 func (g *gpu) queueCopy(s device.Stream, dst, src device.Addr, size int64) error {
 	const op = "Async.Copy"
-	if ok, err := g.enterCopy(op, size, cmp.Or(g.checkStream(op, s), g.checkApart(op, dst, src, size))); !ok {
+	if ok, err := g.EnterCopy(op, size, cmp.Or(g.checkStream(op, s), g.CheckApart(op, dst, src, size))); !ok {
 		return err
 	}
 	return g.leave(C.sl_cuda_queue_copy(&g.card, C.uintptr_t(s), C.CUdeviceptr(dst), C.CUdeviceptr(src), C.size_t(size)))
 }
 
 func (g *gpu) queueFill(s device.Stream, dst device.Addr, value byte, size int64) error {
-	if ok, err := g.enterCopy("Fill", size, g.checkStream("Fill", s)); !ok {
+	if ok, err := g.EnterCopy("Fill", size, g.checkStream("Fill", s)); !ok {
 		return err
 	}
 	return g.leave(C.sl_cuda_queue_fill(&g.card, C.uintptr_t(s), C.CUdeviceptr(dst), C.uint8_t(value), C.size_t(size)))

@@ -14,7 +14,7 @@ import (
 	"github.com/sluice/sluice/device"
 )
 
-const backend = "cuda"
+const backendName = "cuda"
 
 // Open opens the card with the given ordinal. The error matches
 // [device.ErrUnavailable] if there is no driver or no such card.

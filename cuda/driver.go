@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/backend"
 	"github.com/sluice/sluice/internal/dl"
 )
 
@@ -132,7 +133,7 @@ func (d *driver) describe(index int) (C.sl_card, device.Info, error) {
 	}
 	r = C.sl_cuda_capacity(&card)
 	return card, device.Info{
-		Backend:   backend,
+		Backend:   backendName,
 		Index:     index,
 		Name:      C.GoString(&name[0]),
 		Driver:    d.version,
@@ -145,7 +146,7 @@ func (d *driver) describe(index int) (C.sl_card, device.Info, error) {
 func (d *driver) open(index int) (device.Device, error) {
 	card, info, err := d.describe(index)
 	if errors.Is(err, device.ErrUnavailable) {
-		return nil, fmt.Errorf("%w; %s", err, d.inventory())
+		return nil, fmt.Errorf("%w; %s", err, backend.Inventory(d.list()))
 	}
 	if err != nil {
 		return nil, err
@@ -160,25 +161,13 @@ func (d *driver) open(index int) (device.Device, error) {
 	}
 	card.context = r.value
 	g := &gpu{card: card, info: info}
+	g.Guard = backend.NewGuard(info.Spec(), g.releaseContext)
 	if err = failure(index, r); err == nil {
 		err = g.findCapabilities(d)
 	}
 	if err != nil {
 		return nil, errors.Join(err, g.Close())
 	}
-	opened.add(g)
+	opened.Add(index, g.Guard, g)
 	return g, nil
-}
-
-// inventory tells someone who asked for an absent card which ones there are.
-func (d *driver) inventory() string {
-	cards, err := d.list()
-	if len(cards) == 0 {
-		return err.Error()
-	}
-	specs := make([]string, len(cards))
-	for i, card := range cards {
-		specs[i] = card.Spec()
-	}
-	return "found " + strings.Join(specs, ", ")
 }

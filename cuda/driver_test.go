@@ -4,6 +4,7 @@ package cuda
 
 import (
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 
@@ -84,8 +85,9 @@ func TestStatusKinds(t *testing.T) {
 }
 
 func absentCapabilities(dev device.Device) (names string) {
+	never := []string{"SyncFill", "SyncPeerCopy", "L3"}
 	for field, value := range reflect.ValueOf(dev.Capabilities()).Fields() {
-		if value.IsNil() {
+		if value.IsZero() && !slices.Contains(never, field.Name) {
 			names += field.Name
 		}
 	}

@@ -9,7 +9,7 @@ import (
 )
 
 var errNoCgo = fmt.Errorf("%s: %w: this program was built with CGO_ENABLED=0, so it cannot load libcuda.so.1 or the simulator",
-	backend, device.ErrUnavailable)
+	backendName, device.ErrUnavailable)
 
 type driver struct{}
 

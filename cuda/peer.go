@@ -5,48 +5,13 @@ import "C"
 
 import (
 	"cmp"
-	"fmt"
-	"slices"
-	"sync"
 
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/backend"
 )
 
-// registry lets a peer copy find another card's context by its ordinal.
-type registry struct {
-	mu   sync.RWMutex
-	gpus map[int][]*gpu
-}
-
-var opened = registry{gpus: map[int][]*gpu{}}
-
-func (r *registry) add(g *gpu) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	r.gpus[g.info.Index] = append(r.gpus[g.info.Index], g)
-}
-
-func (r *registry) remove(g *gpu) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	index := g.info.Index
-	r.gpus[index] = slices.DeleteFunc(r.gpus[index], func(other *gpu) bool { return other == g })
-	if len(r.gpus[index]) == 0 {
-		delete(r.gpus, index)
-	}
-}
-
-// enter starts a call on any open Device of a card, which keeps its context alive.
-func (r *registry) enter(index int) (*gpu, error) {
-	r.mu.RLock()
-	defer r.mu.RUnlock()
-	for _, g := range r.gpus[index] {
-		if g.gate.enter() {
-			return g, nil
-		}
-	}
-	return nil, fmt.Errorf("cuda:%d: Peer.Copy: %w: the card is not open", index, device.ErrUnavailable)
-}
+// opened finds another card's context, and keeps it alive during a copy.
+var opened backend.Registry[*gpu]
 
 // queuePeerCopy leaves peer access as it finds it, since enabling it would
 // affect all of the process's memory. Without it the driver stages the copy.
@@ -54,20 +19,20 @@ func (g *gpu) queuePeerCopy(s device.Stream, dst, src device.PeerAddr, size int6
 	const op = "Peer.Copy"
 	refused := g.checkStream(op, s)
 	if dst.Index == src.Index {
-		refused = cmp.Or(refused, g.checkApart(op, dst.Addr, src.Addr, size))
+		refused = cmp.Or(refused, g.CheckApart(op, dst.Addr, src.Addr, size))
 	}
-	if ok, err := g.enterCopy(op, size, refused); !ok {
+	if ok, err := g.EnterCopy(op, size, refused); !ok {
 		return err
 	}
-	to, err := opened.enter(dst.Index)
+	to, err := opened.Enter(op, backendName, dst.Index)
 	if err != nil {
-		return g.exit(err)
+		return g.Exit(err)
 	}
-	from, err := opened.enter(src.Index)
+	from, err := opened.Enter(op, backendName, src.Index)
 	if err != nil {
-		return g.exit(to.exit(err))
+		return g.Exit(to.Exit(err))
 	}
 	err = g.leave(C.sl_cuda_queue_peer_copy(&g.card, C.uintptr_t(s),
 		C.CUdeviceptr(dst.Addr), &to.card, C.CUdeviceptr(src.Addr), &from.card, C.size_t(size)))
-	return to.exit(from.exit(err))
+	return to.Exit(from.Exit(err))
 }

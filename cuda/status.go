@@ -72,7 +72,7 @@ var statuses = map[int]status{
 
 // statusError describes a failed call. Index is -1 if it concerned no card.
 func statusError(index int, call string, code int) *device.Error {
-	e := &device.Error{Backend: backend, Index: index, Call: call, Code: code, Text: "unrecognised status"}
+	e := &device.Error{Backend: backendName, Index: index, Call: call, Code: code, Text: "unrecognised status"}
 	if s, ok := statuses[code]; ok {
 		e.Text, e.Kind = "CUDA_ERROR_"+s.name+": "+s.meaning, s.kind
 	}

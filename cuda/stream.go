@@ -12,20 +12,20 @@ import (
 
 func (g *gpu) checkStream(op string, s device.Stream) error {
 	if s == C.CU_STREAM_PER_THREAD {
-		return g.invalid(op, "the per-thread default stream (0x2) is a different stream on each thread that a goroutine visits")
+		return g.Invalid(op, "the per-thread default stream (0x2) is a different stream on each thread that a goroutine visits")
 	}
 	return nil
 }
 
 func (g *gpu) checkEvent(op string, e device.Event) error {
 	if e == 0 {
-		return g.invalid(op, "the event is null")
+		return g.Invalid(op, "the event is null")
 	}
 	return nil
 }
 
 func (g *gpu) NewStream(priority int) (device.Stream, error) {
-	if err := g.enter(nil); err != nil {
+	if err := g.Enter(nil); err != nil {
 		return 0, err
 	}
 	// To the driver, a lower number is more urgent.
@@ -37,23 +37,23 @@ func (g *gpu) NewStream(priority int) (device.Stream, error) {
 func (g *gpu) DestroyStream(s device.Stream) error {
 	refused := g.checkStream("DestroyStream", s)
 	if s == 0 || s == C.CU_STREAM_LEGACY {
-		refused = g.invalid("DestroyStream", "the null stream belongs to the driver")
+		refused = g.Invalid("DestroyStream", "the null stream belongs to the driver")
 	}
-	if err := g.enter(refused); err != nil {
+	if err := g.Enter(refused); err != nil {
 		return err
 	}
 	return g.leave(C.sl_cuda_destroy_stream(&g.card, C.uintptr_t(s)))
 }
 
 func (g *gpu) WaitStream(s device.Stream) error {
-	if err := g.enter(g.checkStream("WaitStream", s)); err != nil {
+	if err := g.Enter(g.checkStream("WaitStream", s)); err != nil {
 		return err
 	}
 	return g.leave(C.sl_cuda_wait_stream(&g.card, C.uintptr_t(s)))
 }
 
 func (g *gpu) queryStream(s device.Stream) (bool, error) {
-	if err := g.enter(g.checkStream("QueryStream", s)); err != nil {
+	if err := g.Enter(g.checkStream("QueryStream", s)); err != nil {
 		return false, err
 	}
 	return g.leaveQuery(C.sl_cuda_query_stream(&g.card, C.uintptr_t(s)))
@@ -66,14 +66,14 @@ func (g *gpu) leaveQuery(r C.sl_result) (bool, error) {
 
 func (g *gpu) streamWaitEvent(s device.Stream, e device.Event) error {
 	const op = "StreamWaitEvent"
-	if err := g.enter(cmp.Or(g.checkStream(op, s), g.checkEvent(op, e))); err != nil {
+	if err := g.Enter(cmp.Or(g.checkStream(op, s), g.checkEvent(op, e))); err != nil {
 		return err
 	}
 	return g.leave(C.sl_cuda_stream_wait_event(&g.card, C.uintptr_t(s), C.uintptr_t(e)))
 }
 
 func (g *gpu) NewEvent() (device.Event, error) {
-	if err := g.enter(nil); err != nil {
+	if err := g.Enter(nil); err != nil {
 		return 0, err
 	}
 	r := C.sl_cuda_new_event(&g.card)
@@ -82,7 +82,7 @@ func (g *gpu) NewEvent() (device.Event, error) {
 }
 
 func (g *gpu) DestroyEvent(e device.Event) error {
-	if err := g.enter(g.checkEvent("DestroyEvent", e)); err != nil {
+	if err := g.Enter(g.checkEvent("DestroyEvent", e)); err != nil {
 		return err
 	}
 	return g.leave(C.sl_cuda_destroy_event(&g.card, C.uintptr_t(e)))
@@ -90,21 +90,21 @@ func (g *gpu) DestroyEvent(e device.Event) error {
 
 func (g *gpu) RecordEvent(e device.Event, s device.Stream) error {
 	const op = "RecordEvent"
-	if err := g.enter(cmp.Or(g.checkEvent(op, e), g.checkStream(op, s))); err != nil {
+	if err := g.Enter(cmp.Or(g.checkEvent(op, e), g.checkStream(op, s))); err != nil {
 		return err
 	}
 	return g.leave(C.sl_cuda_record_event(&g.card, C.uintptr_t(e), C.uintptr_t(s)))
 }
 
 func (g *gpu) WaitEvent(e device.Event) error {
-	if err := g.enter(g.checkEvent("WaitEvent", e)); err != nil {
+	if err := g.Enter(g.checkEvent("WaitEvent", e)); err != nil {
 		return err
 	}
 	return g.leave(C.sl_cuda_wait_event(&g.card, C.uintptr_t(e)))
 }
 
 func (g *gpu) queryEvent(e device.Event) (bool, error) {
-	if err := g.enter(g.checkEvent("QueryEvent", e)); err != nil {
+	if err := g.Enter(g.checkEvent("QueryEvent", e)); err != nil {
 		return false, err
 	}
 	return g.leaveQuery(C.sl_cuda_query_event(&g.card, C.uintptr_t(e)))

@@ -51,16 +51,16 @@ func (g *gpu) findVirtual(d *driver) (*device.VirtualMemory, error) {
 
 func (v *virtual) checkGranular(op string, addr device.Addr, size int64) error {
 	if size < 1 || size%v.granularity != 0 {
-		return v.invalid(op, fmt.Sprintf("size %d is not a positive multiple of %d", size, v.granularity))
+		return v.Invalid(op, fmt.Sprintf("size %d is not a positive multiple of %d", size, v.granularity))
 	}
 	if addr%device.Addr(v.granularity) != 0 {
-		return v.invalid(op, fmt.Sprintf("address %#x is not a multiple of %d", addr, v.granularity))
+		return v.Invalid(op, fmt.Sprintf("address %#x is not a multiple of %d", addr, v.granularity))
 	}
 	return nil
 }
 
 func (v *virtual) reserve(size int64) (device.Addr, error) {
-	if err := v.enter(cmp.Or(v.checkGranular("Reserve", 0, size), v.checkRequest("Reserve", size))); err != nil {
+	if err := v.Enter(cmp.Or(v.checkGranular("Reserve", 0, size), v.CheckRequest("Reserve", size))); err != nil {
 		return 0, err
 	}
 	r := C.sl_cuda_reserve(&v.card, C.size_t(size), C.size_t(v.granularity))
@@ -69,14 +69,14 @@ func (v *virtual) reserve(size int64) (device.Addr, error) {
 }
 
 func (v *virtual) unreserve(addr device.Addr, size int64) error {
-	if err := v.enter(v.checkGranular("Unreserve", addr, size)); err != nil {
+	if err := v.Enter(v.checkGranular("Unreserve", addr, size)); err != nil {
 		return err
 	}
 	return v.leave(C.sl_cuda_unreserve(&v.card, C.CUdeviceptr(addr), C.size_t(size)))
 }
 
 func (v *virtual) create(size int64) (device.Physical, error) {
-	if err := v.enter(cmp.Or(v.checkGranular("Create", 0, size), v.checkRequest("Create", size))); err != nil {
+	if err := v.Enter(cmp.Or(v.checkGranular("Create", 0, size), v.CheckRequest("Create", size))); err != nil {
 		return 0, err
 	}
 	r := C.sl_cuda_create_handle(&v.card, C.size_t(size))
@@ -87,14 +87,14 @@ func (v *virtual) create(size int64) (device.Physical, error) {
 }
 
 func (v *virtual) release(p device.Physical) error {
-	if err := v.enter(nil); err != nil {
+	if err := v.Enter(nil); err != nil {
 		return err
 	}
 	return v.leave(C.sl_cuda_release_handle(&v.card, C.CUmemGenericAllocationHandle(p)))
 }
 
 func (v *virtual) mapHandle(addr device.Addr, size int64, p device.Physical) error {
-	if err := v.enter(v.checkGranular("Map", addr, size)); err != nil {
+	if err := v.Enter(v.checkGranular("Map", addr, size)); err != nil {
 		return err
 	}
 	r := C.sl_cuda_map(&v.card, C.CUdeviceptr(addr), C.size_t(size), C.CUmemGenericAllocationHandle(p))
@@ -103,14 +103,14 @@ func (v *virtual) mapHandle(addr device.Addr, size int64, p device.Physical) err
 }
 
 func (v *virtual) setAccess(addr device.Addr, size int64) error {
-	if err := v.enter(v.checkGranular("SetAccess", addr, size)); err != nil {
+	if err := v.Enter(v.checkGranular("SetAccess", addr, size)); err != nil {
 		return err
 	}
 	return v.leave(C.sl_cuda_set_access(&v.card, C.CUdeviceptr(addr), C.size_t(size)))
 }
 
 func (v *virtual) unmap(addr device.Addr, size int64) error {
-	if err := v.enter(v.checkGranular("Unmap", addr, size)); err != nil {
+	if err := v.Enter(v.checkGranular("Unmap", addr, size)); err != nil {
 		return err
 	}
 	return v.leave(C.sl_cuda_unmap(&v.card, C.CUdeviceptr(addr), C.size_t(size)))
