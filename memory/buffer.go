@@ -24,8 +24,8 @@ const isSlice = 1
 // Size returns the length in bytes.
 func (b Buffer) Size() int64 { return b.size }
 
-// Addr returns the address of the first byte, which never changes. For a whole
-// buffer it is as aligned as the device's own allocations, up to 512 bytes.
+// Addr returns the address of the first byte, which never changes. That of a
+// whole device buffer is a multiple of [device.Info.Alignment].
 func (b Buffer) Addr() device.Addr { return b.addr }
 
 // Slice returns size bytes from offset on, which may be none. A slice shares

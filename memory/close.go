@@ -76,7 +76,7 @@ func (p *Pool) tearDown(idle []*Stream) {
 	if !quiet {
 		return
 	}
-	for _, h := range p.heaps() {
+	for _, h := range p.heaps {
 		h.awaitUnpinned()
 		p.persist(func() error { return trimHeaps(context.Background(), []*heap{h}) })
 	}
@@ -99,7 +99,7 @@ func (p *Pool) persist(step func() error) bool {
 
 func (p *Pool) freeLeaks() {
 	var leaks []Leak
-	for _, h := range p.heaps() {
+	for _, h := range p.heaps {
 		for _, rec := range h.usedRecords() {
 			if leak, ok := rec.freeLeaked(); ok {
 				leaks = append(leaks, leak)
@@ -122,7 +122,8 @@ func (r *record) freeLeaked() (Leak, bool) {
 	if !r.live {
 		return Leak{}, false
 	}
-	leak := Leak{Addr: device.Addr(r.block.Addr), Size: r.size, Host: r.heap.supply.host}
+	kind := r.heap.supply.kind
+	leak := Leak{Addr: device.Addr(r.block.Addr), Size: r.size, Host: kind == hostMemory, L3: kind == l3Memory}
 	r.freeLocked()
 	return leak, true
 }

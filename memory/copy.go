@@ -39,6 +39,9 @@ func (s *Stream) Fill(dst Buffer, value byte) error {
 		if fill := s.pool.caps.Fill; fill != nil && dst.hostBytes() == nil {
 			return o.onStream(ctx, func() error { return fill(s.handle, dst.addr, value, dst.size) }, dst.Write())
 		}
+		if fill := s.pool.caps.SyncFill; fill != nil && dst.hostBytes() == nil {
+			return o.onHost(ctx, func() error { return fill(dst.addr, value, dst.size) }, dst.Write())
+		}
 		pattern := bytes.Repeat([]byte{value}, int(min(dst.size, maxChunk)))
 		for offset := int64(0); offset < dst.size; offset += maxChunk {
 			n := min(maxChunk, dst.size-offset)
@@ -68,7 +71,12 @@ func (e side) onBackend(p *Pool) bool { return e.bytes == nil && e.pool.info.Bac
 
 // pinnedFor reports whether p's device can reach the side's host memory.
 func (e side) pinnedFor(p *Pool) bool {
-	return e.bytes != nil && e.pool.caps.Pinned != nil && e.pool.info.Backend == p.info.Backend
+	pinned, info := e.pool.caps.Pinned, e.pool.info
+	return e.bytes != nil && pinned != nil && info.Backend == p.info.Backend && (pinned.Portable || info.Index == p.info.Index)
+}
+
+func (e side) peerAddr() device.PeerAddr {
+	return device.PeerAddr{Index: e.pool.info.Index, Addr: e.addr}
 }
 
 // copy needs both buffers to be kept, or to be the caller's alone.
@@ -94,9 +102,7 @@ func (s *Stream) queuedCopy(to, from side, size int64) func() error {
 		}
 	}
 	if peer := p.caps.Peer; peer != nil && to.onBackend(p) && from.onBackend(p) && !to.onCard(from.pool) {
-		dst := device.PeerAddr{Index: to.pool.info.Index, Addr: to.addr}
-		src := device.PeerAddr{Index: from.pool.info.Index, Addr: from.addr}
-		return func() error { return peer.Copy(s.handle, dst, src, size) }
+		return func() error { return peer.Copy(s.handle, to.peerAddr(), from.peerAddr(), size) }
 	}
 	return nil
 }
@@ -113,6 +119,8 @@ func copyNow(to, from side, size int64) error {
 		return from.pool.dev.Download(to.bytes, from.addr)
 	case to.onCard(from.pool):
 		return to.pool.dev.Copy(to.addr, from.addr, size)
+	case to.onBackend(from.pool) && from.pool.caps.SyncPeerCopy != nil:
+		return from.pool.caps.SyncPeerCopy(to.peerAddr(), from.peerAddr(), size)
 	}
 	bounce := make([]byte, min(size, maxChunk))
 	for offset := int64(0); offset < size; offset += maxChunk {

@@ -23,7 +23,7 @@ package memory
 
 // Glossary
 //
-//	heap     one kind of memory (device, pinned or staging) with its limit
+//	heap     one kind of memory (main, L3, pinned or staging) with its limit
 //	supply   a heap's way to the driver, where Reserved is counted
 //	segment  one allocation from the driver
 //	block    a range of a segment; see internal/place

@@ -41,6 +41,7 @@ var (
 type OOMError struct {
 	Device      string // the device's spec
 	Host        bool   // the request was for pinned host memory
+	L3          bool   // the request was for L3
 	Requested   int64
 	Allocated   int64
 	Reserved    int64
@@ -53,6 +54,8 @@ func (e *OOMError) Error() string {
 	kind := "memory"
 	if e.Host {
 		kind = "pinned host memory"
+	} else if e.L3 {
+		kind = "L3"
 	}
 	return fmt.Sprintf("%s: out of %s for %d bytes: %d allocated, %d reserved of at most %d, %d pending, largest free range %d",
 		e.Device, kind, e.Requested, e.Allocated, e.Reserved, e.Limit, e.Pending, e.LargestFree)
@@ -71,6 +74,7 @@ type Leak struct {
 	Addr device.Addr
 	Size int64
 	Host bool // it came from AllocHost
+	L3   bool // it lay in L3
 }
 
 func (e *LeakError) Error() string {

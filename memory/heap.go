@@ -33,8 +33,8 @@ type cache struct {
 	buffers int64 // live ones whose blocks are here
 }
 
-// heap is one kind of memory. Only the device heap uses the streams' caches:
-// the host touches the other kinds, and stream order does not protect it.
+// heap is one kind of memory. Only main memory uses the streams' caches. Stream
+// order does not protect what the host touches, and L3 is too small to share out.
 type heap struct {
 	pool   *Pool
 	supply *supply
@@ -61,14 +61,15 @@ type heap struct {
 	leaving    int        // batches of segments on their way to the driver
 	unreturned []*segment // the driver refused them; never used again
 
-	common    cache // pinned memory, and what closed streams left
+	common    cache // what closed streams left, or all if the streams have no share
 	_         [64]byte
 	allocated gauge
 }
 
-func newHeap(p *Pool, s *supply) *heap {
+func (p *Pool) addHeap(s *supply) *heap {
 	h := &heap{pool: p, supply: s, lines: make(map[*arena]*timeline.Timeline)}
 	h.caches, h.arenas = []*cache{&h.common}, []*arena{&h.common.arena}
+	p.heaps = append(p.heaps, h)
 	return h
 }
 
@@ -116,7 +117,7 @@ func (h *heap) retire(s *Stream) {
 
 // cacheFor returns where the blocks of the open stream s go.
 func (h *heap) cacheFor(s *Stream) *cache {
-	if h.supply.host {
+	if h.supply.kind != mainMemory {
 		return &h.common
 	}
 	return &s.cache
@@ -171,7 +172,12 @@ func (h *heap) reclaimLocked() (pending int64) {
 }
 
 func (h *heap) request(size int64) place.Request {
-	return place.NewRequest(place.RoundUp(size, h.supply.alignment), h.allocated.highest())
+	return place.NewRequest(place.RoundUp(size+h.supply.padding, h.supply.unit), h.allocated.highest())
+}
+
+// accepts reports whether a request could ever succeed.
+func (h *heap) accepts(s *Stream, size int64) bool {
+	return s != nil && s.pool == h.pool && size > 0 && size <= h.supply.largest
 }
 
 // refuse explains why a request is bad whatever the heap holds.
@@ -186,6 +192,6 @@ func (h *heap) refuse(s *Stream, size int64) error {
 	case h.pool.closed.Load():
 		return errPoolClosed
 	default:
-		return fmt.Errorf("%s: %w: %d bytes, with a limit of %d", h.pool.info.Spec(), ErrTooLarge, size, h.supply.limit)
+		return fmt.Errorf("%s: %w: %d bytes, where the most is %d", h.pool.info.Spec(), ErrTooLarge, size, max(0, h.supply.largest))
 	}
 }

@@ -35,10 +35,12 @@ func (h *heap) allocOpen(s *Stream, size int64) (Buffer, error) {
 type miss struct {
 	*heap
 	stream  *Stream
-	cache   *cache // where the block goes
-	size    int64  // as asked for
+	cache   *cache             // where the block goes
+	line    *timeline.Timeline // what orders the new owner; nil if that is the host
+	size    int64              // as asked for
 	request place.Request
 
+	aloof    bool              // it must not put its stream behind another
 	choosy   bool              // it would rather wait than harm the pool
 	spared   map[*segment]bool // idle segments that a choosy miss leaves whole
 	evicting <-chan int64      // gives the bytes that went back to the driver
@@ -47,7 +49,11 @@ type miss struct {
 }
 
 func (h *heap) newMiss(s *Stream, size int64) miss {
-	return miss{heap: h, stream: s, cache: h.cacheFor(s), size: size, request: h.request(size)}
+	m := miss{heap: h, stream: s, cache: h.cacheFor(s), size: size, request: h.request(size)}
+	if h.supply.kind != hostMemory {
+		m.line = s.line
+	}
+	return m
 }
 
 func (m *miss) issue(b *block, err error) (Buffer, error) {
@@ -93,7 +99,7 @@ func (m *miss) serve(patience time.Duration) (*block, error) {
 			}
 			if m.choosy && !time.Now().Before(deadline) {
 				m.choosy = false
-				m.heldOutInVain.Store(!m.supply.host)
+				m.heldOutInVain.Store(m.supply.kind != hostMemory)
 			}
 		}
 		freed, pending = m.freed.next(), m.earliestStamps()
@@ -112,7 +118,7 @@ func (m *miss) tryEverything() (b *block, hopeful bool, err error) {
 		return b, false, nil
 	}
 	if m.backlogged() {
-		if m.supply.host && m.choosy {
+		if m.supply.kind == hostMemory && m.choosy {
 			return nil, true, nil
 		}
 		if b, err = m.takePending(m.request); b != nil || err != nil {
@@ -145,7 +151,7 @@ func (h *heap) backlogged() bool {
 // that, of whole pages, or of just what is asked.
 func (m *miss) grow() (*block, error) {
 	need := m.request.Size
-	pages := max(need, min(place.RoundUp(need, place.Page), m.supply.room()))
+	pages := max(need, min(place.RoundUp(need, place.Page), m.supply.most()))
 	tried := int64(0)
 	for _, size := range [...]int64{m.request.SegmentSize(m.allocated.highest()), pages, need} {
 		if size == tried {
@@ -242,7 +248,8 @@ func (m *miss) explain() (hopeful bool, err error) {
 	lingering := m.lingering.Load()
 	oom := &OOMError{
 		Device:      m.pool.info.Spec(),
-		Host:        m.supply.host,
+		Host:        m.supply.kind == hostMemory,
+		L3:          m.supply.kind == l3Memory,
 		Requested:   m.size,
 		Allocated:   m.allocated.now.Load(),
 		Reserved:    m.supply.reserved.now.Load(),

@@ -28,6 +28,8 @@ type Config struct {
 	// HostLimit is the same for the pinned memory behind AllocHost. Zero means
 	// the machine's RAM, or the cgroup's limit if that is less.
 	HostLimit int64
+	// L3Limit is the same for L3, on a device that has it. Zero means all of it.
+	L3Limit int64
 	// StagingLimit is the same for the pinned memory that Upload and Download
 	// copy through. When it is all in use they wait for their stream instead.
 	// Zero means 64 MiB.
@@ -49,6 +51,8 @@ type Pool struct {
 	config Config
 
 	device, host, staging *heap
+	l3                    *heap // nil if the device has none
+	heaps                 []*heap
 
 	closed atomic.Bool    // set under mu
 	calls  sync.WaitGroup // NewStream and Trim calls, and evictions, in progress
@@ -81,9 +85,15 @@ func New(dev device.Device, config Config) (*Pool, error) {
 		return nil, fmt.Errorf("%w: %s declares an alignment of %d, which is no power of two up to 2 MiB",
 			ErrInvalid, p.info.Spec(), p.info.Alignment)
 	}
-	p.device = newHeap(p, deviceSupply(dev, config.Limit))
-	p.host = newHeap(p, hostSupply(p.caps.Pinned, config.HostLimit))
-	p.staging = newHeap(p, hostSupply(p.caps.Pinned, config.StagingLimit))
+	if p.info.Padding < 0 || p.info.Padding > place.Page {
+		return nil, fmt.Errorf("%w: %s declares a padding of %d, which is not from 0 to 2 MiB", ErrInvalid, p.info.Spec(), p.info.Padding)
+	}
+	p.device = p.addHeap(cardSupply(mainMemory, p.info, p.info.Memory, config.Limit, dev.Alloc, dev.Free))
+	p.host = p.addHeap(hostSupply(p.info, p.caps.Pinned, config.HostLimit))
+	p.staging = p.addHeap(hostSupply(p.info, p.caps.Pinned, config.StagingLimit))
+	if l3 := p.caps.L3; l3 != nil {
+		p.l3 = p.addHeap(cardSupply(l3Memory, p.info, l3.Size, config.L3Limit, l3.Alloc, l3.Free))
+	}
 	return p, nil
 }
 
@@ -91,7 +101,10 @@ func (c Config) check() error {
 	for _, field := range []struct {
 		name  string
 		value int64
-	}{{"Limit", c.Limit}, {"HostLimit", c.HostLimit}, {"StagingLimit", c.StagingLimit}, {"CloseTimeout", int64(c.CloseTimeout)}} {
+	}{
+		{"Limit", c.Limit}, {"HostLimit", c.HostLimit}, {"L3Limit", c.L3Limit},
+		{"StagingLimit", c.StagingLimit}, {"CloseTimeout", int64(c.CloseTimeout)},
+	} {
 		if field.value < 0 {
 			return fmt.Errorf("%w: Config.%s is negative (%d)", ErrInvalid, field.name, field.value)
 		}
@@ -105,7 +118,7 @@ func (c Config) check() error {
 // memory the error is [ErrTooLarge] or an [*OOMError].
 func (p *Pool) Alloc(s *Stream, size int64) (Buffer, error) {
 	h := p.device
-	if s == nil || s.pool != p || size <= 0 || size > h.supply.limit {
+	if !h.accepts(s, size) {
 		return Buffer{}, h.refuse(s, size)
 	}
 	r := h.request(size)
@@ -130,13 +143,11 @@ func (p *Pool) Alloc(s *Stream, size int64) (Buffer, error) {
 // pin. No queued work still uses the memory that it returns.
 func (p *Pool) AllocHost(s *Stream, size int64) (Buffer, error) {
 	h := p.host
-	if s == nil || s.pool != p || size <= 0 || size > h.supply.limit {
+	if !h.accepts(s, size) {
 		return Buffer{}, h.refuse(s, size)
 	}
 	return h.allocOpen(s, size)
 }
-
-func (p *Pool) heaps() [3]*heap { return [...]*heap{p.device, p.host, p.staging} }
 
 // beginCall holds Close back until calls.Done.
 func (p *Pool) beginCall() error {

@@ -70,7 +70,7 @@ func (r *record) freeLocked() {
 
 // lockCache returns the cache that has the block. Its stream's is locked already.
 func (r *record) lockCache() *cache {
-	if r.heap.supply.host || r.stream.retired {
+	if r.heap.supply.kind != mainMemory || r.stream.retired {
 		r.heap.common.mu.Lock()
 		return &r.heap.common
 	}

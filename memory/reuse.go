@@ -44,7 +44,7 @@ func (p *Pool) writtenOff(line *timeline.Timeline) bool { return line.Lost() && 
 
 // ready reports whether the new owner is already ordered after st.
 func (m *miss) ready(st timeline.Stamp) bool {
-	return m.cache.line != nil && m.cache.line.Follows(st)
+	return m.line != nil && m.line.Follows(st)
 }
 
 // takeReady takes memory that is known to need no wait. If there is none, it
@@ -78,8 +78,8 @@ func (m *miss) takeReady(r place.Request) (b *block, busy timeline.Stamps) {
 // behind that work. The block is claimed first, or its old stream could take
 // it back meanwhile.
 func (m *miss) takePending(r place.Request) (*block, error) {
-	line := m.cache.line
-	if line == nil {
+	line := m.line
+	if line == nil || m.aloof {
 		return nil, nil
 	}
 	m.lockAll()
@@ -122,7 +122,10 @@ func (m *miss) takePending(r place.Request) (*block, error) {
 
 // claimLocked cuts a block from found, and returns the work that may touch it.
 func (m *miss) claimLocked(found run) (b *block, stamps timeline.Stamps) {
-	size := m.request.Share(found.Size)
+	size := m.request.Size
+	if m.cache != &m.common { // whose Free blocks can carry no stamp
+		size = m.request.Share(found.Size)
+	}
 	for part := range found.Covering(size) {
 		for st := range m.stampsLocked(part) {
 			stamps = stamps.With(st)
@@ -135,8 +138,8 @@ func (m *miss) claimLocked(found run) (b *block, stamps timeline.Stamps) {
 // and leaves in its cache what the request does not need.
 func (m *miss) adoptLocked(b *block, stamps timeline.Stamps) {
 	for _, st := range stamps {
-		if st.Line != m.cache.line {
-			st.Count = m.cache.line.Now()
+		if st.Line != m.line {
+			st.Count = m.line.Now()
 		}
 		b.Stamp = max(b.Stamp, st.Count)
 	}

@@ -22,6 +22,9 @@ type Stats struct {
 	// HostAllocated and HostReserved are the same figures for AllocHost.
 	HostAllocated, PeakHostAllocated int64
 	HostReserved, PeakHostReserved   int64
+	// And so are these for L3, which counts toward none of the others.
+	L3Allocated, PeakL3Allocated int64
+	L3Reserved, PeakL3Reserved   int64
 	// StagingReserved is the pinned memory held for Upload and Download.
 	StagingReserved int64
 }
@@ -33,6 +36,10 @@ func (p *Pool) Stats() Stats {
 	st.HostAllocated, st.PeakHostAllocated = p.host.allocated.read()
 	st.HostReserved, st.PeakHostReserved = p.host.supply.reserved.read()
 	st.StagingReserved = p.staging.supply.reserved.now.Load()
+	if p.l3 != nil {
+		st.L3Allocated, st.PeakL3Allocated = p.l3.allocated.read()
+		st.L3Reserved, st.PeakL3Reserved = p.l3.supply.reserved.read()
+	}
 
 	h := p.device
 	h.lockAll()
@@ -50,7 +57,7 @@ func (p *Pool) Stats() Stats {
 
 // ResetPeaks sets every peak in Stats to its current value.
 func (p *Pool) ResetPeaks() {
-	for _, h := range p.heaps() {
+	for _, h := range p.heaps {
 		h.allocated.resetPeak()
 		h.supply.reserved.resetPeak()
 	}

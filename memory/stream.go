@@ -2,7 +2,6 @@ package memory
 
 import (
 	"context"
-	"errors"
 
 	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/internal/timeline"
@@ -33,7 +32,7 @@ type Stream struct {
 	retired  bool   // the cache's blocks have moved to the common cache
 	unpinned signal // one of the records lost a pin
 
-	// Written by shutDown, and after it only by Pool.Close.
+	// Owned in turn by shutDown, by reap and by Pool.Close.
 	sealed, destroyed bool
 }
 
@@ -45,6 +44,9 @@ func (p *Pool) NewStream(config StreamConfig) (*Stream, error) {
 	defer p.calls.Done()
 	p.reap(2) // more than one, so that closed streams cannot pile up
 	handle, err := p.dev.NewStream(config.Priority)
+	if err != nil && p.reapWaiting() { // a device may have only so many
+		handle, err = p.dev.NewStream(config.Priority)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -106,16 +108,6 @@ func (s *Stream) Close() error {
 	return s.shutDown()
 }
 
-// refuseWork closes the stream, and reports whether the caller must shut it
-// down. If calls are in progress, the last to exit does.
-func (s *Stream) refuseWork() bool {
-	s.cache.mu.Lock()
-	defer s.cache.mu.Unlock()
-	first := !s.closed
-	s.closed = true
-	return first && s.open == 0
-}
-
 // enter keeps the handle and the cache in place until exit.
 func (s *Stream) enter() (operation, error) {
 	if s == nil || s.pool == nil {
@@ -143,79 +135,5 @@ func (s *Stream) exit() {
 		// Reported before down closes, so that Pool.Close cannot miss it.
 		defer s.markDown()
 		s.pool.report(s.dismantle())
-	}
-}
-
-func (s *Stream) shutDown() error {
-	defer s.markDown()
-	return s.dismantle()
-}
-
-// markDown leaves the stream to reap, or to Pool.Close.
-func (s *Stream) markDown() {
-	defer close(s.down)
-	if s.destroyed {
-		s.pool.putBack(s)
-	}
-}
-
-// dismantle leaves to Pool.Close what fails. In particular a stream whose last
-// event could not be recorded must live on, to be asked about its work.
-func (s *Stream) dismantle() error {
-	s.pool.device.retire(s)
-	if err := s.line.Seal(); err != nil {
-		return err
-	}
-	s.sealed = true
-	return s.destroy()
-}
-
-func (s *Stream) destroy() error {
-	err := s.pool.dev.DestroyStream(s.handle)
-	s.destroyed = err == nil || errors.Is(err, device.ErrDeviceLost) // no use trying again
-	return err
-}
-
-// finish waits for the work of a stream that is down.
-func (s *Stream) finish() error {
-	if !s.sealed {
-		if err := s.line.Drain(); err != nil {
-			return err
-		}
-		s.sealed = true
-	}
-	if err := s.now().Wait(context.Background()); err != nil {
-		return err
-	}
-	s.pool.report(s.line.Dispose())
-	if !s.destroyed {
-		s.pool.persist(s.destroy)
-	}
-	return nil
-}
-
-// reap checks on up to n closed streams, whose last events can go once their
-// work has run. Waiting for them instead would cost a thread each.
-func (p *Pool) reap(n int) {
-	p.mu.Lock()
-	n = min(n, len(p.closing))
-	batch := p.closing[:n:n]
-	p.closing = p.closing[n:]
-	p.mu.Unlock()
-	for _, s := range batch {
-		p.report(s.now().Poll())
-		p.putBack(s)
-	}
-}
-
-// putBack forgets a destroyed stream if nothing of it is left in the driver.
-func (p *Pool) putBack(s *Stream) {
-	gone := s.line.Gone()
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if gone {
-		delete(p.streams, s)
-	} else {
-		p.closing = append(p.closing, s)
 	}
 }

@@ -67,7 +67,7 @@ func (o operation) stage(b Buffer) (Buffer, error) {
 	found, err := m.reuse(m.request)
 	if found == nil && err == nil {
 		m.growing.Lock()
-		if piece := min(maxChunk, m.supply.room()); piece >= m.request.Size {
+		if piece := min(maxChunk, m.supply.most()); piece >= m.request.Size {
 			found, err = m.growBy(piece)
 		}
 		m.growing.Unlock()

@@ -12,14 +12,14 @@ import (
 	"github.com/sluice/sluice/internal/timeline"
 )
 
-// Trim gives back to the driver all memory, pinned too, that shares no segment
+// Trim gives back to the driver all memory, of every kind, that shares no segment
 // with a live buffer. What is idle goes at once. For the rest it waits, until
 // ctx ends, for the work that was queued before it was freed.
 //
 // Trim also returns the failures since the last Trim that had no caller to go
 // to, such as that of destroying an event.
 func (p *Pool) Trim(ctx context.Context) error {
-	return p.trim(ctx, p.device, p.host, p.staging)
+	return p.trim(ctx, p.heaps...)
 }
 
 // TrimHost is Trim for pinned memory alone.

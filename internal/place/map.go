@@ -9,6 +9,9 @@ import (
 type Segment[T any] struct {
 	Addr uint64
 	Size int64
+	// Base and Taken are the range as the driver gave it, before alignment.
+	Base  uint64
+	Taken int64
 	// Bytes is the segment's memory, if the host can touch it.
 	Bytes []byte
 

@@ -132,7 +132,7 @@ func (t *Timeline) takeSpare() *mark {
 // dropLocked unlists m if nobody needs it and a later mark can stand in.
 func (t *Timeline) dropLocked(m *mark) bool {
 	n := len(t.marks)
-	if m.users > 0 || n <= maxMarks || m.forHost && n <= maxHostMarks || m == t.marks[n-1] {
+	if m.users > 0 || !t.caps.DestroyPending || n <= maxMarks || m.forHost && n <= maxHostMarks || m == t.marks[n-1] {
 		return false
 	}
 	i := slices.Index(t.marks, m)

@@ -1,0 +1,130 @@
+package memory
+
+import (
+	"context"
+	"errors"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/timeline"
+)
+
+// A stream ends in steps. It is closed to new calls; it goes down when the last
+// call has left, and is sealed with a last event; it is destroyed as soon as
+// the device allows; and it is forgotten when that event has completed.
+
+// refuseWork closes the stream, and reports whether the caller must shut it
+// down. If calls are in progress, the last to exit does.
+func (s *Stream) refuseWork() bool {
+	s.cache.mu.Lock()
+	defer s.cache.mu.Unlock()
+	first := !s.closed
+	s.closed = true
+	return first && s.open == 0
+}
+
+func (s *Stream) shutDown() error {
+	defer s.markDown()
+	return s.dismantle()
+}
+
+// dismantle leaves to Pool.Close a stream whose last event could not be
+// recorded. It must live on, to be asked about its work.
+func (s *Stream) dismantle() error {
+	s.pool.device.retire(s)
+	if err := s.line.Seal(); err != nil {
+		return err
+	}
+	s.sealed = true
+	if s.pool.caps.DestroyPending {
+		return s.destroy()
+	}
+	return s.checkOn()
+}
+
+func (s *Stream) markDown() {
+	defer close(s.down)
+	if s.sealed {
+		s.pool.putBack(s)
+	}
+}
+
+// checkOn asks whether a sealed stream's work has run, and if so destroys it.
+func (s *Stream) checkOn() error {
+	last := s.now()
+	if err := last.Poll(); err != nil || !last.Passed() {
+		return err
+	}
+	return s.destroy()
+}
+
+func (s *Stream) destroy() error {
+	if s.destroyed {
+		return nil
+	}
+	err := s.pool.dev.DestroyStream(s.handle)
+	s.destroyed = err == nil || errors.Is(err, device.ErrDeviceLost) // no use trying again
+	return err
+}
+
+// finish waits for the work of a stream that is down.
+func (s *Stream) finish() error {
+	if !s.sealed {
+		if err := s.line.Drain(); err != nil {
+			return err
+		}
+		s.sealed = true
+	}
+	if err := s.now().Wait(context.Background()); err != nil {
+		return err
+	}
+	s.pool.report(s.line.Dispose())
+	s.pool.persist(s.destroy)
+	return nil
+}
+
+// reap checks on up to n sealed streams. Waiting for them instead would cost a
+// thread each.
+func (p *Pool) reap(n int) {
+	p.mu.Lock()
+	n = min(n, len(p.closing))
+	batch := p.closing[:n:n]
+	p.closing = p.closing[n:]
+	p.mu.Unlock()
+	for _, s := range batch {
+		p.report(s.checkOn())
+		p.putBack(s)
+	}
+}
+
+// reapWaiting gives closed streams that still hold a handle time to finish, and
+// reports whether there were any.
+func (p *Pool) reapWaiting() bool {
+	p.mu.Lock()
+	closing := slices.Clone(p.closing)
+	p.mu.Unlock()
+	if p.caps.DestroyPending || len(closing) == 0 {
+		return false
+	}
+	last := make(map[*timeline.Timeline]uint64)
+	for _, s := range closing {
+		last[s.line] = s.line.Now()
+	}
+	p.report(waitAny(time.Now().Add(p.config.AllocTimeout), nil, 0, last))
+	p.reap(math.MaxInt)
+	return true
+}
+
+// putBack forgets a sealed stream if nothing of it is left in the driver.
+func (p *Pool) putBack(s *Stream) {
+	gone := s.destroyed && s.line.Gone()
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if gone {
+		delete(p.streams, s)
+	} else {
+		p.closing = append(p.closing, s)
+	}
+}
