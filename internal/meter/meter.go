@@ -34,6 +34,7 @@ func (c Calls) ModelledMillis() float64 {
 type Reading struct {
 	Reserved     int64 // device memory now held from the driver
 	PeakReserved int64
+	L3Reserved   int64 // counts toward neither
 	Calls        Calls
 }
 
@@ -66,10 +67,13 @@ func New(dev device.Device, page int64) *Device {
 	if m.caps.Virtual != nil {
 		m.caps.Virtual = m.wrapVirtual(m.caps.Virtual)
 	}
+	if m.caps.L3 != nil {
+		m.caps.L3 = m.wrapL3(m.caps.L3)
+	}
 	return m
 }
 
-// Capabilities returns the wrapped device's, with virtual memory counted.
+// Capabilities returns the wrapped device's, with virtual memory and L3 counted.
 func (m *Device) Capabilities() device.Capabilities { return m.caps }
 
 // Read returns the figures so far.
@@ -83,7 +87,7 @@ func (m *Device) Read() Reading {
 func (m *Device) Reset() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.reading = Reading{Reserved: m.reading.Reserved, PeakReserved: m.reading.Reserved}
+	m.reading.Calls, m.reading.PeakReserved = Calls{}, m.reading.Reserved
 }
 
 // Alloc implements [device.Device].
@@ -95,6 +99,18 @@ func (m *Device) Alloc(size int64) (device.Addr, error) {
 // Free implements [device.Device].
 func (m *Device) Free(addr device.Addr, size int64) error {
 	return m.count(&m.reading.Calls.Free, m.Device.Free(addr, size), func() { m.addLocked(-m.charge(size)) })
+}
+
+func (m *Device) wrapL3(inner *device.L3Memory) *device.L3Memory {
+	l3 := *inner
+	l3.Alloc = func(size int64) (device.Addr, error) {
+		addr, err := inner.Alloc(size)
+		return addr, m.count(&m.reading.Calls.Malloc, err, func() { m.reading.L3Reserved += size })
+	}
+	l3.Free = func(addr device.Addr, size int64) error {
+		return m.count(&m.reading.Calls.Free, inner.Free(addr, size), func() { m.reading.L3Reserved -= size })
+	}
+	return &l3
 }
 
 func (m *Device) wrapVirtual(inner *device.VirtualMemory) *device.VirtualMemory {

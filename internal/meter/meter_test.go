@@ -21,7 +21,7 @@ func (s *stub) Free(device.Addr, int64) error    { return s.err }
 
 func (s *stub) Capabilities() device.Capabilities {
 	ranged := func(device.Addr, int64) error { return s.err }
-	return device.Capabilities{Virtual: &device.VirtualMemory{
+	return device.Capabilities{L3: &device.L3Memory{Alloc: s.Alloc, Free: s.Free}, Virtual: &device.VirtualMemory{
 		Create:    func(size int64) (device.Physical, error) { return device.Physical(size), s.err },
 		Release:   func(device.Physical) error { return s.err },
 		Map:       func(device.Addr, int64, device.Physical) error { return s.err },
@@ -71,6 +71,23 @@ func TestVirtualMemoryIsHeldUntilReleasedAndUnmapped(t *testing.T) {
 		PeakReserved: 30,
 		Calls:        meter.Calls{Create: 2, Release: 2, Map: 3, Unmap: 2, SetAccess: 1},
 	}, m.Read())
+}
+
+func TestL3IsCountedApart(t *testing.T) {
+	dev := &stub{}
+	m := meter.New(dev, 1)
+	l3 := m.Capabilities().L3
+	for _, size := range []int64{10, 20} {
+		_, err := l3.Alloc(size)
+		require.NoError(t, err)
+	}
+	require.NoError(t, l3.Free(4096, 10))
+	dev.err = device.ErrInvalid
+	require.ErrorIs(t, l3.Free(4096, 20), dev.err)
+	assert.Equal(t, meter.Reading{L3Reserved: 20, Calls: meter.Calls{Malloc: 2, Free: 2}}, m.Read())
+
+	m.Reset()
+	assert.Equal(t, meter.Reading{L3Reserved: 20}, m.Read())
 }
 
 func TestPrices(t *testing.T) {

@@ -29,13 +29,16 @@ func TestTwoCardsPassEverything(t *testing.T) {
 	t.Parallel()
 	// The second is so small that its free memory is what bounds the checks.
 	sims := []*fake.Sim{fake.New(t, fake.Config{Seed: 1}), fake.New(t, fake.Config{Seed: 2, Memory: 2 * MinBytes})}
-	report, err := Run(t.Context(), Config{MaxBytes: 2 * MinBytes, List: listing(t, sims...), Open: sluice.Open})
+	cfg := riggedConfig("", func(*rigged) {})
+	cfg.MaxBytes, cfg.List = 2*MinBytes, listing(t, sims...)
+	report, err := Run(t.Context(), cfg)
 	require.NoError(t, err)
 	require.Len(t, report.Devices, 2)
 	for i, d := range report.Devices {
 		assert.Equal(t, sims[i].Spec(), d.Device)
 		assert.True(t, d.Simulated)
-		assert.Len(t, named(d, Pass), 1+len(checks))
+		assert.Len(t, named(d, Pass), len(checks))
+		assert.Equal(t, []string{"L3"}, named(d, Skip))
 	}
 	assert.LessOrEqual(t, sims[0].Ledger().PeakBytes, 2*MinBytes)
 	assert.LessOrEqual(t, sims[1].Ledger().PeakBytes, MinBytes)

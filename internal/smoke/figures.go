@@ -3,6 +3,7 @@ package smoke
 import (
 	"context"
 	"errors"
+	"fmt"
 	"math/rand/v2"
 
 	"github.com/sluice/sluice/device"
@@ -14,9 +15,10 @@ import (
 // with the meter below it. The driver's own free figure cannot serve, since
 // other processes move it.
 func (t *target) accounting(ctx context.Context) (string, error) {
+	r := t.newRig(ctx, t.budget)
+	r.do("allocating from the driver", t.checkAlignment)
 	t.meter.Reset()
 	others := t.meter.Read().Reserved // left by a check that failed
-	r := t.newRig(ctx, t.budget)
 	s := r.stream(0)
 	var live []memory.Buffer
 	var allocated, peak int64
@@ -45,7 +47,7 @@ func (t *target) accounting(ctx context.Context) (string, error) {
 			r.free(live[i])
 			live[i], live = live[len(live)-1], live[:len(live)-1]
 		} else {
-			size := 1 + random.Int64N(t.budget/32>>random.IntN(8))
+			size := 1 + random.Int64N(min(t.budget/32, t.largest)>>random.IntN(8))
 			b := r.alloc(s, size)
 			t.requirePlaced(r, b, live)
 			live, allocated = append(live, b), allocated+size
@@ -75,6 +77,22 @@ func (t *target) accounting(ctx context.Context) (string, error) {
 		steps, bytesize.Format(st.PeakAllocated), bytesize.Format(st.PeakReserved))
 }
 
+// checkAlignment goes past the pool, which would correct what it finds.
+func (t *target) checkAlignment() error {
+	if t.info.Unaligned {
+		return nil
+	}
+	size := t.grain()
+	addr, err := t.dev.Alloc(size)
+	if err != nil {
+		return err
+	}
+	if addr%device.Addr(max(t.info.Alignment, 1)) != 0 {
+		err = fmt.Errorf("address %#x is not aligned to the %d bytes that the device promises", addr, t.info.Alignment)
+	}
+	return errors.Join(err, t.dev.Free(addr, size))
+}
+
 func (t *target) requirePlaced(r *rig, b memory.Buffer, live []memory.Buffer) {
 	if r.err != nil {
 		return
@@ -87,32 +105,27 @@ func (t *target) requirePlaced(r *rig, b memory.Buffer, live []memory.Buffer) {
 }
 
 // outOfMemory never fills the card, which others may be using. It meets the
-// pool's limit, and then asks the driver for what no machine has.
+// pool's limit, and then asks the device for what no machine has.
 func (t *target) outOfMemory(ctx context.Context) (string, error) {
-	const size, limit = unit, MinBytes
+	size := t.snug(unit)
+	count := min(4, t.budget/t.footprint(size))
+	limit := count * t.footprint(size)
 	r := t.newRig(ctx, limit)
 	s := r.stream(0)
-	var held [limit / size]memory.Buffer
-	var data [len(held)][]byte
-	refill := func(i int) {
-		held[i], data[i] = r.alloc(s, size), noise(size)
-		r.upload(s, held[i], data[i])
-	}
-	for i := range held {
-		refill(i)
-	}
+	held, err := r.exhaust(s, r.pool.Alloc, size, limit)
+	r.require(int64(len(held)) >= count, "only %d of %d buffers fit: %v", len(held), count, err)
 	r.wait(s)
+	if r.err != nil {
+		return r.finish("")
+	}
 
 	before := r.stats()
-	refusal := func(size int64) (err error) {
-		if r.err == nil {
-			var b memory.Buffer
-			b, err = r.pool.Alloc(s, size)
-			r.buffers = append(r.buffers, b)
-		}
+	refusal := func(size int64) error {
+		b, err := r.pool.Alloc(s, size)
+		r.buffers = append(r.buffers, b)
 		return err
 	}
-	err := refusal(size)
+	err = refusal(size)
 	r.require(errors.As(err, new(*memory.OOMError)) && errors.Is(err, device.ErrOutOfMemory),
 		"an allocation in a full pool gave %v, not out of memory", err)
 	err = refusal(2 * limit)
@@ -120,27 +133,35 @@ func (t *target) outOfMemory(ctx context.Context) (string, error) {
 	after := r.stats()
 	r.require(after.Allocated == before.Allocated && after.Reserved == before.Reserved && after.Buffers == before.Buffers,
 		"refused allocations changed the figures from %+v to %+v", before, after)
+	beyond := t.askTheImpossible(r)
 
+	// The trim makes the next allocation ask the driver again.
+	r.free(held[0].Buffer)
+	r.trim()
+	held[0] = r.withNoise(s, r.alloc(s, size))
+	for _, b := range held {
+		r.expect("after running out of memory", s, b.Buffer, b.data)
+	}
+	return r.finish("refused at a limit of %s, then recovered; %s", bytesize.Format(limit), beyond)
+}
+
+// askTheImpossible needs a known capacity. Without one the request would reach
+// a plugin, and some end the process when an allocation fails.
+func (t *target) askTheImpossible(r *rig) (detail string) {
+	if t.info.Memory == 0 {
+		return "skipped a request beyond the device's capacity, which is unknown"
+	}
 	// Twice the card is not enough where a driver spills into host memory.
-	impossible := max(64*bytesize.TiB, 2*t.info.Memory)
-	r.do("asking the driver for "+bytesize.Format(impossible), func() error {
-		addr, err := t.dev.Alloc(impossible)
+	size := max(64*bytesize.TiB, 2*t.info.Memory)
+	r.do("asking the device for "+bytesize.Format(size), func() error {
+		addr, err := t.dev.Alloc(size)
 		switch {
 		case err == nil:
-			return errors.Join(errors.New("it was granted"), t.dev.Free(addr, impossible))
+			return errors.Join(errors.New("it was granted"), t.dev.Free(addr, size))
 		case errors.Is(err, device.ErrOutOfMemory):
 			return nil
 		}
 		return err
 	})
-
-	// The trim makes the next allocation ask the driver again.
-	r.free(held[0])
-	r.trim()
-	refill(0)
-	for i := range held {
-		r.expect("after running out of memory", s, held[i], data[i])
-	}
-	return r.finish("refused at a limit of %s and by the driver at %s, then recovered",
-		bytesize.Format(limit), bytesize.Format(impossible))
+	return "the device refused " + bytesize.Format(size)
 }

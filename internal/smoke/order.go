@@ -20,9 +20,9 @@ const (
 // come first sits behind a backlog while the other stream is idle, so without
 // the pool's wait the second access would overtake it.
 func (t *target) order(ctx context.Context) (string, error) {
-	size := t.share(4, 4*unit)
+	size := t.snug(t.share(4, 4*unit))
 	// With room for three buffers only, a fourth must reuse a freed one.
-	r := t.newRig(ctx, 3*size)
+	r := t.newRig(ctx, 3*t.footprint(size))
 	busy, idle := r.stream(0), r.stream(1)
 	x, seen, sink := r.alloc(busy, size), r.alloc(busy, size), r.alloc(busy, size)
 
@@ -33,7 +33,10 @@ func (t *target) order(ctx context.Context) (string, error) {
 		dst, src = sink, r.allocHost(busy, size)
 	}
 	load := func() { r.copy(busy, dst, src) }
-	backlog := min(max(int(backlogTime/r.cost(busy, load)), 2), mostBacklog)
+	backlog := 0
+	if t.caps.Async != nil {
+		backlog = min(max(int(backlogTime/r.cost(busy, load)), 2), mostBacklog)
+	}
 
 	var value byte // what x holds; new at each write, so that nothing stale is right
 	write := func(s *memory.Stream) {
@@ -72,6 +75,9 @@ func (t *target) order(ctx context.Context) (string, error) {
 		busy, idle = idle, busy
 	}
 
+	if backlog == 0 {
+		return r.finish("%d conflicts kept their order; the device queues no copies, so they met no backlog", races)
+	}
 	var proof string
 	if t.caps.QueryStream != nil {
 		proof = fmt.Sprintf("; %d met a stream that was still busy", contested)

@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/memory"
 )
 
@@ -24,8 +25,13 @@ type rig struct {
 // newRig makes a pool that holds at most limit bytes of the device, and at
 // most the budget in pinned and staging memory together.
 func (t *target) newRig(ctx context.Context, limit int64) *rig {
-	staging := t.share(4, 32*unit)
-	pool, err := memory.New(t.dev, memory.Config{Limit: limit, HostLimit: t.budget - staging, StagingLimit: staging})
+	return t.newRigWith(ctx, memory.Config{Limit: limit})
+}
+
+func (t *target) newRigWith(ctx context.Context, cfg memory.Config) *rig {
+	cfg.StagingLimit = t.share(4, 32*unit)
+	cfg.HostLimit = t.budget - cfg.StagingLimit
+	pool, err := memory.New(t.dev, cfg)
 	return &rig{ctx: ctx, pool: pool, err: err}
 }
 
@@ -88,6 +94,36 @@ func (r *rig) allocHost(s *memory.Stream, size int64) memory.Buffer {
 	b := get(r, "pinned allocation", func() (memory.Buffer, error) { return r.pool.AllocHost(s, size) })
 	r.buffers = append(r.buffers, b)
 	return b
+}
+
+// exhaust allocates until the pool refuses, which it must before it passes
+// limit. It returns the buffers, each holding its data, and the refusal.
+func (r *rig) exhaust(s *memory.Stream, alloc func(*memory.Stream, int64) (memory.Buffer, error), size, limit int64) (held []filled, refusal error) {
+	for r.err == nil {
+		b, err := alloc(s, size)
+		if err != nil {
+			if !errors.Is(err, device.ErrOutOfMemory) {
+				r.keep("allocation", err)
+			}
+			return held, err
+		}
+		r.buffers = append(r.buffers, b)
+		held = append(held, r.withNoise(s, b))
+		r.require(int64(len(held))*size <= limit, "%d buffers of %d bytes fit under a limit of %d", len(held), size, limit)
+	}
+	return held, nil
+}
+
+// filled is a buffer and what was written to it.
+type filled struct {
+	memory.Buffer
+	data []byte
+}
+
+func (r *rig) withNoise(s *memory.Stream, b memory.Buffer) filled {
+	f := filled{b, noise(b.Size())}
+	r.upload(s, b, f.data)
+	return f
 }
 
 func (r *rig) bytes(b memory.Buffer) []byte {
@@ -167,6 +203,9 @@ func (r *rig) bandwidth(s *memory.Stream, size int64, op func()) string {
 
 // noise returns bytes that are new on every call. Device memory is not
 // cleared, so with fixed data an earlier run could answer for a lost write.
+// Watching this loop over a private slice would take the race detector seconds.
+//
+//go:norace
 func noise(size int64) []byte {
 	data := make([]byte, size+7)
 	random := rand.NewPCG(rand.Uint64(), rand.Uint64())

@@ -29,7 +29,7 @@ type server struct {
 
 func (t *target) serving(ctx context.Context) (string, error) {
 	r := t.newRig(ctx, t.budget)
-	size := min(t.budget/128, unit)
+	size := min(t.budget/128, unit, t.largest/3)
 	srv := server{target: t, feed: r.stream(0), weightData: noise(2 * size), inputData: noise(2 * size)}
 	srv.weights = r.alloc(srv.feed, 2*size)
 	r.upload(srv.feed, srv.weights, srv.weightData)

@@ -3,16 +3,13 @@
 package smoke
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/internal/bytesize"
-	"github.com/sluice/sluice/internal/meter"
 )
 
 // The default and the least amount of memory for checking a device.
@@ -49,13 +46,18 @@ type DeviceReport struct {
 // Report is the outcome of a run, as far as it got.
 type Report struct {
 	Devices []DeviceReport `json:"devices"`
-	Hung    string         `json:"hung,omitempty"` // the step that was running when time ran out
+	Plugins []Plugin       `json:"plugins,omitempty"` // those of Config.Plugins that loaded
+	Hung    string         `json:"hung,omitempty"`    // the step that was running when time ran out
 }
 
 // Config says what to check.
 type Config struct {
 	Spec     string // one device; empty for every accelerator
 	MaxBytes int64  // bounds device memory, and pinned memory too; 0 for the default
+
+	// Plugins are paths for Load. Without a Spec, only their devices are checked.
+	Plugins []string
+	Load    func(path string) (Plugin, error)
 
 	// List and Open find the devices, as sluice.List and sluice.Open do.
 	List func() []sluice.Backend
@@ -79,6 +81,7 @@ var checks = []check{
 	{"cross-stream order", (*target).order},
 	{"accounting", (*target).accounting},
 	{"out of memory", (*target).outOfMemory},
+	{"L3", (*target).l3},
 	{"virtual memory", (*target).virtual},
 	{"peer copy", (*target).peerCopy},
 	{"serving", (*target).serving},
@@ -94,44 +97,10 @@ func (s skip) Error() string { return string(s) }
 // does; that call's goroutine and device are then abandoned.
 func Run(ctx context.Context, cfg Config) (Report, error) {
 	r := runner{cfg: cfg, report: Report{Devices: []DeviceReport{}}}
-	infos := []device.Info{{}}
-	if cfg.Spec == "" {
-		var err error
-		if infos, err = await(ctx, func() ([]device.Info, error) { return accelerators(cfg.List()) }); err != nil {
-			if errors.Is(err, errHung) {
-				r.report.Hung = "list"
-				err = fmt.Errorf("listing the devices: %w", err)
-			}
-			return r.report, err
-		}
-	}
-	for _, info := range infos {
-		r.checkDevice(ctx, DeviceReport{Device: cmp.Or(cfg.Spec, info.Spec()), Simulated: info.Simulated})
+	for _, d := range r.find(ctx) {
+		r.checkDevice(ctx, d)
 	}
 	return r.report, errors.Join(r.failures...)
-}
-
-func accelerators(backends []sluice.Backend) ([]device.Info, error) {
-	var found []device.Info
-	var reasons string
-	for _, b := range backends {
-		if b.Name != "host" {
-			found = append(found, b.Devices...)
-			reasons += fmt.Sprintf("\n  %s: %s", b.Name, absence(b))
-		}
-	}
-	if len(found) == 0 {
-		return nil, fmt.Errorf("no accelerator found; --device host checks host memory instead%s", reasons)
-	}
-	return found, nil
-}
-
-// absence says why b has no devices, without repeating its name.
-func absence(b sluice.Backend) string {
-	if b.Err == nil {
-		return "no devices"
-	}
-	return strings.TrimPrefix(b.Err.Error(), b.Name+": ")
 }
 
 // runner belongs to Run's goroutine. Steps run on others and only return
@@ -154,8 +123,7 @@ func (r *runner) checkDevice(ctx context.Context, d DeviceReport) {
 		return
 	}
 	*r.current() = DeviceReport{Device: t.info.Spec(), Simulated: t.info.Simulated}
-	r.record("open", fmt.Sprintf("%s, %s; using up to %s",
-		t.info.Name, bytesize.Format(t.info.Memory), bytesize.Format(t.budget)), nil)
+	r.record("open", t.describe(), nil)
 
 	var stop error
 	for _, c := range checks {
@@ -224,47 +192,3 @@ func await[T any](ctx context.Context, step func() (T, error)) (T, error) {
 	var zero T
 	return zero, fmt.Errorf("%w: %w", errHung, context.Cause(ctx))
 }
-
-// target is an open device under test.
-type target struct {
-	cfg    Config
-	dev    device.Device // above meter
-	meter  *meter.Device
-	info   device.Info
-	caps   device.Capabilities
-	budget int64 // the most device memory to hold; a multiple of unit
-}
-
-// unit is the page size of real cards. Sizes that are multiples of it lose
-// nothing to rounding, so a check can tell exactly what fits under a limit.
-const unit = 2 * bytesize.MiB
-
-func openTarget(cfg Config, spec string) (*target, error) {
-	dev, err := cfg.Open(spec)
-	if err != nil {
-		return nil, err
-	}
-	m := meter.New(dev, 1)
-	t := &target{cfg: cfg, dev: m, meter: m, info: m.Info(), caps: m.Capabilities()}
-	free := t.info.Memory
-	if t.caps.MemoryInfo != nil {
-		if free, _, err = t.caps.MemoryInfo(); err != nil {
-			return nil, errors.Join(err, dev.Close())
-		}
-	}
-	// Half of what is free stays with the card's other users.
-	t.budget = min(cmp.Or(cfg.MaxBytes, DefaultMaxBytes), free/2) / unit * unit
-	if t.budget < MinBytes {
-		return nil, errors.Join(fmt.Errorf("%w: the checks need %s but may use only %s, with %s free on the device", device.ErrOutOfMemory,
-			bytesize.Format(MinBytes), bytesize.Format(t.budget), bytesize.Format(free)), dev.Close())
-	}
-	return t, nil
-}
-
-// share returns about 1/n of the budget, as a multiple of unit up to most.
-func (t *target) share(n, most int64) int64 {
-	return max(min(t.budget/n, most)/unit, 1) * unit
-}
-
-// block is the size of the buffers whose transfers are timed. Three fit.
-func (t *target) block() int64 { return t.share(8, 256*bytesize.MiB) }

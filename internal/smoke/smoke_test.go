@@ -47,7 +47,10 @@ func riggedConfig(spec string, rig func(d *rigged)) Config {
 			}
 			d := &rigged{dev, dev.Info(), dev.Capabilities(), dev.Alloc, dev.Free, dev.Download, dev.Copy, dev.Close}
 			d.caps.Async, d.caps.Pinned = clone(d.caps.Async), clone(d.caps.Pinned)
-			d.caps.Peer, d.caps.Virtual = clone(d.caps.Peer), clone(d.caps.Virtual)
+			d.caps.Peer, d.caps.Virtual, d.caps.L3 = clone(d.caps.Peer), clone(d.caps.Virtual), clone(d.caps.L3)
+			if testing.Short() { // the sanitizers' cost is by the byte, and this shrinks every buffer
+				d.info.MaxAlloc = 128 << 10
+			}
 			rig(d)
 			return d, nil
 		},
@@ -103,8 +106,8 @@ func TestHostPassesWithinMaxBytes(t *testing.T) {
 		require.NoError(t, err)
 		require.Len(t, report.Devices, 1)
 		assert.Equal(t, report.Devices[0].Checks, shown)
-		assert.Len(t, named(report.Devices[0], Pass), len(checks))
-		assert.Equal(t, []string{"peer copy"}, named(report.Devices[0], Skip))
+		assert.Len(t, named(report.Devices[0], Pass), len(checks)-1)
+		assert.Equal(t, []string{"L3", "peer copy"}, named(report.Devices[0], Skip))
 		assert.LessOrEqual(t, below.Read().PeakReserved, maxBytes)
 		assert.LessOrEqual(t, peakPinned, maxBytes)
 		assert.Zero(t, below.Read().Reserved)
@@ -115,7 +118,7 @@ func TestHostPassesWithinMaxBytes(t *testing.T) {
 func TestAbsentCapabilitiesAreSkipped(t *testing.T) {
 	report, err := Run(t.Context(), riggedConfig("host", func(d *rigged) { d.caps = device.Capabilities{} }))
 	require.NoError(t, err)
-	assert.Equal(t, []string{"fill", "pinned memory", "virtual memory", "peer copy"}, named(report.Devices[0], Skip))
+	assert.Equal(t, []string{"fill", "pinned memory", "L3", "virtual memory", "peer copy"}, named(report.Devices[0], Skip))
 }
 
 func TestBudgetLeavesHalfOfFreeMemory(t *testing.T) {
@@ -155,7 +158,7 @@ func TestLostDeviceEndsItsChecks(t *testing.T) {
 }
 
 func TestCallThatNeverReturns(t *testing.T) {
-	for _, step := range []string{"list", "open", "fill", "close"} {
+	for _, step := range []string{"load", "list", "open", "fill", "close"} {
 		t.Run(step, func(t *testing.T) {
 			ctx, timeOut := context.WithCancelCause(t.Context())
 			defer timeOut(nil)
@@ -168,11 +171,15 @@ func TestCallThatNeverReturns(t *testing.T) {
 				}
 			}
 			cfg := riggedConfig("", func(d *rigged) {
+				d.info.MaxAlloc, d.caps.Virtual = leastBlock, nil
 				hang("open")
 				fill := d.caps.Fill
 				d.caps.Fill = func(s device.Stream, a device.Addr, v byte, n int64) error { hang("fill"); return fill(s, a, v, n) }
 				d.close = func() error { hang("close"); return d.Device.Close() }
 			})
+			if step == "load" {
+				cfg.Plugins, cfg.Load = []string{"libstuck.so"}, func(string) (Plugin, error) { hang("load"); return Plugin{}, nil }
+			}
 			cfg.List = func() []sluice.Backend {
 				hang("list")
 				return []sluice.Backend{{Name: "two of a kind", Devices: []device.Info{{Backend: "host"}, {Backend: "host"}}}}
@@ -181,7 +188,7 @@ func TestCallThatNeverReturns(t *testing.T) {
 			report, err := Run(ctx, cfg)
 			assert.ErrorIs(t, err, context.DeadlineExceeded)
 			assert.Equal(t, step, report.Hung)
-			if step != "list" {
+			if step != "load" && step != "list" {
 				require.Len(t, report.Devices, 2)
 				assert.Equal(t, []string{step}, named(report.Devices[0], Fail))
 				assert.Equal(t, []Check{{Name: "open", Status: Skip, Detail: "not run: time ran out"}}, report.Devices[1].Checks)

@@ -10,12 +10,15 @@ import (
 	"github.com/sluice/sluice/internal/bytesize"
 )
 
-// parts are ranges within a block, apart from each other. Odd offsets and
-// sizes catch a driver that rounds, and the gaps one that writes too much.
-var parts = []struct{ offset, size int64 }{{1, 1}, {7, 255}, {4095, 4097}, {65539, bytesize.MiB + 1}}
+type part struct{ offset, size int64 }
 
-// partsEnd lies beyond the last of parts.
-const partsEnd = unit
+// partsOf returns ranges within a block, apart from each other, and an offset
+// beyond the last. Odd offsets and sizes catch a driver that rounds, and the
+// gaps one that writes too much.
+func partsOf(block int64) (parts []part, end int64) {
+	end = min(block, unit)
+	return []part{{1, 1}, {7, 255}, {4095, 4097}, {8195, end/2 | 1}}, end
+}
 
 func (t *target) roundTrip(ctx context.Context) (string, error) {
 	r := t.newRig(ctx, t.budget)
@@ -25,6 +28,7 @@ func (t *target) roundTrip(ctx context.Context) (string, error) {
 	down := r.bandwidth(s, size, func() { r.download(s, got, x) })
 	r.equal("after an upload and a download", got, want)
 
+	parts, partsEnd := partsOf(size)
 	head, want := r.slice(x, 0, partsEnd), want[:partsEnd]
 	for _, p := range parts {
 		copy(want[p.offset:], noise(p.size))
@@ -45,7 +49,7 @@ func (t *target) roundTrip(ctx context.Context) (string, error) {
 }
 
 func (t *target) fill(ctx context.Context) (string, error) {
-	if t.caps.Fill == nil {
+	if t.caps.Fill == nil && t.caps.SyncFill == nil {
 		return "", skip("the device has no fill; the pool copies instead")
 	}
 	r := t.newRig(ctx, t.budget)
@@ -55,6 +59,7 @@ func (t *target) fill(ctx context.Context) (string, error) {
 	r.wait(s)
 	speed := r.bandwidth(s, size, func() { r.fill(s, x, 0xa5) })
 	want := repeat(0xa5, size)
+	parts, _ := partsOf(size)
 	for i, p := range parts {
 		copy(want[p.offset:], repeat(byte(i), p.size))
 		r.fill(s, r.slice(x, p.offset, p.size), byte(i))
@@ -71,6 +76,7 @@ func (t *target) copy(ctx context.Context) (string, error) {
 	r.wait(s)
 	speed := r.bandwidth(s, size, func() { r.copy(s, dst, src) })
 	want := slices.Clone(data)
+	parts, partsEnd := partsOf(size)
 	for _, p := range parts {
 		copy(want[p.offset:], data[3:][:p.size])
 		r.copy(s, r.slice(dst, p.offset, p.size), r.slice(src, 3, p.size))
@@ -113,9 +119,6 @@ func (t *target) pinned(ctx context.Context) (string, error) {
 }
 
 func (t *target) peerCopy(ctx context.Context) (detail string, err error) {
-	if t.caps.Peer == nil {
-		return "", skip("the device has no peer copy")
-	}
 	peer, err := t.openPeer()
 	if err != nil {
 		return "", err
@@ -123,7 +126,7 @@ func (t *target) peerCopy(ctx context.Context) (detail string, err error) {
 	defer func() { err = errors.Join(err, peer.dev.Close()) }()
 
 	size := min(t.block(), peer.block())
-	r, far := t.newRig(ctx, 2*size), peer.newRig(ctx, size)
+	r, far := t.newRig(ctx, t.budget), peer.newRig(ctx, peer.budget)
 	farStream := far.stream(0)
 	there := far.alloc(farStream, size)
 	r.keep(peer.info.Spec(), far.err)
@@ -146,13 +149,26 @@ func (t *target) peerCopy(ctx context.Context) (detail string, err error) {
 
 	_, farErr := far.finish("")
 	r.keep(peer.info.Spec(), farErr)
-	return r.finish("%s to %s at %s", bytesize.Format(size), peer.info.Spec(), speed)
+	return r.finish("%s to %s at %s, %s", bytesize.Format(size), peer.info.Spec(), speed, t.peerRoute())
+}
+
+func (t *target) peerRoute() string {
+	switch {
+	case t.caps.Peer != nil:
+		return "queued"
+	case t.caps.SyncPeerCopy != nil:
+		return "blocking"
+	}
+	return "through host memory"
 }
 
 // openPeer opens the first other card of the backend that has room. One that
 // is full or taken is no fault of the card under test.
 func (t *target) openPeer() (*target, error) {
 	reason := skip(fmt.Sprintf("there is no second %s device", t.info.Backend))
+	if t.info.Backend == "host" { // spares loading every driver to learn it
+		return nil, reason
+	}
 	for _, b := range t.cfg.List() {
 		for _, info := range b.Devices {
 			if info.Backend != t.info.Backend || info.Index == t.info.Index {
