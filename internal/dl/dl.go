@@ -4,7 +4,7 @@
 package dl
 
 /*
-#cgo CFLAGS: -Wall -Wextra -Wno-unused-parameter
+#cgo CFLAGS: -D_GNU_SOURCE -Wall -Wextra -Wno-unused-parameter
 #cgo LDFLAGS: -ldl
 #include <dlfcn.h>
 #include <stdio.h>
@@ -19,12 +19,19 @@ static void *sluice_dlopen(const char *name, char *why, size_t size) {
 	}
 	return library;
 }
+
+static const char *sluice_file_of(void *symbol) {
+	Dl_info info;
+	return dladdr(symbol, &info) != 0 ? info.dli_fname : NULL;
+}
 */
 import "C"
 
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
+	"slices"
 	"strings"
 	"unsafe"
 )
@@ -55,4 +62,16 @@ func Open(name string) (Resolver, error) {
 		defer C.free(unsafe.Pointer(csymbol))
 		return C.dlsym(library, csymbol)
 	}, nil
+}
+
+// FileOf returns the path from which a symbol's library was loaded, or "".
+func FileOf(symbol unsafe.Pointer) string { return C.GoString(C.sluice_file_of(symbol)) }
+
+// Directories returns the absolute paths that an environment variable lists. A
+// program with raised privileges gets none, as from the dynamic linker.
+func Directories(variable string) []string {
+	name := C.CString(variable)
+	defer C.free(unsafe.Pointer(name))
+	dirs := filepath.SplitList(C.GoString(C.secure_getenv(name)))
+	return slices.DeleteFunc(dirs, func(dir string) bool { return !filepath.IsAbs(dir) })
 }

@@ -1,0 +1,220 @@
+#include "calls.h"
+
+#include <stddef.h>
+
+#define SL_TYPE(symbol, parameters) typedef int(*symbol##_fn) parameters;
+SL_FUNCTIONS(SL_TYPE)
+
+const char *sl_xpu_symbol(int function) {
+#define SL_NAME(symbol, parameters) #symbol,
+	static const char *const names[] = {SL_FUNCTIONS(SL_NAME)};
+	return names[function];
+}
+
+// One operation in progress, and what it has changed on its thread.
+typedef struct {
+	const sl_xpu *card;
+	sl_outcome outcome;
+	bool switched;
+	int earlier; // kept as given: the vendor's own simulator counts from 64
+} call;
+
+static bool check(call *k, int function, int status) {
+	if (status != 0 && k->outcome.status == 0) {
+		k->outcome.status = status;
+		k->outcome.function = function;
+	}
+	return status == 0;
+}
+
+#define RAW(k, symbol, ...) ((symbol##_fn)(k)->card->function[SL_##symbol])(__VA_ARGS__)
+// MUST calls a function whatever went before; TRY only if nothing has failed.
+#define MUST(k, symbol, ...) check(k, SL_##symbol, RAW(k, symbol, __VA_ARGS__))
+#define TRY(k, symbol, ...) ((k)->outcome.status == 0 && MUST(k, symbol, __VA_ARGS__))
+#define ACT(k, symbol, ...) ((k)->outcome.acted = TRY(k, symbol, __VA_ARGS__))
+
+static call unbound(const sl_xpu *c) {
+	return (call){.card = c};
+}
+
+// The current device belongs to the thread, and a goroutine may be on another
+// one by its next cgo call. Cards have equal addresses, so acting on the wrong
+// one would succeed.
+static call bound(const sl_xpu *c) {
+	call k = unbound(c);
+	if (TRY(&k, xpu_current_device, &k.earlier) && k.earlier != c->id)
+		k.switched = TRY(&k, xpu_set_device, c->id);
+	return k;
+}
+
+static sl_outcome end(call *k, uint64_t value) {
+	if (k->switched)
+		MUST(k, xpu_set_device, k->earlier);
+	k->outcome.value = k->outcome.acted ? value : 0;
+	return k->outcome;
+}
+
+// The body of an operation that is one runtime function; value is its answer.
+#define RETURN(begin, value, symbol, ...) \
+	do { \
+		call k = begin; \
+		ACT(&k, symbol, __VA_ARGS__); \
+		return end(&k, (uint64_t)(value)); \
+	} while (0)
+
+// The runtime and its cards.
+
+sl_outcome sl_xpu_count(const sl_xpu *c) {
+	int count = 0;
+	RETURN(unbound(c), count > 0 ? count : 0, xpu_device_count, &count);
+}
+
+sl_outcome sl_xpu_list(const sl_xpu *c, int *ids) {
+	RETURN(unbound(c), 0, xpu_device_list, ids);
+}
+
+sl_outcome sl_xpu_version(const sl_xpu *c, int function) {
+	uint32_t major = 0, minor = 0;
+	call k = unbound(c);
+	k.outcome.acted = check(&k, function, ((xpu_get_driver_version_fn)c->function[function])(&major, &minor));
+	return end(&k, (uint64_t)major << 32 | minor);
+}
+
+sl_outcome sl_xpu_attribute(const sl_xpu *c, int attribute) {
+	uint64_t value = 0;
+	RETURN(unbound(c), value, xpu_device_get_attr, &value, attribute, c->id);
+}
+
+sl_outcome sl_xpu_bind(const sl_xpu *c) {
+	call k = unbound(c);
+	if (TRY(&k, xpu_current_device, &k.earlier))
+		ACT(&k, xpu_set_device, c->id);
+	return end(&k, (uint32_t)k.earlier);
+}
+
+sl_outcome sl_xpu_unbind(const sl_xpu *c, int earlier) {
+	RETURN(unbound(c), 0, xpu_set_device, earlier);
+}
+
+sl_outcome sl_xpu_visit(const sl_xpu *c) {
+	call k = unbound(c);
+	if (TRY(&k, xpu_current_device, &k.earlier))
+		k.switched = ACT(&k, xpu_set_device, c->id);
+	return end(&k, 0);
+}
+
+// Memory.
+
+sl_outcome sl_xpu_alloc(const sl_xpu *c, uint64_t size, int kind) {
+	void *addr = NULL;
+	RETURN(bound(c), (uintptr_t)addr, xpu_malloc, &addr, size, kind);
+}
+
+sl_outcome sl_xpu_release(const sl_xpu *c, uintptr_t addr) {
+	RETURN(bound(c), 0, xpu_free, (void *)addr);
+}
+
+sl_outcome sl_xpu_alloc_pinned(const sl_xpu *c, uint64_t size) {
+	void *memory = NULL;
+	call k = bound(c);
+	if (ACT(&k, xpu_host_alloc, &memory, size, 0))
+		k.outcome.memory = memory;
+	return end(&k, (uintptr_t)memory);
+}
+
+sl_outcome sl_xpu_release_pinned(const sl_xpu *c, uint8_t *memory) {
+	RETURN(bound(c), 0, xpu_host_free, memory);
+}
+
+// Copies.
+
+// XRE 4 copies by DMA before it returns. XRE 5 is built on a CUDA look-alike,
+// where a "synchronous" copy may still be queued on the default stream.
+static sl_outcome land(call *k) {
+	if (k->card->xre5)
+		ACT(k, xpu_wait, NULL);
+	return end(k, 0);
+}
+
+static sl_outcome copy(const sl_xpu *c, void *dst, const void *src, uint64_t size, int direction) {
+	call k = bound(c);
+	ACT(&k, xpu_memcpy, dst, src, size, direction);
+	return land(&k);
+}
+
+sl_outcome sl_xpu_upload(const sl_xpu *c, uintptr_t dst, const uint8_t *src, uint64_t size) {
+	return copy(c, (void *)dst, src, size, SL_TO_DEVICE);
+}
+
+sl_outcome sl_xpu_download(const sl_xpu *c, uint8_t *dst, uintptr_t src, uint64_t size) {
+	return copy(c, dst, (void *)src, size, SL_TO_HOST);
+}
+
+sl_outcome sl_xpu_copy(const sl_xpu *c, uintptr_t dst, uintptr_t src, uint64_t size) {
+	return copy(c, (void *)dst, (void *)src, size, SL_WITHIN_DEVICE);
+}
+
+// The kernel driver takes a peer copy only from its source card.
+sl_outcome sl_xpu_send(const sl_xpu *from, int to, uintptr_t dst, uintptr_t src, uint64_t size) {
+	call k = bound(from);
+	ACT(&k, xpu_memcpy_peer, to, (void *)dst, from->id, (void *)src, size);
+	return land(&k);
+}
+
+sl_outcome sl_xpu_queue_upload(const sl_xpu *c, uintptr_t stream, uintptr_t dst, const uint8_t *src, uint64_t size) {
+	RETURN(bound(c), 0, xpu_memcpy_async, (void *)dst, src, size, SL_TO_DEVICE, (void *)stream);
+}
+
+sl_outcome sl_xpu_queue_download(const sl_xpu *c, uintptr_t stream, uint8_t *dst, uintptr_t src, uint64_t size) {
+	RETURN(bound(c), 0, xpu_memcpy_async, dst, (void *)src, size, SL_TO_HOST, (void *)stream);
+}
+
+sl_outcome sl_xpu_queue_copy(const sl_xpu *c, uintptr_t stream, uintptr_t dst, uintptr_t src, uint64_t size) {
+	RETURN(bound(c), 0, xpu_memcpy_async, (void *)dst, (void *)src, size, SL_WITHIN_DEVICE, (void *)stream);
+}
+
+// Streams and events.
+
+sl_outcome sl_xpu_new_stream(const sl_xpu *c) {
+	void *stream = NULL;
+	RETURN(bound(c), (uintptr_t)stream, xpu_stream_create, &stream);
+}
+
+sl_outcome sl_xpu_destroy_stream(const sl_xpu *c, uintptr_t stream) {
+	RETURN(bound(c), 0, xpu_stream_destroy, (void *)stream);
+}
+
+sl_outcome sl_xpu_wait_stream(const sl_xpu *c, uintptr_t stream) {
+	RETURN(bound(c), 0, xpu_wait, (void *)stream);
+}
+
+sl_outcome sl_xpu_queue_wait(const sl_xpu *c, uintptr_t stream, uintptr_t event) {
+	RETURN(bound(c), 0, xpu_stream_wait_event, (void *)stream, (void *)event);
+}
+
+sl_outcome sl_xpu_new_event(const sl_xpu *c) {
+	void *event = NULL;
+	RETURN(bound(c), (uintptr_t)event, xpu_event_create, &event);
+}
+
+sl_outcome sl_xpu_destroy_event(const sl_xpu *c, uintptr_t event) {
+	RETURN(bound(c), 0, xpu_event_destroy, (void *)event);
+}
+
+sl_outcome sl_xpu_record_event(const sl_xpu *c, uintptr_t event, uintptr_t stream) {
+	RETURN(bound(c), 0, xpu_event_record, (void *)event, (void *)stream);
+}
+
+sl_outcome sl_xpu_wait_event(const sl_xpu *c, uintptr_t event) {
+	RETURN(bound(c), 0, xpu_event_wait, (void *)event);
+}
+
+// NOT_READY is an answer and not a failure, so it must not hide a later one.
+sl_outcome sl_xpu_query_event(const sl_xpu *c, uintptr_t event) {
+	call k = bound(c);
+	if (k.outcome.status != 0)
+		return end(&k, 0);
+	int status = RAW(&k, xpu_event_query, (void *)event);
+	k.outcome.acted = status == SL_NOT_READY || status == -SL_NOT_READY || check(&k, SL_xpu_event_query, status);
+	return end(&k, status == 0);
+}

@@ -1,0 +1,99 @@
+package xpu
+
+// #include "calls.h"
+import "C"
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/backend"
+)
+
+// card is one Open of an XPU. The runtime has no context to hold or release.
+type card struct {
+	*backend.Guard
+	driver *driver
+	target C.sl_xpu
+	info   device.Info
+	caps   device.Capabilities
+}
+
+func (c *card) Info() device.Info { return c.info }
+
+func (c *card) Capabilities() device.Capabilities { return c.caps }
+
+func (c *card) findCapabilities() error {
+	d := c.driver
+	if d.has(C.SL_xpu_event_query) {
+		c.caps.QueryEvent = c.queryEvent
+	}
+	if d.has(C.SL_xpu_stream_wait_event) {
+		c.caps.StreamWaitEvent = c.streamWaitEvent
+	}
+	if d.has(C.SL_xpu_memcpy_peer) {
+		c.caps.SyncPeerCopy = c.peerCopy
+	}
+	if d.has(C.SL_xpu_memcpy_async) {
+		c.caps.Async = &device.AsyncCopy{Upload: c.queueUpload, Download: c.queueDownload, Copy: c.queueCopy}
+	}
+	if d.has(C.SL_xpu_host_alloc, C.SL_xpu_host_free) {
+		// The kernel driver pins memory for one card, so it is not portable.
+		c.caps.Pinned = &device.PinnedMemory{Alloc: c.allocPinned, Free: c.freePinned}
+	}
+	size, err := d.capacity(c.info.Index, C.SL_L3_CAPACITY)
+	if size > 0 {
+		c.caps.L3 = &device.L3Memory{Size: size, Alloc: c.allocL3, Free: c.freeL3}
+	}
+	return err
+}
+
+func (c *card) failure(r C.sl_outcome) error { return c.driver.failure(c.info.Index, r) }
+
+// leave ends a call that reached the runtime.
+func (c *card) leave(r C.sl_outcome) error { return c.Exit(c.failure(r)) }
+
+// made judges a call that makes something. If that worked but the thread could
+// not be restored, the caller gets only an error, so undo takes it back.
+func (c *card) made(op string, r C.sl_outcome, undo func() C.sl_outcome) (uint64, error) {
+	err := c.failure(r)
+	switch {
+	case err == nil && r.value == 0:
+		return 0, fmt.Errorf("%s: %s: the runtime reported success but returned null", c.info.Spec(), op)
+	case err == nil:
+		return uint64(r.value), nil
+	case r.value != 0:
+		err = errors.Join(err, c.failure(undo()))
+	}
+	return 0, err
+}
+
+// A Binding has the thread's earlier device in its low half, and the card's
+// mark in its high half.
+func (c *card) mark() device.Binding { return device.Binding(c.info.Index) + 1 }
+
+func (c *card) Bind() (device.Binding, error) {
+	if err := c.Enter(nil); err != nil {
+		return 0, err
+	}
+	r := C.sl_xpu_bind(&c.target)
+	if r.status != 0 {
+		return 0, c.leave(r)
+	}
+	c.Bound()
+	return c.mark()<<32 | device.Binding(r.value), nil
+}
+
+// Unbind works after Close too, since the thread must be restored.
+func (c *card) Unbind(b device.Binding) error {
+	if err := c.EnterUnbind(b>>32 == c.mark()); err != nil {
+		return err
+	}
+	return c.leave(C.sl_xpu_unbind(&c.target, C.int(int32(b))))
+}
+
+func (c *card) Close() error {
+	opened.Remove(c.info.Index, c)
+	return c.Guard.Close()
+}

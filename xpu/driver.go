@@ -1,0 +1,210 @@
+package xpu
+
+// #cgo CFLAGS: -Wall -Wextra -Wno-unused-parameter
+// #include "calls.h"
+import "C"
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+
+	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/backend"
+	"github.com/sluice/sluice/internal/dl"
+	"github.com/sluice/sluice/internal/signals"
+)
+
+// alignment is what the vendor's kernels expect. Allocations start on a page.
+const alignment = 64
+
+// maxCards is the most that the vendor's runtime can list.
+const maxCards = 64
+
+// symbols names the entries of the function table, the required ones first.
+var symbols = func() (names [C.SL_FUNCTION_COUNT]string) {
+	for i := range names {
+		names[i] = C.GoString(C.sl_xpu_symbol(C.int(i)))
+	}
+	return names
+}()
+
+const requiredSymbols = C.SL_REQUIRED_COUNT
+
+// driver is a runtime that has answered. Loading one again is cheap, so none
+// is cached and a failure is never remembered.
+type driver struct {
+	table   C.sl_xpu // with no card
+	count   int
+	version string
+}
+
+func loadDriver(index int) (*driver, error) {
+	resolve, err := openLibrary(index)
+	if err != nil {
+		return nil, fmt.Errorf("xpu: %w: %w", device.ErrUnavailable, err)
+	}
+	return newDriver(resolve)
+}
+
+func newDriver(resolve dl.Resolver) (*driver, error) {
+	defer signals.Repair()
+	d := new(driver)
+	var missing []string
+	for i, name := range symbols {
+		d.table.function[i] = C.uintptr_t(uintptr(resolve(name)))
+		if i < requiredSymbols && !d.has(i) {
+			missing = append(missing, name)
+		}
+	}
+	if len(missing) > 0 {
+		return nil, fmt.Errorf("xpu: %w: libxpurt lacks %s", device.ErrUnavailable, strings.Join(missing, ", "))
+	}
+	d.table.xre5 = C.bool(d.has(C.SL_xpu_event_query) || d.has(C.SL_xpu_memcpy_async))
+
+	// The runtime has no function to initialise it: the first call does.
+	r := C.sl_xpu_count(&d.table)
+	if r.status != 0 {
+		return nil, d.unavailable(-1, r)
+	}
+	d.count = int(r.value)
+	d.version = d.describeVersion()
+	return d, nil
+}
+
+// has reports whether the runtime offers all of the functions.
+func (d *driver) has(functions ...int) bool {
+	return !slices.ContainsFunc(functions, func(f int) bool { return d.table.function[f] == 0 })
+}
+
+// describeVersion notes a version that cannot be read, which is no reason to
+// refuse the card.
+func (d *driver) describeVersion() string {
+	text := "XRE 4"
+	if d.table.xre5 {
+		text = "XRE 5"
+	}
+	for _, part := range []struct {
+		name     string
+		function int
+	}{{"runtime", C.SL_xpu_get_runtime_version}, {"driver", C.SL_xpu_get_driver_version}} {
+		if !d.has(part.function) {
+			continue
+		}
+		if r := C.sl_xpu_version(&d.table, C.int(part.function)); r.status != 0 {
+			text += fmt.Sprintf(", %s unknown (code %d)", part.name, r.status)
+		} else {
+			text += fmt.Sprintf(", %s %d.%d", part.name, r.value>>32, uint32(r.value))
+		}
+	}
+	return text
+}
+
+func (d *driver) explain(index int, r C.sl_outcome) *device.Error {
+	return statusError(bool(d.table.xre5), index, symbols[r.function], int(r.status))
+}
+
+// failure returns the error of an outcome, or nil.
+func (d *driver) failure(index int, r C.sl_outcome) error {
+	if r.status == 0 {
+		return nil
+	}
+	err := d.explain(index, r)
+	if r.acted {
+		// The call took effect but its thread could not be restored. No other
+		// error would stop the caller from, say, freeing the same address again.
+		err.Kind = device.ErrDeviceLost
+	}
+	return err
+}
+
+// unavailable explains a failure that, whatever its code, leaves nothing to use.
+func (d *driver) unavailable(index int, r C.sl_outcome) error {
+	err := d.explain(index, r)
+	err.Kind = device.ErrUnavailable
+	return err
+}
+
+func (d *driver) list() ([]device.Info, error) {
+	if d.count == 0 {
+		return nil, fmt.Errorf("xpu: %w: the runtime sees no card; check XPU_VISIBLE_DEVICES and access to /dev/xpu*", device.ErrUnavailable)
+	}
+	// The runtime is not told the array's length, and may have more cards by now.
+	ids := make([]C.int, d.count+maxCards)
+	for i := range ids {
+		ids[i] = C.int(i)
+	}
+	if d.has(C.SL_xpu_device_list) {
+		if r := C.sl_xpu_list(&d.table, &ids[0]); r.status != 0 {
+			return nil, d.unavailable(-1, r)
+		}
+	}
+	var found []device.Info
+	var errs []error
+	for _, id := range ids[:d.count] {
+		if info, err := d.describe(int(id)); err != nil {
+			errs = append(errs, err)
+		} else {
+			found = append(found, info)
+		}
+	}
+	return found, errors.Join(errs...)
+}
+
+// target returns what a call needs to reach a card.
+func (d *driver) target(index int) C.sl_xpu {
+	target := d.table
+	target.id = C.int(min(index, math.MaxInt32))
+	return target
+}
+
+// describe asks about the card itself, since numbers may lie beyond the count.
+func (d *driver) describe(index int) (device.Info, error) {
+	target := d.target(index)
+	r := C.sl_xpu_attribute(&target, C.SL_MODEL)
+	if r.status != 0 {
+		return device.Info{}, d.unavailable(index, r)
+	}
+	memory, err := d.capacity(index, C.SL_MAIN_CAPACITY)
+	return device.Info{
+		Backend:   backendName,
+		Index:     index,
+		Name:      modelName(uint64(r.value)),
+		Driver:    d.version,
+		Memory:    memory,
+		Alignment: alignment,
+		Simulated: simulated,
+	}, err
+}
+
+// capacity is 0 if the runtime does not know the attribute.
+func (d *driver) capacity(index int, attribute C.int) (int64, error) {
+	target := d.target(index)
+	r := C.sl_xpu_attribute(&target, attribute)
+	if err := d.failure(index, r); err != nil && !isRefusal(err) {
+		return 0, err
+	}
+	return max(int64(r.value), 0), nil
+}
+
+func (d *driver) open(index int) (device.Device, error) {
+	defer signals.Repair()
+	info, err := d.describe(index)
+	if errors.Is(err, device.ErrUnavailable) {
+		return nil, fmt.Errorf("%w; %s", err, backend.Inventory(d.list()))
+	}
+	if err != nil {
+		return nil, err
+	}
+	c := &card{Guard: backend.NewGuard(info.Spec(), nil), driver: d, target: d.target(index), info: info}
+	if r := C.sl_xpu_visit(&c.target); r.status != 0 {
+		return nil, d.unavailable(index, r)
+	}
+	if err := c.findCapabilities(); err != nil {
+		return nil, err
+	}
+	opened.Add(index, c.Guard, c)
+	return c, nil
+}
