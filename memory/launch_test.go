@@ -33,7 +33,7 @@ func TestOpenLaunchesConflict(t *testing.T) {
 }
 
 func TestThePoolsOwnOperationsTakeTurns(t *testing.T) {
-	onEachMix(t, mixes, memory.Config{}, func(t *testing.T, r *rig) {
+	onEachMix(t, memory.Config{}, func(t *testing.T, r *rig) {
 		first := r.stream()
 		x, y := r.filled(first, 4*kib, 0), r.filled(first, 4*kib, 0)
 		var done sync.WaitGroup
@@ -54,6 +54,7 @@ func TestThePoolsOwnOperationsTakeTurns(t *testing.T) {
 
 func TestFreeDuringLaunchWaitsForItsWork(t *testing.T) {
 	onEachDevice(t, memory.Config{Limit: 4 * mib}, func(t *testing.T, r *rig) {
+		r.needExactSizes(t)
 		a, b := r.stream(), r.stream()
 		x, y := r.filled(a, 2*mib, 1), r.alloc(b, 2*mib)
 		finish := openLaunch(t, b, r.rawCopy(y, x), x.Read(), y.Write())

@@ -170,6 +170,10 @@ func (m *miss) growBy(size int64) (*block, error) {
 	if seg == nil {
 		return nil, err
 	}
+	if err != nil {
+		m.keepRefused(seg, err)
+		return nil, err
+	}
 	m.relieved()
 	m.lockAll()
 	defer m.unlockAll()

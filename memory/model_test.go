@@ -5,6 +5,7 @@ import (
 	"errors"
 	"flag"
 	"slices"
+	"strconv"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -29,6 +30,7 @@ type modelBuffer struct {
 	want []byte
 	pool int
 	host bool
+	l3   bool
 }
 
 type model struct {
@@ -39,28 +41,30 @@ type model struct {
 }
 
 func TestModel(t *testing.T) {
-	seedRapid(t)
-	for _, target := range targets(t) {
-		for _, m := range mixes {
-			if target.name == "host" && m.name != "nothing" && m.name != everything.name {
-				continue // its streams are synchronous, so the other mixes add nothing
-			}
-			t.Run(target.name+"/"+m.name, rapid.MakeCheck(func(t *rapid.T) { runModel(t, target, m) }))
+	// Each device gets other programs, and the same ones on every run, unless
+	// rapid's own flags are given.
+	given := map[string]bool{}
+	flag.Visit(func(f *flag.Flag) { given[f.Name] = true })
+	setDefault := func(name string, value int) {
+		if !given[name] {
+			require.NoError(t, flag.Lookup(name).Value.Set(strconv.Itoa(value)))
 		}
 	}
-}
-
-// seedRapid makes runs repeatable, unless -rapid.seed asks for another.
-func seedRapid(t *testing.T) {
-	if seed := flag.Lookup("rapid.seed").Value; seed.String() == "0" {
-		require.NoError(t, seed.Set("1"))
+	setDefault("rapid.checks", 50)
+	seed := 0
+	for _, target := range targets(t) {
+		for _, m := range target.mixes {
+			seed += 1_000_000
+			setDefault("rapid.seed", seed)
+			t.Run(target.name+"/"+m.name, rapid.MakeCheck(func(t *rapid.T) { runModel(t, target, m) }))
+		}
 	}
 }
 
 func runModel(t *rapid.T, target target, mix mix) {
 	m := new(model)
 	config := memory.Config{
-		Limit: modelLimit, HostLimit: 2 * mib,
+		Limit: modelLimit, HostLimit: 2 * mib, L3Limit: 2 * mib,
 		StagingLimit: rapid.SampledFrom([]int64{0, 64 * kib}).Draw(t, "staging"),
 	}
 	for p := range m.rigs {
@@ -134,18 +138,28 @@ func (m *model) tryAlloc(t *rapid.T, s *memory.Stream, pool int, host bool, size
 	if host {
 		alloc, size = r.AllocHost, min(size, mib)
 	}
+	if !host && r.dev.Capabilities().L3 != nil && rapid.IntRange(0, 2).Draw(t, "L3") == 2 {
+		alloc = r.AllocPreferL3
+	}
 	b, err := alloc(s, size)
 	if oom := new(memory.OOMError); errors.As(err, &oom) {
-		require.Less(t, oom.LargestFree, size)
-		require.Less(t, oom.Limit-oom.Reserved, size)
+		need := size
+		if info := r.dev.Info(); !host {
+			need += info.Padding + 2*info.Alignment
+		}
+		require.Less(t, oom.LargestFree, need)
+		require.Less(t, oom.Limit-oom.Reserved, need)
 		require.NotZero(t, oom.Allocated)
 		return modelBuffer{}, false
 	}
 	require.NoError(t, err)
 	if !host {
-		m.peak[pool] = max(m.peak[pool], m.allocated(pool, false)+size)
+		require.Zero(t, int64(b.Addr())%r.dev.Info().Alignment)
 	}
-	return modelBuffer{b, make([]byte, size), pool, host}, true
+	if !host && !b.InL3() {
+		m.peak[pool] = max(m.peak[pool], m.allocated(pool, false, false)+size)
+	}
+	return modelBuffer{b, make([]byte, size), pool, host, b.InL3()}, true
 }
 
 func (m *model) alloc(t *rapid.T) {
@@ -282,9 +296,9 @@ func (m *model) housekeeping(t *rapid.T) {
 	}
 }
 
-func (m *model) allocated(pool int, host bool) (total int64) {
+func (m *model) allocated(pool int, host, l3 bool) (total int64) {
 	for _, b := range m.live {
-		if b.pool == pool && b.host == host {
+		if b.pool == pool && b.host == host && b.l3 == l3 {
 			total += b.Size()
 		}
 	}
@@ -294,8 +308,9 @@ func (m *model) allocated(pool int, host bool) (total int64) {
 func (m *model) checkStats(t *rapid.T) {
 	for pool, r := range m.rigs {
 		st := r.Stats()
-		require.Equal(t, m.allocated(pool, false), st.Allocated)
-		require.Equal(t, m.allocated(pool, true), st.HostAllocated)
+		require.Equal(t, m.allocated(pool, false, false), st.Allocated)
+		require.Equal(t, m.allocated(pool, true, false), st.HostAllocated)
+		require.Equal(t, m.allocated(pool, false, true), st.L3Allocated)
 		require.Equal(t, m.peak[pool], st.PeakAllocated)
 		require.LessOrEqual(t, st.Allocated+st.Pending, st.Reserved)
 		require.LessOrEqual(t, st.PeakReserved, int64(modelLimit))

@@ -13,6 +13,7 @@ import (
 
 func TestStatsFollowEveryStep(t *testing.T) {
 	onEachDevice(t, memory.Config{}, func(t *testing.T, r *rig) {
+		r.needExactSizes(t)
 		require.Zero(t, r.Stats())
 		s := r.stream()
 		small, large := r.alloc(s, 1000), r.alloc(s, 5*mib)
@@ -56,6 +57,7 @@ func TestPeakIsExactAcrossGoroutines(t *testing.T) {
 func TestTheWholeLimitCanBeUsed(t *testing.T) {
 	for _, limit := range []int64{512, 300 * kib, 3 * mib, 21*mib + 512} {
 		onEachDevice(t, memory.Config{Limit: limit}, func(t *testing.T, r *rig) {
+			r.needExactSizes(t)
 			s, other := r.stream(), r.stream()
 			r.free(r.filled(other, 1, 1))
 			all := r.filled(s, limit, 2)
@@ -75,7 +77,8 @@ func TestTheWholeLimitCanBeUsed(t *testing.T) {
 }
 
 func TestIdleMemoryBelongsToThePool(t *testing.T) {
-	onEachMix(t, mixes, memory.Config{Limit: 16 * mib}, func(t *testing.T, r *rig) {
+	onEachMix(t, memory.Config{Limit: 16 * mib}, func(t *testing.T, r *rig) {
+		r.needExactSizes(t)
 		streams := []*memory.Stream{r.stream(), r.stream(), r.stream(), r.stream()}
 		r.free(r.filled(streams[0], 16*mib, 0))
 		// A live block rules out starting afresh with a new segment.
@@ -96,6 +99,7 @@ func TestIdleMemoryBelongsToThePool(t *testing.T) {
 
 func TestSmallRequestsUseLargeSegmentsLast(t *testing.T) {
 	onEachDevice(t, memory.Config{Limit: 8 * mib}, func(t *testing.T, r *rig) {
+		r.needExactSizes(t)
 		s := r.stream()
 		large := r.alloc(s, 7*mib)
 		small := r.alloc(s, 100)
@@ -153,7 +157,7 @@ func TestCloseReportsLeaksOnce(t *testing.T) {
 }
 
 func TestCloseRacesWithEverything(t *testing.T) {
-	onEachMix(t, mixes, memory.Config{Limit: 64 * mib}, func(t *testing.T, r *rig) {
+	onEachMix(t, memory.Config{Limit: 64 * mib}, func(t *testing.T, r *rig) {
 		const workers = 6
 		var started, done sync.WaitGroup
 		started.Add(workers)
@@ -201,7 +205,8 @@ func TestBuffersPassBetweenGoroutinesUnderPressure(t *testing.T) {
 		buffer memory.Buffer
 		value  byte
 	}
-	onEachMix(t, mixes, memory.Config{Limit: workers * size, StagingLimit: 8 * kib}, func(t *testing.T, r *rig) {
+	onEachMix(t, memory.Config{Limit: workers * size, StagingLimit: 8 * kib}, func(t *testing.T, r *rig) {
+		r.needExactSizes(t)
 		parcels := make(chan parcel, workers)
 		var done sync.WaitGroup
 		for w := range workers {

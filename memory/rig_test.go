@@ -3,6 +3,7 @@ package memory_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"math/rand/v2"
 	"testing"
 	"time"
@@ -33,16 +34,23 @@ type card struct {
 	spec string
 	// audit compares a pool's figures with an outside account, if there is one.
 	audit func(t testingT, st memory.Stats, pinned bool)
+	// kernel queues fn over dst and then any src, if the card can run Go code.
+	kernel func(h device.Stream, fn func(mem [][]byte), dst memory.Buffer, src ...memory.Buffer) error
 }
 
 // target is a kind of device. Each call of claim may give another card.
 type target struct {
 	name  string
 	claim func(t testingT, seed uint64) card
+	mixes []mix // those worth trying on it
 }
 
 func sameCard(spec string) target {
-	return target{spec, func(testingT, uint64) card { return card{spec: spec} }}
+	tried := mixes
+	if spec == "host" { // its streams are synchronous, so the other mixes add nothing
+		tried = []mix{everything, nothing}
+	}
+	return target{spec, func(testingT, uint64) card { return card{spec: spec} }, tried}
 }
 
 // mix hides capabilities, to drive the pool onto its fallbacks.
@@ -55,11 +63,12 @@ var (
 	everything = mix{"everything", func(*device.Capabilities) {}}
 	noQuery    = mix{"no query", func(c *device.Capabilities) { c.QueryEvent, c.QueryStream = nil, nil }}
 	noWait     = mix{"no stream wait", func(c *device.Capabilities) { c.StreamWaitEvent = nil }}
+	nothing    = mix{"nothing", func(c *device.Capabilities) { *c = device.Capabilities{} }}
 	mixes      = []mix{
 		everything, noQuery, noWait,
 		{"events only", func(c *device.Capabilities) { c.QueryStream, c.Fill, c.Peer = nil, nil, nil }},
 		{"no async copy", func(c *device.Capabilities) { c.Async = nil }},
-		{"nothing", func(c *device.Capabilities) { *c = device.Capabilities{} }},
+		nothing,
 	}
 )
 
@@ -73,9 +82,10 @@ func (m masked) Capabilities() device.Capabilities { return m.caps }
 // rig is a pool whose books are checked, and which is closed, when the test ends.
 type rig struct {
 	*memory.Pool
-	t   testingT
-	ctx context.Context
-	dev device.Device // with nothing hidden
+	t    testingT
+	ctx  context.Context
+	card card
+	dev  device.Device // with nothing hidden
 }
 
 func newRig(t testingT, c card, m mix, config memory.Config) *rig {
@@ -101,21 +111,30 @@ func newRig(t testingT, c card, m mix, config memory.Config) *rig {
 		audit()
 		assert.NoError(t, dev.Close())
 	})
-	return &rig{Pool: pool, t: t, ctx: ctx, dev: dev}
+	return &rig{Pool: pool, t: t, ctx: ctx, card: c, dev: dev}
 }
 
 // onEachDevice runs test on the host and on every accelerator, simulated or not.
 func onEachDevice(t *testing.T, config memory.Config, test func(*testing.T, *rig)) {
-	onEachMix(t, []mix{everything}, config, test)
+	for _, target := range targets(t) {
+		t.Run(target.name, func(t *testing.T) { test(t, newRig(t, target.claim(t, 1), everything, config)) })
+	}
 }
 
-func onEachMix(t *testing.T, mixes []mix, config memory.Config, test func(*testing.T, *rig)) {
+// onEachMix also hides capabilities from the pool.
+func onEachMix(t *testing.T, config memory.Config, test func(*testing.T, *rig)) {
 	for _, target := range targets(t) {
-		for _, m := range mixes {
-			t.Run(target.name+"/"+m.name, func(t *testing.T) {
-				test(t, newRig(t, target.claim(t, 1), m, config))
-			})
+		for _, m := range target.mixes {
+			t.Run(target.name+"/"+m.name, func(t *testing.T) { test(t, newRig(t, target.claim(t, 1), m, config)) })
 		}
+	}
+}
+
+// needExactSizes skips a test whose sizes leave no room for padding or slack.
+func (r *rig) needExactSizes(t *testing.T) {
+	info := r.dev.Info()
+	if info.Padding > 0 || info.Alignment > 512 {
+		t.Skip("the device pads its buffers")
 	}
 }
 
@@ -244,11 +263,23 @@ func (r *rig) rawCopy(dst, src memory.Buffer) func(device.Stream) error {
 		if async := r.dev.Capabilities().Async; async != nil {
 			return async.Copy(h, dst.Addr(), src.Addr(), dst.Size())
 		}
-		return r.dev.Copy(dst.Addr(), src.Addr(), dst.Size())
+		if r.card.kernel != nil {
+			return r.card.kernel(h, func(mem [][]byte) { copy(mem[0], mem[1]) }, dst, src)
+		}
+		return errors.Join(r.dev.WaitStream(h), r.dev.Copy(dst.Addr(), src.Addr(), dst.Size()))
 	}
 }
 
 // rawFill is rawCopy for a kernel that only writes.
 func (r *rig) rawFill(dst memory.Buffer, value byte) func(device.Stream) error {
-	return func(h device.Stream) error { return r.dev.Capabilities().Fill(h, dst.Addr(), value, dst.Size()) }
+	return func(h device.Stream) error {
+		if fill := r.dev.Capabilities().Fill; fill != nil {
+			return fill(h, dst.Addr(), value, dst.Size())
+		}
+		data := bytes.Repeat([]byte{value}, int(dst.Size()))
+		if r.card.kernel != nil {
+			return r.card.kernel(h, func(mem [][]byte) { copy(mem[0], data) }, dst)
+		}
+		return errors.Join(r.dev.WaitStream(h), r.dev.Upload(dst.Addr(), data))
+	}
 }

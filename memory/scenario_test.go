@@ -241,8 +241,7 @@ func TestS14_OnlyFitIsPendingInALiveSegment(t *testing.T) {
 
 func TestS16_HostRunsAheadInBoundedMemory(t *testing.T) {
 	for capacity, bound := range map[int64]int64{100 * mib: 100 * mib, 80 << 30: 300 * mib} {
-		sim := fake.New(t, fake.Config{Memory: capacity})
-		r := simRig{newRig(t, simCard(sim), everything, memory.Config{}), sim}
+		r := newSimRigOn(t, fake.Config{Memory: capacity}, everything, memory.Config{})
 		a, b := r.stream(), r.stream()
 		results := r.alloc(b, 100)
 		resume := r.pause()
@@ -251,7 +250,7 @@ func TestS16_HostRunsAheadInBoundedMemory(t *testing.T) {
 			require.NoError(t, b.Copy(r.slice(results, i, 1), r.slice(x, 0, 1)))
 			r.free(x)
 		}
-		require.LessOrEqual(t, sim.Ledger().PeakBytes, bound)
+		require.LessOrEqual(t, r.sim.Ledger().PeakBytes, bound)
 		require.Zero(t, r.calls(fake.EventWait)+r.calls(fake.StreamWait))
 
 		resume()

@@ -126,6 +126,7 @@ func (s *supply) room() int64 {
 func (s *supply) most() int64 { return min(s.room(), (s.maxAlloc-s.slack.Load())&^(s.unit-1)) }
 
 // take returns a new segment, or nil if the limit or the driver has no room.
+// A segment that comes with an error is one that the driver would not take back.
 // Calls must not overlap, or two could pass the limit together.
 func (s *supply) take(size int64) (*segment, error) {
 	if size > s.most() {
@@ -152,7 +153,7 @@ func (s *supply) take(size int64) (*segment, error) {
 	}
 	s.slack.Store(s.alignment)
 	if err := s.giveBack(seg); err != nil {
-		return nil, err
+		return seg, err
 	}
 	return s.take(size)
 }

@@ -10,25 +10,52 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/fake"
 	"github.com/sluice/sluice/memory"
 )
 
 func targets(*testing.T) []target {
+	asItIs := []mix{everything}
 	return []target{
 		sameCard("host"),
-		{"fake cuda", func(t testingT, seed uint64) card { return simCard(fake.New(t, fake.Config{Seed: seed})) }},
+		simTarget("fake cuda", fake.Config{}, mixes),
+		simTarget("fake xre 4", fake.Config{Face: fake.XPU4}, asItIs),
+		simTarget("fake xre 5", fake.Config{Face: fake.XPU5}, asItIs),
+		simTarget("fake plugin", fake.Config{Face: fake.Plugin}, asItIs),
+		simTarget("fake plugin without query, async copy or wait",
+			fake.Config{Face: fake.Plugin, NoEventQuery: true, NoAsyncCopy: true, NoStreamWait: true}, asItIs),
+		simTarget("fake minimal plugin", fake.Config{Face: fake.Plugin, Minimal: true}, asItIs),
+		simTarget("fake synchronous plugin", fake.Config{Face: fake.Plugin, Synchronous: true, Misaligned: true, Alignment: 4096}, asItIs),
 	}
 }
 
+func simTarget(name string, config fake.Config, mixes []mix) target {
+	return target{name, func(t testingT, seed uint64) card {
+		config.Seed = seed
+		return simCard(fake.New(t, config))
+	}, mixes}
+}
+
 func simCard(sim *fake.Sim) card {
-	return card{spec: sim.Spec(), audit: func(t testingT, st memory.Stats, pinned bool) {
-		ledger := sim.Ledger()
-		assert.Equal(t, ledger.Bytes, st.Reserved, "Reserved")
-		if pinned {
-			assert.Equal(t, ledger.PinnedBytes, st.HostReserved+st.StagingReserved, "pinned bytes")
-		}
-	}}
+	return card{
+		spec: sim.Spec(),
+		audit: func(t testingT, st memory.Stats, pinned bool) {
+			ledger := sim.Ledger()
+			assert.Equal(t, ledger.Bytes, st.Reserved, "Reserved")
+			assert.Equal(t, ledger.L3Bytes, st.L3Reserved, "L3Reserved")
+			if pinned {
+				assert.Equal(t, ledger.PinnedBytes, st.HostReserved+st.StagingReserved, "pinned bytes")
+			}
+		},
+		kernel: func(h device.Stream, fn func([][]byte), dst memory.Buffer, src ...memory.Buffer) error {
+			ranges := []fake.Range{fake.Write(dst.Addr(), dst.Size())}
+			for _, b := range src {
+				ranges = append(ranges, fake.Read(b.Addr(), b.Size()))
+			}
+			return fake.Kernel(h, fn, ranges...)
+		},
+	}
 }
 
 // simRig is a rig on a simulated card of 100 MiB.
@@ -38,7 +65,11 @@ type simRig struct {
 }
 
 func newSimRig(t *testing.T, m mix, config memory.Config) simRig {
-	sim := fake.New(t, fake.Config{Memory: 100 * mib})
+	return newSimRigOn(t, fake.Config{Memory: 100 * mib}, m, config)
+}
+
+func newSimRigOn(t *testing.T, card fake.Config, m mix, config memory.Config) simRig {
+	sim := fake.New(t, card)
 	return simRig{newRig(t, simCard(sim), m, config), sim}
 }
 

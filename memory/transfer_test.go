@@ -10,7 +10,7 @@ import (
 
 func TestRoundTrips(t *testing.T) {
 	for _, staging := range []int64{0, 1, 3 * mib} {
-		onEachMix(t, mixes, memory.Config{StagingLimit: staging}, func(t *testing.T, r *rig) {
+		onEachMix(t, memory.Config{StagingLimit: staging}, func(t *testing.T, r *rig) {
 			up, down := r.stream(), r.stream()
 			for _, size := range []int64{1, 513, 21*mib + 3} {
 				b, data := r.alloc(up, size), noise(1, size)
@@ -28,7 +28,7 @@ func TestRoundTrips(t *testing.T) {
 
 func TestCopiesBetweenEveryKindOfMemory(t *testing.T) {
 	const size = 5*mib + 1
-	onEachMix(t, mixes, memory.Config{}, func(t *testing.T, r *rig) {
+	onEachMix(t, memory.Config{}, func(t *testing.T, r *rig) {
 		cpu := newRig(t, card{spec: "host"}, everything, memory.Config{})
 		s, other, onCPU := r.stream(), r.stream(), cpu.stream()
 		chain := []memory.Buffer{
@@ -49,7 +49,7 @@ func TestCopiesBetweenEveryKindOfMemory(t *testing.T) {
 }
 
 func TestSlicesTouchOnlyTheirBytes(t *testing.T) {
-	onEachMix(t, mixes, memory.Config{}, func(t *testing.T, r *rig) {
+	onEachMix(t, memory.Config{}, func(t *testing.T, r *rig) {
 		s := r.stream()
 		for _, b := range []memory.Buffer{r.alloc(s, 8), r.allocHost(s, 8)} {
 			require.NoError(t, s.Fill(b, '.'))
@@ -72,7 +72,7 @@ func TestSlicesTouchOnlyTheirBytes(t *testing.T) {
 }
 
 func TestBuffersOutliveTheirStream(t *testing.T) {
-	onEachMix(t, mixes, memory.Config{}, func(t *testing.T, r *rig) {
+	onEachMix(t, memory.Config{}, func(t *testing.T, r *rig) {
 		loader, s := r.stream(), r.stream()
 		weights := r.filled(loader, 3*mib, 7)
 		require.NoError(t, loader.Close())

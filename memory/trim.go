@@ -139,24 +139,30 @@ func (h *heap) release(leaving []*segment) (released int64, err error) {
 	if len(leaving) == 0 {
 		return 0, nil
 	}
-	var refused []*segment
 	for _, seg := range leaving {
 		if failure := h.supply.giveBack(seg); failure != nil {
-			if !errors.Is(failure, device.ErrDeviceLost) {
-				refused = append(refused, seg)
-			}
+			h.keepRefused(seg, failure)
 			err = cmp.Or(err, failure)
 		} else {
 			released += seg.Size
 		}
 	}
 	h.mu.Lock()
-	h.unreturned = append(h.unreturned, refused...)
 	h.leaving--
 	h.mu.Unlock()
 	h.relieved()
 	h.freed.raise()
 	return released, err
+}
+
+// keepRefused saves for another try a segment that the driver failed to free,
+// unless that free may have taken effect.
+func (h *heap) keepRefused(seg *segment, failure error) {
+	if !errors.Is(failure, device.ErrDeviceLost) {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		h.unreturned = append(h.unreturned, seg)
+	}
 }
 
 // detach takes idle segments that no work can touch out of the heap, largest
