@@ -21,12 +21,13 @@ type Fault struct {
 	Nth int
 	// Chance strikes each such call with this seeded probability.
 	Chance float64
-	// Code is the vendor's status to return. 0 chooses one: out of memory for
-	// Malloc, HostAlloc, Create and Reserve, otherwise an unknown error, and
-	// an illegal address if Sticky.
+	// Code is the vendor's status to return. An XPU's are negative. 0 chooses
+	// one: out of memory for Malloc, HostAlloc, Create and Reserve, otherwise
+	// a general error, and a fault of the device if Sticky.
 	Code int
 	// Sticky kills the device: its queued work is dropped, its waiters wake,
-	// and later calls fail in the same way. No Code does that by itself.
+	// and later calls fail in the same way, except that an XPU refuses new work
+	// as unsupported. No Code does that by itself.
 	Sticky bool
 	// Delay holds the call first. Without Code or Sticky it then succeeds.
 	Delay time.Duration

@@ -22,11 +22,13 @@ func Write(addr device.Addr, size int64) Range {
 
 // Kernel queues fn on a stream of any simulated device. Like a real launch, it
 // needs that device to be current on the thread, as it is inside the pool's
-// Launch or after [device.Device.Bind].
+// Launch or after [device.Device.Bind]. The null stream is that of the device
+// that the thread bound last.
 //
 // fn runs later, on a goroutine of its own; mem[i] is the memory of ranges[i]
 // until it returns. It may block, which holds up its stream and nothing else.
-// With a nil fn the ranges are judged but not touched.
+// With a nil fn the ranges are judged but not touched. On a synchronous
+// plugin, Kernel returns only once fn has.
 func Kernel(h device.Stream, fn func(mem [][]byte), ranges ...Range) error {
 	raw := make([]sim.Range, len(ranges))
 	for i, r := range ranges {

@@ -8,6 +8,8 @@ import "github.com/sluice/sluice/device"
 type Ledger struct {
 	Bytes        int64 // device memory: allocations, and physical memory not yet both released and unmapped
 	PeakBytes    int64
+	L3Bytes      int64 // an XPU's L3 memory, which Bytes leaves out
+	PeakL3Bytes  int64
 	PinnedBytes  int64
 	AddressBytes int64 // in reservations
 
@@ -30,6 +32,7 @@ func (s *Sim) Ledger() Ledger {
 	}
 	l := Ledger{
 		Bytes: raw.Bytes, PeakBytes: raw.PeakBytes, PinnedBytes: raw.PinnedBytes, AddressBytes: raw.AddressBytes,
+		L3Bytes: raw.L3Bytes, PeakL3Bytes: raw.PeakL3Bytes,
 		Streams: raw.Streams, Events: raw.Events, PeakEvents: raw.PeakEvents,
 		Handles: raw.Handles, Reservations: raw.Reservations, Pending: raw.Pending,
 		Calls: map[Call]int64{},

@@ -44,6 +44,10 @@ func (s *Sim) Drain() { s.dev.Drain() }
 // capture and reports whether it stayed valid.
 func (s *Sim) Capture(h device.Stream) (end func() (valid bool)) {
 	s.t.Helper()
+	if s.face != CUDA {
+		s.t.Fatalf("fake: Capture: the %v face has no graphs", s.face)
+		return func() bool { return false }
+	}
 	c, ok := s.dev.BeginCapture(h)
 	if !ok {
 		s.t.Fatalf("fake: Capture: %#x is no live stream of %s, or is capturing already", h, s.Spec())

@@ -3,7 +3,6 @@
 package fake
 
 import (
-	"strconv"
 	"sync/atomic"
 
 	"github.com/sluice/sluice/internal/sim"
@@ -17,26 +16,6 @@ type TB interface {
 	Fatalf(format string, args ...any)
 }
 
-// Config describes a simulated device. The zero value is a good one.
-type Config struct {
-	// Memory is the capacity in bytes, at most 4 TiB; 0 means 80 GiB. All of it
-	// can be allocated, and the host pays only for the bytes that are touched.
-	Memory int64
-	// AddressSpace limits the total of virtual-memory reservations, in bytes.
-	// 0 means 16 TiB, which is also the most that a device has.
-	AddressSpace int64
-	// Seed decides the order in which work runs, and which calls a
-	// [Fault.Chance] strikes.
-	Seed uint64
-	// Manual makes work run only in [Sim.Step] and [Sim.Drain].
-	Manual bool
-	// BlockingFree makes frees and unmaps wait for all of the device's work, as
-	// a real driver may. By default they wait for nothing.
-	BlockingFree bool
-	// NoVirtualMemory makes a device that lacks virtual memory.
-	NoVirtualMemory bool
-}
-
 // Sim controls one simulated device. Its methods are safe from any goroutine;
 // a bad argument is reported through the test's Fatalf.
 //
@@ -45,6 +24,8 @@ type Config struct {
 type Sim struct {
 	t     TB
 	dev   sim.Device
+	spec  string
+	face  Face
 	seed  uint64
 	final atomic.Pointer[Ledger] // set before the device is dropped
 }
@@ -54,27 +35,23 @@ type Sim struct {
 // left on the device. Leaks are forgiven once a sticky fault has killed it.
 func New(t TB, cfg Config) *Sim {
 	t.Helper()
-	s := &Sim{t: t, seed: cfg.Seed}
-	if cfg.Memory < 0 || cfg.Memory > sim.MaxMemory || cfg.AddressSpace < 0 {
-		t.Fatalf("fake: Memory (%d) must be from 0 to %d, and AddressSpace (%d) not negative", cfg.Memory, sim.MaxMemory, cfg.AddressSpace)
+	if err := cfg.check(); err != nil {
+		t.Fatalf("fake: %v", err)
 		return nil
 	}
-	var ok bool
-	s.dev, ok = sim.NewCUDA(sim.Config{
-		Memory: cfg.Memory, AddressSpace: cfg.AddressSpace, Seed: cfg.Seed,
-		Manual: cfg.Manual, BlockingFree: cfg.BlockingFree, NoVirtualMemory: cfg.NoVirtualMemory,
-	})
+	dev, ok := sim.New(cfg.raw())
 	if !ok {
 		t.Fatalf("fake: too many simulated devices exist at once")
 		return nil
 	}
+	s := &Sim{t: t, dev: dev, spec: dev.Spec(), face: cfg.Face, seed: cfg.Seed}
 	t.Cleanup(s.finish)
 	return s
 }
 
 // Spec returns the name under which sluice.Open finds the device. sluice.List
 // does not show it, and no later device has the same name.
-func (s *Sim) Spec() string { return "cuda:" + strconv.Itoa(int(s.dev)) }
+func (s *Sim) Spec() string { return s.spec }
 
 func (s *Sim) finish() {
 	s.t.Helper()

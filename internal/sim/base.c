@@ -1,6 +1,6 @@
 //go:build fake
 
-// The lock, time, randomness and the C heap.
+// The lock, time, threads, randomness and the C heap.
 #include "core.h"
 
 #include <stdlib.h>
@@ -48,6 +48,22 @@ uint64_t sim_thread(void) {
 	static _Thread_local uint64_t self;
 	if (!self) self = ++threads;
 	return self;
+}
+
+bool sim_spawn(void *(*run)(void *), void *argument) {
+	sigset_t all, old;
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &old); // signals are for the program's threads
+	pthread_t thread;
+	bool started = !pthread_create(&thread, NULL, run, argument);
+	if (started) pthread_detach(thread);
+	pthread_sigmask(SIG_SETMASK, &old, NULL);
+	return started;
+}
+
+bool sim_environment_has(const char *name, const char *value) {
+	const char *found = getenv(name);
+	return found && !strcmp(found, value);
 }
 
 // SplitMix64, which is sound for neighbouring seeds.

@@ -32,7 +32,7 @@ static bool on_heap(const sim_block *b) { return b->kind == SIM_STAGED && b->siz
 void sim_block_unref(sim_block *b) {
 	if (--b->refs) return;
 	if (on_heap(b)) sim_delete(b->bytes);
-	else if (b->bytes && b->kind != SIM_BORROWED) munmap(b->bytes, b->size);
+	else if (b->bytes && b->kind != SIM_BORROWED && !b->registered) munmap(b->bytes, b->size);
 	sim_spans_clear(&b->fills);
 	sim_shadow_clear(b);
 	if (b->device) sim_device_unref(b->device);

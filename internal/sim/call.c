@@ -70,7 +70,8 @@ static int code_of(const sim_face *face, const sim_rule_spec *fault, sim_call_ki
 	if (fault->code) return fault->code;
 	if (fault->sticky) return face->lost;
 	if (fault->delay_ns) return 0;
-	bool allocates = call == SIM_MALLOC || call == SIM_HOST_ALLOC || call == SIM_CREATE || call == SIM_RESERVE;
+	if (call == SIM_HOST_ALLOC) return face->no_pinned_memory;
+	bool allocates = call == SIM_MALLOC || call == SIM_CREATE || call == SIM_RESERVE;
 	return allocates ? face->no_memory : face->failed;
 }
 

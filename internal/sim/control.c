@@ -19,6 +19,12 @@ static void leave(sim_device *d) {
 	sim_unlock();
 }
 
+void sim_ctl_name(uint32_t id, char *out) {
+	sim_device *d = enter(id);
+	snprintf(out, SIM_NAME_SIZE, "%s", d ? d->name : "");
+	leave(d);
+}
+
 void sim_ctl_finish(uint32_t id) {
 	sim_device *d = enter(id);
 	if (d) {

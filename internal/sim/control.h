@@ -21,17 +21,22 @@ typedef enum {
 	SIM_CALL_KINDS
 } sim_call_kind;
 
+// Described at fake.Config.
 typedef struct {
-	int64_t memory, address_space;
+	int64_t memory, address_space, l3, alignment, padding;
 	uint64_t seed;
 	bool manual, blocking_free, no_virtual_memory;
+	bool xre4;
+	bool no_event_query, no_async_copy, no_stream_wait, minimal, synchronous, misaligned, overlapping;
 } sim_config;
+
+#define SIM_NAME_SIZE 64
 
 #define SIM_DEFAULT_MEMORY ((int64_t)80 << 30)
 #define SIM_MAX_MEMORY ((int64_t)1 << 42)
 
 typedef struct {
-	int64_t bytes, peak_bytes, pinned_bytes, address_bytes;
+	int64_t bytes, peak_bytes, l3_bytes, peak_l3_bytes, pinned_bytes, address_bytes;
 	int64_t streams, events, peak_events, handles, reservations, pending;
 	int64_t calls[SIM_CALL_KINDS];
 } sim_ledger;
@@ -47,7 +52,7 @@ typedef struct {
 
 typedef struct {
 	const char *kind;
-	char text[400];
+	char text[640];
 } sim_violation;
 
 // A rule changes how a device behaves until it is removed.
@@ -72,6 +77,9 @@ typedef struct sim_work sim_work;
 
 // Each new device has its own id; 0 means that there is no room for one.
 uint32_t sim_ctl_new_cuda(sim_config config);
+uint32_t sim_ctl_new_xpu(sim_config config);
+// Fills out, which has room for SIM_NAME_SIZE, with the device's spec.
+void sim_ctl_name(uint32_t id, char *out);
 // Lifts all rules, lets work and calls in progress end, and reports leaks.
 void sim_ctl_finish(uint32_t id);
 void sim_ctl_drop(uint32_t id);
@@ -94,15 +102,24 @@ sim_violation sim_ctl_take_violation(uint32_t id);
 sim_violation sim_ctl_default_violation(size_t index);
 int64_t sim_ctl_objects(void);
 
+typedef enum { SIM_OK, SIM_INVALID, SIM_NO_MEMORY, SIM_NOT_READY, SIM_LOST } sim_status;
+
+typedef struct {
+	int code, ordinal;
+	const char *backend, *text;
+	sim_status meaning; // SIM_OK if the code has none of the others
+} sim_outcome;
+
+// Queues a kernel on any face. Token 0 is a kernel with no body.
+sim_outcome sim_ctl_launch(uint64_t stream, const sim_range *ranges, size_t n, uint64_t token);
 // Blocks until a Go kernel is due, or has been discarded (*run is false).
 sim_work *sim_ctl_next_kernel(uint64_t *token, bool *run);
 void *sim_ctl_kernel_memory(sim_work *w, size_t range);
 void sim_ctl_kernel_done(sim_work *w);
 
 void *sim_cu_lookup(const char *name);
-const char *sim_cu_error_text(int code);
-// Token 0 is a kernel with no body. *lost says that the code is sticky.
-int sim_cu_launch(uint64_t stream, const sim_range *ranges, size_t n, uint64_t token, int *ordinal, bool *lost);
+void *sim_xpu_lookup(int card, const char *name);
+
 // A global-mode capture by a thread that is none of the process's own.
 // Beginning returns its number, or 0; ending says whether it stayed valid.
 uint64_t sim_cu_begin_foreign_capture(uint32_t id, uint64_t stream);

@@ -20,6 +20,7 @@
 #endif
 #include <inttypes.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -33,12 +34,11 @@
 #define SIM_COUNT(array) (sizeof(array) / sizeof *(array))
 #define SIM_MS INT64_C(1000000)
 
-typedef enum { SIM_OK, SIM_INVALID, SIM_NO_MEMORY, SIM_NOT_READY, SIM_LOST } sim_status;
-
 typedef struct sim_device sim_device;
 typedef struct sim_stream sim_stream;
 typedef struct sim_history sim_history;
 typedef struct sim_rule sim_rule;
+typedef struct sim_call sim_call;
 
 // base.c
 
@@ -50,6 +50,8 @@ bool sim_sleep_until(int64_t ns);     // sleeps; false once the time has come
 void sim_sleep_on(pthread_cond_t *c); // sleeps
 int64_t sim_now(void);
 uint64_t sim_thread(void); // never 0, never reused
+bool sim_spawn(void *(*run)(void *), void *argument); // a detached thread that takes no signals
+bool sim_environment_has(const char *name, const char *value);
 uint64_t sim_random(uint64_t *state);
 void *sim_new(size_t size); // zeroed
 void *sim_resize(void *p, size_t size);
@@ -133,12 +135,28 @@ __attribute__((format(printf, 3, 4))) void sim_report(sim_device *d, const char 
 
 // device.c
 
+typedef enum { SIM_CUDA, SIM_XPU, SIM_PLUGIN, SIM_DRIVERS } sim_driver;
+
 // What the core must know of a vendor.
 typedef struct {
 	const char *name;
-	uint64_t alignment;                  // of allocations
-	uint64_t (*first_address)(uint32_t); // by device id; cards may overlap
-	int no_memory, failed, lost;         // the codes of faults that name none
+	sim_driver driver;
+	int default_devices;
+	uint64_t alignment;             // of allocations, unless the config has one
+	uint64_t first_address, stride; // with stride 0, all cards have the same addresses
+	bool portable_pinned;           // every card can use another's pinned memory
+	bool queues_synchronous_copies; // on the default stream
+	bool awaits_every_record;       // of an event, and not only the last
+
+	// The vendor's codes. The last three are those of faults that name none.
+	int invalid, not_ready, no_pinned_memory, no_memory, failed, lost;
+
+	// The thread's device, if a null stream could mean it, and the
+	// sim_bind_time at which it became so.
+	sim_device *(*current)(uint64_t *since);
+	// Begins the call of a kernel, and leaves *s NULL if it is not to run; sleeps.
+	int (*begin_launch)(sim_call *c, sim_stream **s);
+	const char *(*explain)(int code, sim_status *meaning);
 } sim_face;
 
 typedef enum { SIM_STREAMS, SIM_EVENTS, SIM_BLOCKS, SIM_TABLES, SIM_CONTEXT = SIM_TABLES } sim_handle_kind;
@@ -158,7 +176,9 @@ typedef struct {
 struct sim_device {
 	const sim_face *face;
 	uint32_t id;
-	char name[24];
+	int ordinal;         // the vendor's number for it
+	const char *backend; // as in a spec
+	char name[SIM_NAME_SIZE];
 	bool private;
 	sim_config config;
 	int refs, opens, calls_inside;
@@ -168,7 +188,7 @@ struct sim_device {
 	sim_table tables[SIM_TABLES];
 	sim_spans regions;  // allocations (item is their mapping) and reservations (NULL)
 	sim_spans mappings;
-	uint64_t packed;    // no address below this is free
+	uint64_t packed;    // no address of main memory below this is free
 
 	sim_stream *default_stream;
 	sim_clock retired, retired_blocking; // the work of destroyed streams
@@ -186,8 +206,13 @@ struct sim_device {
 	sim_violations violations;
 };
 
-// A default device has the given ordinal as its id; -1 makes a private one.
-sim_device *sim_device_new(const sim_face *face, int ordinal, sim_config config);
+// Ordinal -1 makes a private device, whose ordinal is its id.
+sim_device *sim_device_new(const sim_face *face, const char *backend, int ordinal, sim_config config);
+uint32_t sim_device_claim(const sim_face *face, const char *backend, sim_config config); // takes the lock
+// Makes a default device on demand, from the given config.
+sim_device *sim_device_numbered(const sim_face *face, int ordinal, sim_config config);
+sim_device *sim_device_at(const sim_face *face, uint64_t addr); // if the address tells
+uint64_t sim_first_address(const sim_device *d);
 sim_device *sim_device_find(uint32_t id);
 sim_device *sim_device_in_slot(uint64_t slot);
 void sim_device_unref(sim_device *d);
@@ -205,10 +230,10 @@ void sim_handle_free(sim_device *d, sim_handle_kind kind, uint64_t handle);
 
 // call.c
 
-typedef struct {
+struct sim_call {
 	sim_device *device;
 	sim_record record;
-} sim_call;
+};
 
 // Counts the call and applies stalls and faults; sleeps. Returns a vendor's code.
 int sim_call_begin(sim_call *c, sim_device *d);
@@ -239,6 +264,8 @@ typedef struct {
 	uint64_t size, handle;
 	int owners;         // mappings and handles; the last takes it off the ledger
 	int refs;           // those and queued work, which outlives a wrong free
+	bool l3;            // SIM_ALLOCATED
+	bool registered;    // SIM_PINNED: the bytes are the caller's
 	uint8_t *bytes;
 	sim_spans fills;    // ranges that hold one value, not yet written to bytes
 	sim_spans shadow;   // the judge's histories
@@ -271,6 +298,15 @@ typedef struct {
 
 extern sim_spans sim_pinned;
 
+// Where an allocation may lie. It takes the first whole pages that fit.
+typedef struct {
+	uint64_t lo, hi, page;
+	uint64_t border; // it crosses no multiple of this, unless 0
+	uint64_t skew;   // it starts so far into its first page
+	bool l3;
+} sim_arena;
+
+sim_arena sim_main_arena(const sim_device *d);
 int64_t sim_memory_available(const sim_device *d);
 sim_block *sim_memory_take(sim_device *d, sim_block_kind kind, uint64_t size);
 void sim_memory_disown(sim_block *b);
@@ -282,10 +318,13 @@ void sim_mapping_grant(sim_mapping *m, const sim_device *d, sim_right right);
 sim_right sim_mapping_right(const sim_mapping *m, const sim_device *d);
 sim_status sim_before_free(sim_call *c); // sleeps, if frees block
 
-sim_status sim_malloc(sim_call *c, uint64_t size, uint64_t *addr);
+sim_status sim_malloc(sim_call *c, sim_arena arena, uint64_t size, uint64_t *addr);
 sim_status sim_free(sim_call *c, uint64_t addr); // sleeps
 sim_status sim_host_alloc(sim_call *c, uint64_t size, void **p);
 sim_status sim_host_free(sim_call *c, uint64_t addr); // sleeps
+bool sim_host_register(sim_call *c, void *p, uint64_t size); // false if part of it is pinned already
+sim_status sim_host_unregister(sim_call *c, uint64_t addr);   // sleeps
+bool sim_pinned_for(const sim_block *b, const sim_device *d);
 void sim_memory_reset(sim_device *d);
 
 // virtual.c
@@ -323,10 +362,11 @@ struct sim_stream {
 	sim_device *device;
 	uint64_t serial; // unique in the process
 	uint64_t handle;
-	char name[80];
+	char name[SIM_NAME_SIZE + 64];
 	int refs, pauses;
 	bool blocking;   // ordered with the default stream
 	bool implicit;   // made by the driver, so on no ledger
+	bool direct;     // lasts for one synchronous call
 	uint64_t thread; // whose own default stream this is, or 0
 	sim_clock clock; // what its next work is ordered after
 	sim_work *head, *last;
@@ -338,12 +378,17 @@ typedef struct {
 	uint64_t handle;
 	sim_point point; // the latest record; clock holds the stream
 	sim_clock clock;
+	sim_clock every;  // all of its records, where the face waits for those
 	uint64_t capture; // the graph capture that last recorded it, or 0
 } sim_event;
 
 sim_stream *sim_stream_new(sim_device *d, bool blocking);
 sim_stream *sim_stream_default(sim_device *d);
 sim_stream *sim_stream_of_thread(sim_device *d);
+// A direct stream carries one operation that ignores all queued work. Settling
+// runs that operation and ends the stream, and does nothing to any other stream.
+sim_stream *sim_stream_direct(sim_device *d);
+void sim_stream_settle(sim_stream *s); // sleeps, for a kernel
 void sim_stream_destroy(sim_stream *s);
 void sim_stream_unref(sim_stream *s);
 void sim_stream_submit(sim_stream *s, sim_work *w);
@@ -357,6 +402,7 @@ sim_event *sim_event_new(sim_device *d);
 void sim_event_destroy(sim_device *d, sim_event *e);
 void sim_event_record(sim_event *e, sim_stream *s);
 sim_status sim_event_wait(sim_device *d, const sim_event *e); // sleeps
+sim_status sim_event_query(sim_device *d, const sim_event *e);
 
 // work.c
 
@@ -398,10 +444,13 @@ typedef struct {
 	uint64_t addr;
 } sim_place;
 
+sim_place sim_on_host(const void *p);
+sim_place sim_on_device(sim_device *user, uint64_t addr);
+
 // A synchronous copy takes pageable memory, and has read it when it returns.
 sim_status sim_copy(sim_call *c, sim_stream *s, sim_place dst, sim_place src, uint64_t size, bool synchronous);
 sim_status sim_fill(sim_call *c, sim_stream *s, sim_place dst, uint8_t value, uint64_t size);
-sim_status sim_launch(sim_call *c, sim_stream *s, const sim_place *places, const sim_range *ranges, size_t n, uint64_t token);
+sim_status sim_launch(sim_call *c, sim_stream *s, const sim_range *ranges, size_t n, uint64_t token);
 sim_work *sim_work_new(sim_work_kind kind, size_t operands);
 bool sim_work_perform(sim_work *w); // true if a Go kernel has yet to run
 void sim_work_free(sim_work *w);
@@ -420,6 +469,11 @@ sim_stream *sim_stream_with_work(const sim_device *d, uint64_t handle); // destr
 sim_work *sim_next_kernel(void); // sleeps
 void sim_kernel_done(sim_work *w);
 void sim_forget_kernel(uint64_t token); // accepted, but never to be queued
+
+// signals.c
+
+// With SLUICE_FAKE_SIGNALS=1, each driver handles each signal from its first call of this.
+void sim_grab_signal(sim_driver driver, int number);
 
 #pragma GCC visibility pop
 

@@ -125,7 +125,7 @@ API cuStreamBeginCapture_v2(uint64_t stream, int mode) {
 	if (!r && s == c.device->default_stream) r = CU_STREAM_CAPTURE_UNSUPPORTED;
 	if (!r && capture_of(s)) r = CU_ILLEGAL_STATE;
 	if (!r) add(s, mode, sim_thread());
-	return sim_cu_end(&c, r);
+	return sim_end(&c, r);
 }
 
 API cuStreamEndCapture(uint64_t stream, uint64_t *graph) {
@@ -142,7 +142,7 @@ API cuStreamEndCapture(uint64_t stream, uint64_t *graph) {
 		if (k->ruined) r = CU_STREAM_CAPTURE_INVALIDATED;
 		end(k);
 	}
-	return sim_cu_end(&c, r);
+	return sim_end(&c, r);
 }
 
 API cuStreamIsCapturing(uint64_t stream, int *status) {
@@ -157,7 +157,7 @@ API cuStreamIsCapturing(uint64_t stream, int *status) {
 		const capture *k = capture_of(s);
 		*status = !k ? NONE : k->ruined ? INVALIDATED : ACTIVE;
 	}
-	return sim_cu_end(&c, r);
+	return sim_end(&c, r);
 }
 
 uint64_t sim_cu_begin_foreign_capture(uint32_t id, uint64_t stream) {
@@ -177,7 +177,7 @@ bool sim_cu_end_foreign_capture(uint64_t number) {
 	return valid;
 }
 
-const sim_cu_symbol sim_cu_capture_symbols[] = {
+const sim_symbol sim_cu_capture_symbols[] = {
 	SYMBOL(cuThreadExchangeStreamCaptureMode), SYMBOL(cuStreamBeginCapture_v2), SYMBOL(cuStreamEndCapture),
 	SYMBOL(cuStreamIsCapturing),
 	{0},

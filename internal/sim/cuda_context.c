@@ -5,48 +5,38 @@
 
 enum { DEFAULT_DEVICES = 2, MAX_DEPTH = 256 };
 
-// Addresses are unique across cards, and no host can map them.
-#define FIRST_ADDRESS ((UINT64_C(1) << 60) + (UINT64_C(1) << 54))
-
-static uint64_t first_address(uint32_t id) { return FIRST_ADDRESS + id % SIM_SLOTS * SIM_WINDOW; }
-
-static const sim_face face = {
-	.name = "cuda", .alignment = 256, .first_address = first_address,
-	.no_memory = CU_OUT_OF_MEMORY, .failed = CU_UNKNOWN, .lost = CU_ILLEGAL_ADDRESS,
-};
-
 static bool initialised;
 
 static _Thread_local struct {
 	uint32_t device[MAX_DEPTH];
+	uint64_t since[MAX_DEPTH];
 	int depth;
 } stack;
 
-uint32_t sim_ctl_new_cuda(sim_config config) {
-	sim_lock();
-	sim_device *d = sim_device_new(&face, -1, config);
-	uint32_t id = d ? d->id : 0;
-	sim_unlock();
-	return id;
+static sim_device *current_since(uint64_t *since) {
+	if (stack.depth) *since = stack.since[stack.depth - 1];
+	return sim_cu_current();
 }
 
-sim_device *sim_cu_device(int ordinal) {
-	if (ordinal < 0) return NULL;
-	sim_device *d = sim_device_find((uint32_t)ordinal);
-	if (!d && ordinal < DEFAULT_DEVICES) d = sim_device_new(&face, ordinal, (sim_config){0});
-	return d && d->face == &face ? d : NULL;
-}
+const sim_face sim_cu_face = {
+	.name = "cuda", .driver = SIM_CUDA, .default_devices = DEFAULT_DEVICES, .alignment = 256,
+	// Addresses are unique across cards, and no host can map them.
+	.first_address = (UINT64_C(1) << 60) + (UINT64_C(1) << 54), .stride = SIM_WINDOW,
+	.portable_pinned = true, .queues_synchronous_copies = true,
+	.invalid = CU_INVALID_VALUE, .not_ready = CU_NOT_READY, .no_pinned_memory = CU_OUT_OF_MEMORY,
+	.no_memory = CU_OUT_OF_MEMORY, .failed = CU_UNKNOWN, .lost = CU_ILLEGAL_ADDRESS,
+	.current = current_since, .begin_launch = sim_cu_begin_work, .explain = sim_cu_explain,
+};
+
+uint32_t sim_ctl_new_cuda(sim_config config) { return sim_device_claim(&sim_cu_face, sim_cu_face.name, config); }
+
+sim_device *sim_cu_device(int ordinal) { return sim_device_numbered(&sim_cu_face, ordinal, (sim_config){0}); }
 
 sim_device *sim_cu_current(void) { return stack.depth ? sim_device_find(stack.device[stack.depth - 1]) : NULL; }
 
 sim_device *sim_cu_context(uint64_t context) {
 	sim_device *d = sim_device_find(sim_handle_device(context, SIM_CONTEXT));
-	return d && d->face == &face ? d : NULL;
-}
-
-sim_device *sim_cu_owner(uint64_t addr) {
-	sim_device *d = sim_device_in_slot((addr - FIRST_ADDRESS) / SIM_WINDOW);
-	return d && d->face == &face ? d : NULL;
+	return d && d->face == &sim_cu_face ? d : NULL;
 }
 
 int sim_cu_begin(sim_call *c, sim_device *d) {
@@ -65,26 +55,11 @@ int sim_cu_begin_current(sim_call *c) {
 
 int sim_cu_begin_on(sim_call *c, sim_device *d) { return d ? sim_cu_begin(c, d) : sim_cu_begin_current(c); }
 
-int sim_cu_end(sim_call *c, int code) {
-	sim_call_end(c, code);
-	sim_unlock();
-	return code;
-}
-
-int sim_cu_code(const sim_call *c, sim_status status) {
-	switch (status) {
-	case SIM_OK: return CU_SUCCESS;
-	case SIM_INVALID: return CU_INVALID_VALUE;
-	case SIM_NO_MEMORY: return CU_OUT_OF_MEMORY;
-	case SIM_NOT_READY: return CU_NOT_READY;
-	default: return c->device->sticky;
-	}
-}
-
 API cuInit(unsigned flags) {
 	if (flags) return CU_INVALID_VALUE;
 	sim_lock();
 	initialised = true;
+	sim_grab_signal(SIM_CUDA, SIGTERM);
 	sim_unlock();
 	return CU_SUCCESS;
 }
@@ -113,21 +88,21 @@ API cuDeviceGet(int *device, int ordinal) {
 	sim_call c = CALL(SIM_DESCRIBE);
 	int r = begin_describing(&c, ordinal, device);
 	if (!r) *device = ordinal;
-	return sim_cu_end(&c, r);
+	return sim_end(&c, r);
 }
 
 API cuDeviceGetName(char *name, int size, int device) {
 	sim_call c = CALL(SIM_DESCRIBE);
 	int r = begin_describing(&c, device, size > 0 ? name : NULL);
 	if (!r) snprintf(name, (size_t)size, "Sluice simulated GPU");
-	return sim_cu_end(&c, r);
+	return sim_end(&c, r);
 }
 
 API cuDeviceTotalMem_v2(size_t *size, int device) {
 	sim_call c = CALL(SIM_DESCRIBE);
 	int r = begin_describing(&c, device, size);
 	if (!r) *size = (size_t)c.device->config.memory;
-	return sim_cu_end(&c, r);
+	return sim_end(&c, r);
 }
 
 // Any other feature is absent.
@@ -149,7 +124,7 @@ API cuDeviceGetAttribute(int *value, int attribute, int device) {
 	sim_call c = CALL(SIM_DESCRIBE);
 	int r = begin_describing(&c, device, attribute > 0 && attribute < ATTRIBUTES ? value : NULL);
 	if (!r) *value = attribute_of(c.device, attribute);
-	return sim_cu_end(&c, r);
+	return sim_end(&c, r);
 }
 
 API cuDeviceCanAccessPeer(int *can, int device, int peer) {
@@ -157,7 +132,7 @@ API cuDeviceCanAccessPeer(int *can, int device, int peer) {
 	int r = begin_describing(&c, device, can);
 	if (!r && !sim_cu_device(peer)) r = CU_INVALID_DEVICE;
 	if (!r) *can = device != peer;
-	return sim_cu_end(&c, r);
+	return sim_end(&c, r);
 }
 
 API cuDevicePrimaryCtxRetain(uint64_t *context, int device) {
@@ -167,7 +142,7 @@ API cuDevicePrimaryCtxRetain(uint64_t *context, int device) {
 		c.device->opens++;
 		*context = sim_handle_of(c.device->id, SIM_CONTEXT, 0);
 	}
-	return sim_cu_end(&c, r);
+	return sim_end(&c, r);
 }
 
 API cuDevicePrimaryCtxRelease_v2(int device) {
@@ -183,7 +158,7 @@ API cuDevicePrimaryCtxRelease_v2(int device) {
 		sim_cu_capture_forget(c.device, NULL);
 		sim_device_reset(c.device);
 	}
-	return sim_cu_end(&c, r);
+	return sim_end(&c, r);
 }
 
 static int bind(sim_call *c, uint64_t context, bool replace) {
@@ -196,8 +171,11 @@ static int bind(sim_call *c, uint64_t context, bool replace) {
 		sim_report(d, SIM_MISUSE, "%s: this thread has pushed %d contexts and popped none of them", c->record.name, MAX_DEPTH);
 		r = CU_OUT_OF_MEMORY;
 	}
-	if (!r) stack.device[stack.depth++] = d->id;
-	return sim_cu_end(c, r);
+	if (!r) {
+		stack.since[stack.depth] = sim_bind_time();
+		stack.device[stack.depth++] = d->id;
+	}
+	return sim_end(c, r);
 }
 
 API cuCtxGetCurrent(uint64_t *context) {
@@ -232,7 +210,7 @@ API cuCtxGetDevice(int *device) {
 	int r = sim_cu_begin_current(&c);
 	if (!r && !device) r = CU_INVALID_VALUE;
 	if (!r) *device = (int)c.device->id;
-	return sim_cu_end(&c, r);
+	return sim_end(&c, r);
 }
 
 API cuCtxGetStreamPriorityRange(int *least, int *greatest) {
@@ -241,7 +219,7 @@ API cuCtxGetStreamPriorityRange(int *least, int *greatest) {
 	int r = sim_cu_begin_current(&c);
 	if (!r && least) *least = 0;
 	if (!r && greatest) *greatest = -5;
-	return sim_cu_end(&c, r);
+	return sim_end(&c, r);
 }
 
 API cuCtxSynchronize(void) {
@@ -249,11 +227,11 @@ API cuCtxSynchronize(void) {
 	sim_lock();
 	int r = sim_cu_begin_current(&c);
 	if (!r) r = sim_cu_capture_wait(&c, NULL);
-	if (!r) r = sim_cu_code(&c, sim_device_wait(c.device));
-	return sim_cu_end(&c, r);
+	if (!r) r = sim_code(&c, sim_device_wait(c.device));
+	return sim_end(&c, r);
 }
 
-const sim_cu_symbol sim_cu_context_symbols[] = {
+const sim_symbol sim_cu_context_symbols[] = {
 	SYMBOL(cuInit), SYMBOL(cuDriverGetVersion), SYMBOL(cuDeviceGetCount), SYMBOL(cuDeviceGet),
 	SYMBOL(cuDeviceGetName), SYMBOL(cuDeviceTotalMem_v2), SYMBOL(cuDeviceGetAttribute), SYMBOL(cuDeviceCanAccessPeer),
 	SYMBOL(cuDevicePrimaryCtxRetain), SYMBOL(cuDevicePrimaryCtxRelease_v2),

@@ -7,14 +7,7 @@
 #ifndef SIM_CUDA_FACE_H
 #define SIM_CUDA_FACE_H
 
-#include "core.h"
-
-// Compiled in, the functions must not clash with a real driver's.
-#ifdef SIM_SHARED
-#define API __attribute__((visibility("default"))) int
-#else
-#define API static int
-#endif
+#include "face.h"
 
 #pragma GCC visibility push(hidden)
 
@@ -51,33 +44,27 @@ enum { CU_SUCCESS, CU_CODES(CU_ENUMERATE) };
 
 enum { CU_STREAM_LEGACY = 1, CU_STREAM_PER_THREAD = 2 };
 
-typedef struct {
-	const char *name;
-	void (*function)(void);
-} sim_cu_symbol;
-
-#define SYMBOL(name) {#name, (void (*)(void))name}
-
 // Each ends with an empty entry.
-extern const sim_cu_symbol sim_cu_context_symbols[], sim_cu_memory_symbols[], sim_cu_virtual_symbols[],
+extern const sim_symbol sim_cu_context_symbols[], sim_cu_memory_symbols[], sim_cu_virtual_symbols[],
 	sim_cu_stream_symbols[], sim_cu_capture_symbols[];
-
-#define CALL(call, ...) ((sim_call){.record = {.name = __func__, .kind = call, __VA_ARGS__}})
 
 // cuda_context.c
 
 sim_device *sim_cu_device(int ordinal);
 sim_device *sim_cu_current(void);
 sim_device *sim_cu_context(uint64_t context);
-sim_device *sim_cu_owner(uint64_t addr); // of a device address
 
-// A call takes the lock, goes through one of the begin functions, which sleep,
-// and ends with sim_cu_end whatever they return.
 int sim_cu_begin(sim_call *c, sim_device *d); // d is NULL for a bad ordinal
 int sim_cu_begin_current(sim_call *c);
 int sim_cu_begin_on(sim_call *c, sim_device *d); // needs no context if d is known
-int sim_cu_end(sim_call *c, int code);           // lets go of the lock
-int sim_cu_code(const sim_call *c, sim_status status);
+
+// cuda_memory.c
+
+int sim_cu_begin_work(sim_call *c, sim_stream **s); // leaves *s NULL if the work goes into a graph
+
+// cuda_names.c
+
+const char *sim_cu_explain(int code, sim_status *meaning);
 
 // cuda_stream.c
 

@@ -12,20 +12,20 @@ static int begin_unsafe(sim_call *c) {
 API cuMemAlloc_v2(uint64_t *addr, size_t size) {
 	sim_call c = CALL(SIM_MALLOC, .size = size);
 	int r = begin_unsafe(&c);
-	if (!r) r = addr ? sim_cu_code(&c, sim_malloc(&c, size, addr)) : CU_INVALID_VALUE;
-	return sim_cu_end(&c, r);
+	if (!r) r = addr ? sim_code(&c, sim_malloc(&c, sim_main_arena(c.device), size, addr)) : CU_INVALID_VALUE;
+	return sim_end(&c, r);
 }
 
 API cuMemFree_v2(uint64_t addr) {
 	sim_call c = CALL(SIM_FREE, .addr = addr);
 	int r = begin_unsafe(&c);
-	const sim_device *owner = sim_cu_owner(addr);
+	const sim_device *owner = sim_device_at(&sim_cu_face, addr);
 	if (!r && owner && owner != c.device) {
 		sim_report(c.device, SIM_WRONG_DEVICE, "%s of %#" PRIx64 ", an address of %s", __func__, addr, owner->name);
 		r = CU_INVALID_VALUE;
 	}
-	if (!r && addr) r = sim_cu_code(&c, sim_free(&c, addr));
-	return sim_cu_end(&c, r);
+	if (!r && addr) r = sim_code(&c, sim_free(&c, addr));
+	return sim_end(&c, r);
 }
 
 API cuMemGetInfo_v2(size_t *available, size_t *total) {
@@ -34,7 +34,7 @@ API cuMemGetInfo_v2(size_t *available, size_t *total) {
 	int r = sim_cu_begin_current(&c);
 	if (!r && available) *available = (size_t)sim_memory_available(c.device);
 	if (!r && total) *total = (size_t)c.device->config.memory;
-	return sim_cu_end(&c, r);
+	return sim_end(&c, r);
 }
 
 // With unified addressing, every context can use pinned memory whatever its flags.
@@ -42,60 +42,56 @@ API cuMemHostAlloc(void **p, size_t size, unsigned flags) {
 	enum { ALL_FLAGS = 7 };
 	sim_call c = CALL(SIM_HOST_ALLOC, .size = size);
 	int r = begin_unsafe(&c);
-	if (!r) r = p && flags <= ALL_FLAGS ? sim_cu_code(&c, sim_host_alloc(&c, size, p)) : CU_INVALID_VALUE;
-	return sim_cu_end(&c, r);
+	if (!r) r = p && flags <= ALL_FLAGS ? sim_code(&c, sim_host_alloc(&c, size, p)) : CU_INVALID_VALUE;
+	return sim_end(&c, r);
 }
 
 API cuMemFreeHost(void *p) {
 	sim_call c = CALL(SIM_HOST_FREE, .addr = (uintptr_t)p);
 	int r = begin_unsafe(&c);
-	if (!r && p) r = sim_cu_code(&c, sim_host_free(&c, (uintptr_t)p));
-	return sim_cu_end(&c, r);
+	if (!r && p) r = sim_code(&c, sim_host_free(&c, (uintptr_t)p));
+	return sim_end(&c, r);
 }
 
-static sim_place on_host(const void *p) { return (sim_place){.addr = (uintptr_t)p}; }
-
-static sim_place on_device(sim_device *user, uint64_t addr) {
-	sim_device *owner = sim_cu_owner(addr);
-	return (sim_place){owner ? owner : user, user, addr};
-}
-
-// Leaves *s NULL if the work goes into a graph, and so is not to be run.
-static int begin_work(sim_call *c, sim_stream **s) {
+int sim_cu_begin_work(sim_call *c, sim_stream **s) {
 	uint64_t capture = 0;
-	sim_lock();
 	int r = sim_cu_begin_stream(c, s);
 	if (!r) r = sim_cu_capture_work(c, *s, &capture);
 	if (r || capture) *s = NULL;
 	return r;
 }
 
+static int begin_work(sim_call *c, sim_stream **s) {
+	sim_lock();
+	return sim_cu_begin_work(c, s);
+}
+
 static int queue_copy(sim_call *c, sim_stream *s, sim_place dst, sim_place src, bool synchronous) {
-	return sim_cu_code(c, sim_copy(c, s, dst, src, c->record.size, synchronous));
+	return sim_code(c, sim_copy(c, s, dst, src, c->record.size, synchronous));
 }
 
 API cuMemcpyHtoDAsync_v2(uint64_t dst, const void *src, size_t size, uint64_t stream) {
 	sim_call c = CALL(SIM_COPY, .stream = stream, .addr = dst, .size = size);
 	sim_stream *s;
 	int r = begin_work(&c, &s);
-	if (s) r = queue_copy(&c, s, on_device(c.device, dst), on_host(src), false);
-	return sim_cu_end(&c, r);
+	if (s) r = queue_copy(&c, s, sim_on_device(c.device, dst), sim_on_host(src), false);
+	return sim_end(&c, r);
 }
 
 API cuMemcpyDtoHAsync_v2(void *dst, uint64_t src, size_t size, uint64_t stream) {
 	sim_call c = CALL(SIM_COPY, .stream = stream, .addr = src, .size = size);
 	sim_stream *s;
 	int r = begin_work(&c, &s);
-	if (s) r = queue_copy(&c, s, on_host(dst), on_device(c.device, src), false);
-	return sim_cu_end(&c, r);
+	if (s) r = queue_copy(&c, s, sim_on_host(dst), sim_on_device(c.device, src), false);
+	return sim_end(&c, r);
 }
 
 API cuMemcpyDtoDAsync_v2(uint64_t dst, uint64_t src, size_t size, uint64_t stream) {
 	sim_call c = CALL(SIM_COPY, .stream = stream, .addr = dst, .size = size);
 	sim_stream *s;
 	int r = begin_work(&c, &s);
-	if (s) r = queue_copy(&c, s, on_device(c.device, dst), on_device(c.device, src), false);
-	return sim_cu_end(&c, r);
+	if (s) r = queue_copy(&c, s, sim_on_device(c.device, dst), sim_on_device(c.device, src), false);
+	return sim_end(&c, r);
 }
 
 API cuMemcpyPeerAsync(uint64_t dst, uint64_t dst_context, uint64_t src, uint64_t src_context, size_t size, uint64_t stream) {
@@ -104,16 +100,16 @@ API cuMemcpyPeerAsync(uint64_t dst, uint64_t dst_context, uint64_t src, uint64_t
 	int r = begin_work(&c, &s);
 	sim_device *to = sim_cu_context(dst_context), *from = sim_cu_context(src_context);
 	if (!r && !(to && to->opens && from && from->opens)) r = CU_INVALID_CONTEXT;
-	if (!r && s) r = queue_copy(&c, s, on_device(to, dst), on_device(from, src), false);
-	return sim_cu_end(&c, r);
+	if (!r && s) r = queue_copy(&c, s, sim_on_device(to, dst), sim_on_device(from, src), false);
+	return sim_end(&c, r);
 }
 
 API cuMemsetD8Async(uint64_t dst, unsigned char value, size_t size, uint64_t stream) {
 	sim_call c = CALL(SIM_FILL, .stream = stream, .addr = dst, .size = size);
 	sim_stream *s;
 	int r = begin_work(&c, &s);
-	if (s) r = sim_cu_code(&c, sim_fill(&c, s, on_device(c.device, dst), value, size));
-	return sim_cu_end(&c, r);
+	if (s) r = sim_code(&c, sim_fill(&c, s, sim_on_device(c.device, dst), value, size));
+	return sim_end(&c, r);
 }
 
 // The copies that take no stream are work on the legacy one.
@@ -128,7 +124,7 @@ static int copy_synchronous(sim_call *c, sim_place dst, sim_place src) {
 	return queue_copy(c, sim_stream_default(c->device), dst, src, true);
 }
 
-static int wait_legacy(sim_call *c) { return sim_cu_code(c, sim_stream_wait(sim_stream_default(c->device))); }
+static int wait_legacy(sim_call *c) { return sim_code(c, sim_stream_wait(sim_stream_default(c->device))); }
 
 // From pageable memory it waits for earlier work, but not for the copy itself.
 API cuMemcpyHtoD_v2(uint64_t dst, const void *src, size_t size) {
@@ -136,47 +132,27 @@ API cuMemcpyHtoD_v2(uint64_t dst, const void *src, size_t size) {
 	int r = begin_synchronous(&c);
 	bool pinned = sim_spans_find(&sim_pinned, (uintptr_t)src);
 	if (!r && size && !pinned) r = wait_legacy(&c);
-	if (!r) r = copy_synchronous(&c, on_device(c.device, dst), on_host(src));
+	if (!r) r = copy_synchronous(&c, sim_on_device(c.device, dst), sim_on_host(src));
 	if (!r && size && pinned) r = wait_legacy(&c);
-	return sim_cu_end(&c, r);
+	return sim_end(&c, r);
 }
 
 API cuMemcpyDtoH_v2(void *dst, uint64_t src, size_t size) {
 	sim_call c = CALL(SIM_COPY, .addr = src, .size = size);
 	int r = begin_synchronous(&c);
-	if (!r) r = copy_synchronous(&c, on_host(dst), on_device(c.device, src));
+	if (!r) r = copy_synchronous(&c, sim_on_host(dst), sim_on_device(c.device, src));
 	if (!r && size) r = wait_legacy(&c);
-	return sim_cu_end(&c, r);
+	return sim_end(&c, r);
 }
 
 API cuMemcpyDtoD_v2(uint64_t dst, uint64_t src, size_t size) {
 	sim_call c = CALL(SIM_COPY, .addr = dst, .size = size);
 	int r = begin_synchronous(&c);
-	if (!r) r = copy_synchronous(&c, on_device(c.device, dst), on_device(c.device, src));
-	return sim_cu_end(&c, r);
+	if (!r) r = copy_synchronous(&c, sim_on_device(c.device, dst), sim_on_device(c.device, src));
+	return sim_end(&c, r);
 }
 
-int sim_cu_launch(uint64_t stream, const sim_range *ranges, size_t n, uint64_t token, int *ordinal, bool *lost) {
-	sim_call c = {.record = {.name = "kernel", .kind = SIM_LAUNCH, .stream = stream}};
-	sim_stream *s;
-	int r = begin_work(&c, &s);
-	if (s) {
-		sim_place *places = sim_new(n * sizeof *places);
-		for (size_t i = 0; i < n; i++) {
-			places[i] = on_device(c.device, ranges[i].addr);
-			if (sim_spans_find(&sim_pinned, ranges[i].addr)) places[i].space = NULL;
-		}
-		r = sim_cu_code(&c, sim_launch(&c, s, places, ranges, n, token));
-		sim_delete(places);
-	} else if (!r) {
-		sim_forget_kernel(token);
-	}
-	*ordinal = c.device ? (int)c.device->id : -1;
-	*lost = r && c.device && r == c.device->sticky;
-	return sim_cu_end(&c, r);
-}
-
-const sim_cu_symbol sim_cu_memory_symbols[] = {
+const sim_symbol sim_cu_memory_symbols[] = {
 	SYMBOL(cuMemAlloc_v2), SYMBOL(cuMemFree_v2), SYMBOL(cuMemGetInfo_v2), SYMBOL(cuMemHostAlloc), SYMBOL(cuMemFreeHost),
 	SYMBOL(cuMemcpyHtoDAsync_v2), SYMBOL(cuMemcpyDtoHAsync_v2), SYMBOL(cuMemcpyDtoDAsync_v2), SYMBOL(cuMemcpyPeerAsync),
 	SYMBOL(cuMemsetD8Async), SYMBOL(cuMemcpyHtoD_v2), SYMBOL(cuMemcpyDtoH_v2), SYMBOL(cuMemcpyDtoD_v2),

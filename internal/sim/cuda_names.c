@@ -24,7 +24,8 @@ API cuGetErrorName(int code, const char **name) { return describe(code, name, tr
 
 API cuGetErrorString(int code, const char **text) { return describe(code, text, false); }
 
-const char *sim_cu_error_text(int code) {
+const char *sim_cu_explain(int code, sim_status *meaning) {
+	if (code == CU_INVALID_CONTEXT || code == CU_INVALID_HANDLE) *meaning = SIM_INVALID;
 	const char *text;
 	return describe(code, &text, false) ? "an unknown status" : text;
 }
@@ -49,15 +50,12 @@ static int old_name(const char *name) {
 OLD_NAMES(DEFINE_OLD)
 
 #define LIST_OLD(name) SYMBOL(name),
-static const sim_cu_symbol symbols[] = {SYMBOL(cuGetErrorName), SYMBOL(cuGetErrorString), OLD_NAMES(LIST_OLD){0}};
+static const sim_symbol symbols[] = {SYMBOL(cuGetErrorName), SYMBOL(cuGetErrorString), OLD_NAMES(LIST_OLD){0}};
 
 void *sim_cu_lookup(const char *name) {
-	static const sim_cu_symbol *const tables[] = {
+	static const sim_symbol *const tables[] = {
 		sim_cu_context_symbols, sim_cu_memory_symbols, sim_cu_virtual_symbols,
 		sim_cu_stream_symbols, sim_cu_capture_symbols, symbols,
 	};
-	for (size_t i = 0; i < SIM_COUNT(tables); i++)
-		for (const sim_cu_symbol *s = tables[i]; s->name; s++)
-			if (!strcmp(s->name, name)) return (void *)s->function;
-	return NULL;
+	return sim_lookup(tables, SIM_COUNT(tables), name);
 }

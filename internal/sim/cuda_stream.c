@@ -4,7 +4,7 @@
 #include "cuda_face.h"
 
 static int dead(sim_call *c, const char *what, uint64_t handle) {
-	sim_report(c->device, SIM_DEAD_HANDLE, "%s names %#" PRIx64 ", which is no live %s", c->record.name, handle, what);
+	sim_report_dead(c, what, handle);
 	return CU_INVALID_HANDLE;
 }
 
@@ -12,12 +12,8 @@ static int dead(sim_call *c, const char *what, uint64_t handle) {
 // all are refused, as each shows that the caller has lost track of its device.
 int sim_cu_begin_stream(sim_call *c, sim_stream **s) {
 	uint64_t handle = c->record.stream;
-	sim_device *owner = sim_device_find(sim_handle_device(handle, SIM_STREAMS)), *current = sim_cu_current();
-	if (owner && owner != current) {
-		sim_report(owner, SIM_WRONG_DEVICE, "%s names its stream %#" PRIx64 " while the thread's device is %s", c->record.name, handle,
-			current ? current->name : "unset");
-		return current ? CU_INVALID_HANDLE : CU_INVALID_CONTEXT;
-	}
+	const sim_device *current = sim_cu_current();
+	if (sim_misplaced(c, SIM_STREAMS, current)) return current ? CU_INVALID_HANDLE : CU_INVALID_CONTEXT;
 	int r = sim_cu_begin_current(c);
 	if (r) return r;
 	if (handle <= CU_STREAM_LEGACY) *s = sim_stream_default(c->device);
@@ -46,7 +42,7 @@ static int create_stream(sim_call *c, uint64_t *stream, unsigned flags) {
 	int r = sim_cu_begin_current(c);
 	if (!r && (!stream || flags > NON_BLOCKING)) r = CU_INVALID_VALUE;
 	if (!r) *stream = c->record.stream = sim_stream_new(c->device, flags != NON_BLOCKING)->handle;
-	return sim_cu_end(c, r);
+	return sim_end(c, r);
 }
 
 API cuStreamCreate(uint64_t *stream, unsigned flags) { return create_stream(&CALL(SIM_STREAM_CREATE), stream, flags); }
@@ -66,7 +62,7 @@ API cuStreamDestroy_v2(uint64_t stream) {
 		sim_cu_capture_forget(c.device, s);
 		sim_stream_destroy(s);
 	}
-	return sim_cu_end(&c, r);
+	return sim_end(&c, r);
 }
 
 static int ask_stream(sim_call *c, sim_status (*ask)(sim_stream *)) {
@@ -74,8 +70,8 @@ static int ask_stream(sim_call *c, sim_status (*ask)(sim_stream *)) {
 	sim_lock();
 	int r = sim_cu_begin_stream(c, &s);
 	if (!r) r = sim_cu_capture_wait(c, s);
-	if (!r) r = sim_cu_code(c, ask(s));
-	return sim_cu_end(c, r);
+	if (!r) r = sim_code(c, ask(s));
+	return sim_end(c, r);
 }
 
 API cuStreamSynchronize(uint64_t stream) { return ask_stream(&CALL(SIM_STREAM_WAIT, .stream = stream), sim_stream_wait); }
@@ -94,7 +90,7 @@ API cuStreamWaitEvent(uint64_t stream, uint64_t event, unsigned flags) {
 	if (!r) r = sim_cu_capture_work(&c, s, &capture);
 	if (!r && (e->point.stream || e->capture)) r = sim_cu_capture_isolation(&c, capture, e->capture);
 	if (!r && !capture) sim_stream_wait_event(s, e);
-	return sim_cu_end(&c, r);
+	return sim_end(&c, r);
 }
 
 API cuEventCreate(uint64_t *event, unsigned flags) {
@@ -104,7 +100,7 @@ API cuEventCreate(uint64_t *event, unsigned flags) {
 	int r = sim_cu_begin_current(&c);
 	if (!r && (!event || flags > ALL_FLAGS || (flags & (DISABLE_TIMING | INTERPROCESS)) == INTERPROCESS)) r = CU_INVALID_VALUE;
 	if (!r) *event = c.record.event = sim_event_new(c.device)->handle;
-	return sim_cu_end(&c, r);
+	return sim_end(&c, r);
 }
 
 API cuEventDestroy_v2(uint64_t event) {
@@ -113,7 +109,7 @@ API cuEventDestroy_v2(uint64_t event) {
 	sim_lock();
 	int r = begin_event(&c, &e);
 	if (!r) sim_event_destroy(c.device, e);
-	return sim_cu_end(&c, r);
+	return sim_end(&c, r);
 }
 
 API cuEventRecord(uint64_t event, uint64_t stream) {
@@ -131,7 +127,7 @@ API cuEventRecord(uint64_t event, uint64_t stream) {
 	if (!r) r = sim_cu_capture_work(&c, s, &capture);
 	if (!r && capture) e->capture = capture;
 	else if (!r) sim_event_record(e, s);
-	return sim_cu_end(&c, r);
+	return sim_end(&c, r);
 }
 
 API cuEventQuery(uint64_t event) {
@@ -140,8 +136,8 @@ API cuEventQuery(uint64_t event) {
 	sim_lock();
 	int r = begin_event(&c, &e);
 	if (!r) r = sim_cu_capture_event(&c, e);
-	if (!r) r = sim_cu_code(&c, sim_poll(c.device, &e->clock));
-	return sim_cu_end(&c, r);
+	if (!r) r = sim_code(&c, sim_event_query(c.device, e));
+	return sim_end(&c, r);
 }
 
 API cuEventSynchronize(uint64_t event) {
@@ -150,11 +146,11 @@ API cuEventSynchronize(uint64_t event) {
 	sim_lock();
 	int r = begin_event(&c, &e);
 	if (!r) r = sim_cu_capture_event(&c, e);
-	if (!r) r = sim_cu_code(&c, sim_event_wait(c.device, e));
-	return sim_cu_end(&c, r);
+	if (!r) r = sim_code(&c, sim_event_wait(c.device, e));
+	return sim_end(&c, r);
 }
 
-const sim_cu_symbol sim_cu_stream_symbols[] = {
+const sim_symbol sim_cu_stream_symbols[] = {
 	SYMBOL(cuStreamCreate), SYMBOL(cuStreamCreateWithPriority), SYMBOL(cuStreamDestroy_v2),
 	SYMBOL(cuStreamSynchronize), SYMBOL(cuStreamQuery), SYMBOL(cuStreamWaitEvent),
 	SYMBOL(cuEventCreate), SYMBOL(cuEventDestroy_v2), SYMBOL(cuEventRecord), SYMBOL(cuEventQuery), SYMBOL(cuEventSynchronize),

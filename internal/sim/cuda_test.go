@@ -31,7 +31,7 @@ type card struct {
 
 func newCard(t *testing.T, cfg sim.Config) *card {
 	runtime.LockOSThread() // for good, so that the thread's state ends with the test
-	d, ok := sim.NewCUDA(cfg)
+	d, ok := sim.New(cfg)
 	require.True(t, ok)
 	c := &card{Device: d, t: t}
 	t.Cleanup(func() {

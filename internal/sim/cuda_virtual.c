@@ -5,7 +5,7 @@
 
 #ifdef SIM_NO_VMM
 
-const sim_cu_symbol sim_cu_virtual_symbols[] = {{0}};
+const sim_symbol sim_cu_virtual_symbols[] = {{0}};
 
 #else
 
@@ -23,7 +23,7 @@ typedef struct {
 typedef struct {
 	location location;
 	int flags;
-} access;
+} grant;
 
 enum { TYPE_PINNED = 1, LOCATION_DEVICE = 1, ACCESS_NONE = 0, ACCESS_READ = 1, ACCESS_READ_WRITE = 3 };
 
@@ -48,7 +48,7 @@ API cuMemGetAllocationGranularity(size_t *size, const properties *p, unsigned op
 	int r = begin_with(&c, p, size);
 	if (!r && option > RECOMMENDED) r = CU_INVALID_VALUE;
 	if (!r) *size = SIM_GRANULARITY;
-	return sim_cu_end(&c, r);
+	return sim_end(&c, r);
 }
 
 // The hint is ignored, as the driver may do.
@@ -58,16 +58,16 @@ API cuMemAddressReserve(uint64_t *addr, size_t size, size_t alignment, uint64_t 
 	sim_device *current = sim_cu_current();
 	int r = begin(&c, current ? current : sim_cu_device(0));
 	if (!r && (!addr || flags || hint % 4096)) r = CU_INVALID_VALUE;
-	if (!r) r = sim_cu_code(&c, sim_reserve(&c, size, alignment, addr));
-	return sim_cu_end(&c, r);
+	if (!r) r = sim_code(&c, sim_reserve(&c, size, alignment, addr));
+	return sim_end(&c, r);
 }
 
 API cuMemAddressFree(uint64_t addr, size_t size) {
 	sim_call c = CALL(SIM_UNRESERVE, .addr = addr, .size = size);
 	sim_lock();
-	int r = begin(&c, sim_cu_owner(addr));
-	if (!r) r = sim_cu_code(&c, sim_unreserve(&c, addr, size));
-	return sim_cu_end(&c, r);
+	int r = begin(&c, sim_device_at(&sim_cu_face, addr));
+	if (!r) r = sim_code(&c, sim_unreserve(&c, addr, size));
+	return sim_end(&c, r);
 }
 
 API cuMemCreate(uint64_t *handle, size_t size, const properties *p, unsigned long long flags) {
@@ -75,56 +75,56 @@ API cuMemCreate(uint64_t *handle, size_t size, const properties *p, unsigned lon
 	sim_lock();
 	int r = begin_with(&c, p, handle);
 	if (!r) r = flags ? CU_INVALID_VALUE : sim_cu_unsafe(&c);
-	if (!r) r = sim_cu_code(&c, sim_create(&c, size, handle));
-	return sim_cu_end(&c, r);
+	if (!r) r = sim_code(&c, sim_create(&c, size, handle));
+	return sim_end(&c, r);
 }
 
 API cuMemRelease(uint64_t handle) {
 	sim_call c = CALL(SIM_RELEASE);
 	sim_lock();
 	int r = begin(&c, sim_device_find(sim_handle_device(handle, SIM_BLOCKS)));
-	if (!r) r = sim_cu_code(&c, sim_release(&c, handle));
-	return sim_cu_end(&c, r);
+	if (!r) r = sim_code(&c, sim_release(&c, handle));
+	return sim_end(&c, r);
 }
 
 API cuMemMap(uint64_t addr, size_t size, size_t offset, uint64_t handle, unsigned long long flags) {
 	sim_call c = CALL(SIM_MAP, .addr = addr, .size = size);
 	sim_lock();
-	int r = begin(&c, sim_cu_owner(addr));
+	int r = begin(&c, sim_device_at(&sim_cu_face, addr));
 	if (!r && (offset || flags)) r = CU_INVALID_VALUE;
-	if (!r) r = sim_cu_code(&c, sim_map(&c, addr, size, handle));
-	return sim_cu_end(&c, r);
+	if (!r) r = sim_code(&c, sim_map(&c, addr, size, handle));
+	return sim_end(&c, r);
 }
 
-static int check_access(const access *a) {
+static int check_access(const grant *a) {
 	bool known = a->flags == ACCESS_NONE || a->flags == ACCESS_READ || a->flags == ACCESS_READ_WRITE;
 	if (!known || a->location.type != LOCATION_DEVICE) return CU_INVALID_VALUE;
 	return sim_cu_device(a->location.id) ? CU_SUCCESS : CU_INVALID_DEVICE;
 }
 
-API cuMemSetAccess(uint64_t addr, size_t size, const access *list, size_t n) {
+API cuMemSetAccess(uint64_t addr, size_t size, const grant *list, size_t n) {
 	sim_call c = CALL(SIM_SET_ACCESS, .addr = addr, .size = size);
 	sim_lock();
-	int r = begin(&c, sim_cu_owner(addr));
+	int r = begin(&c, sim_device_at(&sim_cu_face, addr));
 	if (!r && (!list || !n)) r = CU_INVALID_VALUE;
 	for (size_t i = 0; i < n && !r; i++) r = check_access(&list[i]);
 	for (size_t i = 0; i < n && !r; i++) {
 		int flags = list[i].flags;
 		sim_right right = flags == ACCESS_READ_WRITE ? SIM_READ_WRITE : flags == ACCESS_READ ? SIM_READ_ONLY : SIM_NO_ACCESS;
-		r = sim_cu_code(&c, sim_set_access(&c, addr, size, sim_cu_device(list[i].location.id), right));
+		r = sim_code(&c, sim_set_access(&c, addr, size, sim_cu_device(list[i].location.id), right));
 	}
-	return sim_cu_end(&c, r);
+	return sim_end(&c, r);
 }
 
 API cuMemUnmap(uint64_t addr, size_t size) {
 	sim_call c = CALL(SIM_UNMAP, .addr = addr, .size = size);
 	sim_lock();
-	int r = begin(&c, sim_cu_owner(addr));
-	if (!r) r = sim_cu_code(&c, sim_unmap(&c, addr, size));
-	return sim_cu_end(&c, r);
+	int r = begin(&c, sim_device_at(&sim_cu_face, addr));
+	if (!r) r = sim_code(&c, sim_unmap(&c, addr, size));
+	return sim_end(&c, r);
 }
 
-const sim_cu_symbol sim_cu_virtual_symbols[] = {
+const sim_symbol sim_cu_virtual_symbols[] = {
 	SYMBOL(cuMemGetAllocationGranularity), SYMBOL(cuMemAddressReserve), SYMBOL(cuMemAddressFree),
 	SYMBOL(cuMemCreate), SYMBOL(cuMemRelease), SYMBOL(cuMemMap), SYMBOL(cuMemSetAccess), SYMBOL(cuMemUnmap),
 	{0},

@@ -17,20 +17,47 @@ static uint32_t private_id(void) {
 	return 0;
 }
 
-sim_device *sim_device_new(const sim_face *face, int ordinal, sim_config config) {
+static uint32_t default_id(const sim_face *face, int ordinal) { return face->driver * 64 + (uint32_t)ordinal; }
+
+uint64_t sim_first_address(const sim_device *d) { return d->face->first_address + d->id % SIM_SLOTS * d->face->stride; }
+
+sim_device *sim_device_new(const sim_face *face, const char *backend, int ordinal, sim_config config) {
 	bool private = ordinal < 0;
-	uint32_t id = private ? private_id() : (uint32_t)ordinal;
+	uint32_t id = private ? private_id() : default_id(face, ordinal);
 	if (private && !id) return NULL;
 	if (!config.memory) config.memory = SIM_DEFAULT_MEMORY;
 	if (!config.address_space) config.address_space = SIM_WINDOW;
+	if (!config.alignment) config.alignment = (int64_t)face->alignment;
 	sim_device *d = sim_new(sizeof *d);
 	*d = (sim_device){
-		.face = face, .id = id, .private = private, .config = config, .refs = 1,
+		.face = face, .id = id, .ordinal = private ? (int)id : ordinal, .backend = backend,
+		.private = private, .config = config, .refs = 1,
 		.schedule_random = config.seed, .fault_random = ~config.seed,
-		.packed = face->first_address(id),
 	};
-	snprintf(d->name, sizeof d->name, "%s:%" PRIu32, face->name, id);
+	d->packed = sim_first_address(d);
+	snprintf(d->name, sizeof d->name, "%s:%d", backend, d->ordinal);
 	return slots[id % SIM_SLOTS] = d;
+}
+
+uint32_t sim_device_claim(const sim_face *face, const char *backend, sim_config config) {
+	sim_lock();
+	const sim_device *d = sim_device_new(face, backend, -1, config);
+	uint32_t id = d ? d->id : 0;
+	sim_unlock();
+	return id;
+}
+
+sim_device *sim_device_numbered(const sim_face *face, int ordinal, sim_config config) {
+	if (ordinal < 0) return NULL;
+	bool is_default = ordinal < face->default_devices;
+	sim_device *d = sim_device_find(is_default ? default_id(face, ordinal) : (uint32_t)ordinal);
+	if (!d && is_default) d = sim_device_new(face, face->name, ordinal, config);
+	return d && d->face == face && d->ordinal == ordinal ? d : NULL;
+}
+
+sim_device *sim_device_at(const sim_face *face, uint64_t addr) {
+	sim_device *d = face->stride ? sim_device_in_slot((addr - face->first_address) / face->stride) : NULL;
+	return d && d->face == face ? d : NULL;
 }
 
 sim_device *sim_device_in_slot(uint64_t slot) { return slot < SIM_SLOTS ? slots[slot] : NULL; }
@@ -81,7 +108,7 @@ void sim_device_report_leaks(sim_device *d, bool virtual_too, const char *when) 
 		{l->pinned_bytes, "bytes of pinned memory"},
 		{l->streams, "stream(s)"},
 		{l->events, "event(s)"},
-		{virtual_too ? l->bytes - allocated : 0, "bytes of physical memory"},
+		{virtual_too ? l->bytes + l->l3_bytes - allocated : 0, "bytes of physical memory"},
 		{virtual_too ? l->handles : 0, "physical handle(s)"},
 		{virtual_too ? l->reservations : 0, "address reservation(s)"},
 	};

@@ -22,24 +22,63 @@ const (
 // its methods do nothing.
 type Device uint32
 
+// Face is described at fake.Face.
+type Face int
+
+// The faces, in the order of package fake's.
+const (
+	CUDA Face = iota
+	XPU4
+	XPU5
+	Plugin
+)
+
 // Config is described at fake.Config.
 type Config struct {
-	Memory, AddressSpace                  int64
-	Seed                                  uint64
-	Manual, BlockingFree, NoVirtualMemory bool
+	Face                                         Face
+	Memory, AddressSpace, L3, Alignment, Padding int64
+	Seed                                         uint64
+	Manual, BlockingFree, NoVirtualMemory        bool
+	NoEventQuery, NoAsyncCopy, NoStreamWait      bool
+	Minimal, Synchronous                         bool
+	Misaligned, Overlapping                      bool
 }
 
-// NewCUDA makes a device with the CUDA face, unless too many exist.
-func NewCUDA(cfg Config) (d Device, ok bool) {
-	d = Device(C.sim_ctl_new_cuda(C.sim_config{
+// New makes a device, unless too many exist.
+func New(cfg Config) (d Device, ok bool) {
+	raw := C.sim_config{
 		memory:            C.int64_t(cfg.Memory),
 		address_space:     C.int64_t(cfg.AddressSpace),
+		l3:                C.int64_t(cfg.L3),
+		alignment:         C.int64_t(cfg.Alignment),
+		padding:           C.int64_t(cfg.Padding),
 		seed:              C.uint64_t(cfg.Seed),
 		manual:            C.bool(cfg.Manual),
 		blocking_free:     C.bool(cfg.BlockingFree),
 		no_virtual_memory: C.bool(cfg.NoVirtualMemory),
-	}))
+		xre4:              cfg.Face == XPU4,
+		no_event_query:    C.bool(cfg.NoEventQuery),
+		no_async_copy:     C.bool(cfg.NoAsyncCopy),
+		no_stream_wait:    C.bool(cfg.NoStreamWait),
+		minimal:           C.bool(cfg.Minimal),
+		synchronous:       C.bool(cfg.Synchronous),
+		misaligned:        C.bool(cfg.Misaligned),
+		overlapping:       C.bool(cfg.Overlapping),
+	}
+	switch cfg.Face {
+	case CUDA:
+		d = Device(C.sim_ctl_new_cuda(raw))
+	case XPU4, XPU5:
+		d = Device(C.sim_ctl_new_xpu(raw))
+	}
 	return d, d != 0
+}
+
+// Spec returns the name of a device that has not been dropped.
+func (d Device) Spec() string {
+	var name [C.SIM_NAME_SIZE]C.char
+	C.sim_ctl_name(d.id(), &name[0])
+	return C.GoString(&name[0])
 }
 
 func (d Device) id() C.uint32_t { return C.uint32_t(d) }
@@ -131,6 +170,7 @@ func (c Capture) End() bool { return bool(C.sim_cu_end_foreign_capture(C.uint64_
 // Ledger is described at fake.Ledger.
 type Ledger struct {
 	Bytes, PeakBytes, PinnedBytes, AddressBytes                 int64
+	L3Bytes, PeakL3Bytes                                        int64
 	Streams, Events, PeakEvents, Handles, Reservations, Pending int
 	Calls                                                       [CallKinds]int64
 }
@@ -143,6 +183,7 @@ func (d Device) Ledger() (l Ledger, ok bool) {
 	}
 	l = Ledger{
 		Bytes: int64(raw.bytes), PeakBytes: int64(raw.peak_bytes),
+		L3Bytes: int64(raw.l3_bytes), PeakL3Bytes: int64(raw.peak_l3_bytes),
 		PinnedBytes: int64(raw.pinned_bytes), AddressBytes: int64(raw.address_bytes),
 		Streams: int(raw.streams), Events: int(raw.events), PeakEvents: int(raw.peak_events),
 		Handles: int(raw.handles), Reservations: int(raw.reservations), Pending: int(raw.pending),

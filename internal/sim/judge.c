@@ -82,7 +82,7 @@ void sim_shadow_clear(sim_block *b) {
 }
 
 typedef struct {
-	char text[192];
+	char text[256];
 } phrase;
 
 static phrase describe(const sim_access *a) {

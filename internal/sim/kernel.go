@@ -83,28 +83,19 @@ func Launch(s device.Stream, body func(mem [][]byte), ranges []Range) error {
 	if body != nil {
 		token = kernels.add(kernel{body, raw})
 	}
-	var ordinal C.int
-	var lost C.bool
-	code := C.sim_cu_launch(C.uint64_t(s), unsafe.SliceData(raw), C.size_t(len(raw)), token, &ordinal, &lost)
-	if code == 0 {
+	out := C.sim_ctl_launch(C.uint64_t(s), unsafe.SliceData(raw), C.size_t(len(raw)), token)
+	if out.code == 0 {
 		return nil
 	}
 	kernels.take(token)
 	return &device.Error{
-		Backend: "cuda", Index: int(ordinal), Call: "kernel launch", Code: int(code),
-		Text: C.GoString(C.sim_cu_error_text(code)), Kind: kindOf(int(code), bool(lost)),
+		Backend: C.GoString(out.backend), Index: int(out.ordinal), Call: "kernel launch", Code: int(out.code),
+		Text: C.GoString(out.text), Kind: kinds[out.meaning],
 	}
 }
 
-func kindOf(code int, lost bool) error {
-	const invalidValue, outOfMemory, invalidContext, invalidHandle = 1, 2, 201, 400
-	switch {
-	case lost:
-		return device.ErrDeviceLost
-	case code == outOfMemory:
-		return device.ErrOutOfMemory
-	case code == invalidValue, code == invalidContext, code == invalidHandle:
-		return device.ErrInvalid
-	}
-	return nil
+var kinds = map[C.sim_status]error{
+	C.SIM_LOST:      device.ErrDeviceLost,
+	C.SIM_NO_MEMORY: device.ErrOutOfMemory,
+	C.SIM_INVALID:   device.ErrInvalid,
 }

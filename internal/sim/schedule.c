@@ -8,7 +8,6 @@
 // is handed to a goroutine, and holds up only its own stream.
 #include "core.h"
 
-#include <signal.h>
 #include <time.h>
 
 #define TICK (50 * SIM_MS)  // work that nothing asks for runs after one to two of these
@@ -156,15 +155,7 @@ static void *tick(void *unused) {
 // call tries again.
 static void wake_ticker(void) {
 	static bool started;
-	if (!started) {
-		sigset_t all, old;
-		sigfillset(&all);
-		pthread_sigmask(SIG_SETMASK, &all, &old); // signals are for the program's threads
-		pthread_t thread;
-		started = !pthread_create(&thread, NULL, tick, NULL);
-		if (started) pthread_detach(thread);
-		pthread_sigmask(SIG_SETMASK, &old, NULL);
-	}
+	if (!started) started = sim_spawn(tick, NULL);
 	pthread_cond_signal(&work_queued);
 }
 

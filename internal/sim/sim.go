@@ -4,12 +4,13 @@
 // their vendor's functions from it under the fake tag, and package fake builds
 // a test's controls on it. core.h describes the design.
 //
-// The C files also build as a library that stands in for libcuda.so.1:
+// The C files also build as a library that stands in for libcuda.so.1 and for
+// libxpurt.so.2:
 //
 //	gcc -shared -fPIC -pthread -DSIM_SHARED internal/sim/*.c
 //
 // There a violation is printed and ends the process. Adding -DSIM_NO_VMM leaves
-// out the virtual-memory functions.
+// out the virtual-memory functions, and -DSIM_XRE4 makes it libxpurt.so.1.
 package sim
 
 /*
@@ -27,6 +28,14 @@ func LookupCUDA(name string) unsafe.Pointer {
 	s := C.CString(name)
 	defer C.free(unsafe.Pointer(s))
 	return C.sim_cu_lookup(s)
+}
+
+// LookupXPU returns the address of a function in the XPU runtime that serves
+// card index, or nil. A number that is no private card gets the default cards'.
+func LookupXPU(index int, name string) unsafe.Pointer {
+	s := C.CString(name)
+	defer C.free(unsafe.Pointer(s))
+	return C.sim_xpu_lookup(C.int(index), s)
 }
 
 // Violation is one broken rule.

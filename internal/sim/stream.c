@@ -43,6 +43,20 @@ sim_stream *sim_stream_of_thread(sim_device *d) {
 	return s;
 }
 
+sim_stream *sim_stream_direct(sim_device *d) {
+	sim_stream *s = make_stream(d, false);
+	s->direct = true;
+	snprintf(s->name, sizeof s->name, "no stream of %s", d->name);
+	return s;
+}
+
+void sim_stream_settle(sim_stream *s) {
+	if (!s->direct) return;
+	sim_step(s);
+	s->seen = s->tail;
+	sim_stream_unref(s);
+}
+
 void sim_stream_unref(sim_stream *s) {
 	if (--s->refs) return;
 	sim_device_unref(s->device);
@@ -136,17 +150,20 @@ void sim_event_destroy(sim_device *d, sim_event *e) {
 	sim_handle_free(d, SIM_EVENTS, e->handle);
 	d->ledger.events--;
 	sim_clock_clear(&e->clock);
+	sim_clock_clear(&e->every);
 	sim_delete(e);
 }
 
 void sim_event_record(sim_event *e, sim_stream *s) {
 	sim_work *w = sim_work_new(SIM_DO_RECORD, 0);
-	w->prompt = s == s->device->default_stream; // one way to wait for a synchronous copy
+	const sim_face *face = s->device->face;
+	w->prompt = face->queues_synchronous_copies && s == s->device->default_stream; // one way to wait for such a copy
 	sim_stream_submit(s, w);
 	e->point = (sim_point){s, s->tail};
 	e->capture = 0;
 	sim_clock_clear(&e->clock);
 	sim_clock_join_stream(&e->clock, s);
+	if (face->awaits_every_record) sim_clock_join(&e->every, &e->clock);
 	sim_relieve(s);
 }
 
@@ -157,10 +174,14 @@ void sim_stream_wait_event(sim_stream *s, const sim_event *e) {
 	sim_relieve(s);
 }
 
+static const sim_clock *awaited(const sim_device *d, const sim_event *e) { return d->face->awaits_every_record ? &e->every : &e->clock; }
+
+sim_status sim_event_query(sim_device *d, const sim_event *e) { return sim_poll(d, awaited(d, e)); }
+
 // The event may be recorded again or destroyed meanwhile, hence the copy.
 sim_status sim_event_wait(sim_device *d, const sim_event *e) {
 	sim_clock c = {0};
-	sim_clock_join(&c, &e->clock);
+	sim_clock_join(&c, awaited(d, e));
 	return await_and_clear(d, c);
 }
 

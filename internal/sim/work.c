@@ -23,6 +23,13 @@ void sim_work_free(sim_work *w) {
 	sim_delete(w);
 }
 
+sim_place sim_on_host(const void *p) { return (sim_place){.addr = (uintptr_t)p}; }
+
+sim_place sim_on_device(sim_device *user, uint64_t addr) {
+	sim_device *owner = sim_device_at(user->face, addr);
+	return (sim_place){owner ? owner : user, user, addr};
+}
+
 static void add_piece(sim_operand *o, sim_piece piece) {
 	SIM_GROW(o);
 	o->at[o->n++] = piece;
@@ -34,7 +41,7 @@ static sim_status refuse(sim_call *c, const sim_stream *s, sim_range r, const ch
 	return SIM_INVALID;
 }
 
-static sim_status resolve(sim_call *c, const sim_stream *s, sim_operand *o, sim_place place, sim_range r) {
+static sim_status resolve(sim_call *c, const sim_stream *s, sim_operand *o, sim_place place, sim_range r, bool synchronous) {
 	const sim_spans *space = place.space ? &place.space->mappings : &sim_pinned;
 	o->range = r;
 	for (uint64_t at = r.addr, left = r.size; left;) {
@@ -48,6 +55,8 @@ static sim_status resolve(sim_call *c, const sim_stream *s, sim_operand *o, sim_
 			if (m->block->device != place.user) return refuse(c, s, r, SIM_WRONG_DEVICE, "that memory is another device's");
 			return refuse(c, s, r, SIM_BAD_ADDRESS, "that mapping has not been given such access");
 		}
+		if (!place.space && !synchronous && !sim_pinned_for(m->block, s->device))
+			return refuse(c, s, r, SIM_WRONG_DEVICE, "that memory is pinned for another device");
 		if (!sim_block_back(m->block)) return SIM_NO_MEMORY;
 		uint64_t n = SIM_MIN(left, span->hi - at);
 		m->block->refs++;
@@ -59,7 +68,7 @@ static sim_status resolve(sim_call *c, const sim_stream *s, sim_operand *o, sim_
 }
 
 static sim_status resolve_for_copy(sim_call *c, const sim_stream *s, sim_operand *o, sim_place place, sim_range r, bool synchronous) {
-	if (place.space || sim_spans_find(&sim_pinned, r.addr)) return resolve(c, s, o, place, r);
+	if (place.space || sim_spans_find(&sim_pinned, r.addr)) return resolve(c, s, o, place, r, synchronous);
 	if (!synchronous) return refuse(c, s, r, SIM_PAGEABLE_COPY, "that host memory is not pinned, or has been freed");
 	if (!r.addr) return SIM_INVALID;
 	// The caller of a download waits for it, so its memory can be written directly.
@@ -106,14 +115,18 @@ sim_status sim_fill(sim_call *c, sim_stream *s, sim_place dst, uint8_t value, ui
 	if (!size) return SIM_OK;
 	sim_work *w = sim_work_new(SIM_DO_FILL, 1);
 	w->value = value;
-	return submit(c, s, w, resolve(c, s, w->operands, dst, (sim_range){dst.addr, size, true}));
+	return submit(c, s, w, resolve(c, s, w->operands, dst, (sim_range){dst.addr, size, true}, false));
 }
 
-sim_status sim_launch(sim_call *c, sim_stream *s, const sim_place *places, const sim_range *ranges, size_t n, uint64_t token) {
+sim_status sim_launch(sim_call *c, sim_stream *s, const sim_range *ranges, size_t n, uint64_t token) {
 	sim_work *w = sim_work_new(SIM_DO_KERNEL, n);
 	w->token = token;
 	sim_status status = SIM_OK;
-	for (size_t i = 0; i < n && !status; i++) status = resolve(c, s, &w->operands[i], places[i], ranges[i]);
+	for (size_t i = 0; i < n && !status; i++) {
+		sim_place place = sim_on_device(s->device, ranges[i].addr);
+		if (sim_spans_find(&sim_pinned, place.addr)) place.space = NULL;
+		status = resolve(c, s, &w->operands[i], place, ranges[i], false);
+	}
 	return submit(c, s, w, status);
 }
 
