@@ -1,6 +1,10 @@
 // Package devicetest checks that a backend fulfils the contract of package
 // device. It makes only calls that the contract allows or defines as errors,
 // so it is safe on real hardware, and it holds under 64 MiB at any time.
+//
+// Like the pool, it pads and aligns its buffers as [device.Info] asks. Where
+// that has a MaxAlloc, the one larger request is for the greatest int64, which a
+// backend can refuse without asking a driver that might end the process.
 package devicetest
 
 import (
@@ -38,12 +42,21 @@ var checks = []struct {
 	{"CopiesAreComplete", checkCopiesAreComplete},
 	{"ZeroBytes", checkZeroBytes},
 	{"Fill", checkFill},
+	{"SyncFill", checkSyncFill},
 	{"Pinned", checkPinned},
+	{"PortablePinned", checkPortablePinned},
 	{"AsyncCopy", checkAsyncCopy},
 	{"PeerCopy", checkPeerCopy},
 	{"PeerEvents", checkPeerEvents},
+	{"SyncPeerCopy", checkSyncPeerCopy},
+
+	{"L3", checkL3},
+	{"L3QueuedWork", checkL3QueuedWork},
+	{"L3Capacity", checkL3Capacity},
 
 	{"IdleStreams", checkIdleStreams},
+	{"IndependentHandles", checkIndependentHandles},
+	{"EventOutlivesStream", checkEventOutlivesStream},
 	{"WaitStream", checkWaitStream},
 	{"QueryStream", checkQueryStream},
 	{"DestroyBusyStream", checkDestroyBusyStream},

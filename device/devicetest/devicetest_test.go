@@ -17,7 +17,28 @@ import (
 func openLazy(t *testing.T) *lazy {
 	dev, err := host.Open()
 	require.NoError(t, err)
-	return newLazy(dev)
+	l := newLazy(dev)
+	// In every other Open, the host poses as a second card.
+	opens[t]++
+	l.info.Index = 1 - opens[t]%2
+	return l
+}
+
+var opens = map[*testing.T]int{}
+
+// The suite skips what a device does not claim, so the claims are held here.
+func TestHostClaimsTheStrongerContract(t *testing.T) {
+	dev, err := host.Open()
+	require.NoError(t, err)
+	info, caps := dev.Info(), dev.Capabilities()
+	assert.True(t, caps.DestroyPending && caps.Pinned.Portable && !info.Unaligned)
+	assert.Zero(t, info.Padding+info.MaxAlloc)
+	devicetest.Run(t, func(t *testing.T) device.Device {
+		dev, err := host.Open()
+		require.NoError(t, err)
+		return dev
+	})
+	assert.NoError(t, dev.Close())
 }
 
 func TestLateWorkPasses(t *testing.T) {
@@ -97,6 +118,31 @@ var broken = map[string]struct {
 	"DestroyBusyStream": {func(l *lazy) device.Device { return dropsWork{l} }, "of a destroyed stream"},
 	"Close":             {func(l *lazy) device.Device { return neverCloses{l} }, "Alloc after Close"},
 	"Capabilities":      {withCaps(func(c *device.Capabilities) { c.Virtual.Unmap = nil }), "Virtual is offered without its Unmap"},
+	"Info": {func(l *lazy) device.Device {
+		l.info.Memory = 0
+		return l
+	}, "Memory is 0"},
+	"SyncFill": {withCaps(func(c *device.Capabilities) {
+		fill := c.SyncFill
+		c.SyncFill = func(dst device.Addr, value byte, size int64) error { return fill(dst, value, size+1) }
+	}), "SyncFill of 3 bytes"},
+	"SyncPeerCopy": {withCaps(func(c *device.Capabilities) {
+		forward := c.SyncPeerCopy
+		c.SyncPeerCopy = func(dst, src device.PeerAddr, size int64) error { return forward(src, dst, size) }
+	}), "SyncPeerCopy of 3 bytes"},
+	"L3Capacity": {withCaps(func(c *device.Capabilities) {
+		c.L3.Free = func(device.Addr, int64) error { return nil }
+	}), "L3.Alloc, with all earlier ones freed"},
+	"L3": {withCaps(func(c *device.Capabilities) {
+		first, _ := c.L3.Alloc(c.L3.Size)
+		c.L3.Alloc = func(int64) (device.Addr, error) { return first, nil }
+	}), "one L3 buffer after writing another"},
+	"PortablePinned": {func(l *lazy) device.Device {
+		if l.info.Index == 1 {
+			l.caps.Async.Upload = func(device.Stream, device.Addr, []byte) error { return device.ErrInvalid }
+		}
+		return l
+	}, "from the other card's pinned memory"},
 	"QueryEvent": {withCaps(func(c *device.Capabilities) {
 		c.QueryEvent = func(device.Event) (bool, error) { return true, nil }
 	}), "once QueryEvent says done"},

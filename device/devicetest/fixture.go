@@ -23,6 +23,7 @@ type fixture struct {
 	t    *testing.T
 	open func(*testing.T) device.Device
 	dev  device.Device
+	info device.Info
 	caps device.Capabilities
 
 	streams []device.Stream
@@ -34,10 +35,12 @@ func newFixture(t *testing.T, open func(*testing.T) device.Device) *fixture {
 	if dev == nil {
 		t.Fatal("open returned no device")
 	}
-	f := &fixture{t: t, open: open, dev: dev, caps: dev.Capabilities()}
+	f := &fixture{t: t, open: open, dev: dev, info: dev.Info(), caps: dev.Capabilities()}
 	t.Cleanup(func() {
 		for _, s := range f.streams {
 			f.should("WaitStream", dev.WaitStream(s))
+		}
+		for _, s := range f.streams {
 			f.should("DestroyStream", dev.DestroyStream(s))
 		}
 		for _, undo := range slices.Backward(f.undo) {
@@ -80,11 +83,54 @@ func (f *fixture) later(op string, undo func() error) {
 	f.undo = append(f.undo, func() { f.should(op, undo()) })
 }
 
+// slack is what an allocation needs beyond the buffer in it.
+func (f *fixture) slack() int64 {
+	if f.info.Unaligned {
+		return f.info.Padding + f.alignment() - 1
+	}
+	return f.info.Padding
+}
+
+func (f *fixture) alignment() int64 { return max(f.info.Alignment, 1) }
+
+// fit returns size, or the largest buffer that MaxAlloc allows if that is less.
+func (f *fixture) fit(size int64) int64 {
+	if f.info.MaxAlloc > 0 {
+		return min(size, f.info.MaxAlloc-f.slack())
+	}
+	return size
+}
+
+func (f *fixture) needRoom(size int64) {
+	f.t.Helper()
+	f.need(size > 0 && f.fit(size) == size, "room within its MaxAlloc")
+}
+
+// heap is one of a device's memories.
+type heap struct {
+	alloc func(size int64) (device.Addr, error)
+	free  func(addr device.Addr, size int64) error
+}
+
+func (f *fixture) main() heap { return heap{f.dev.Alloc, f.dev.Free} }
+
+// take makes a buffer, and leaves the fixture's state alone.
+func (f *fixture) take(h heap, size int64) (addr device.Addr, free func() error, err error) {
+	size += f.slack()
+	base, err := h.alloc(size)
+	addr = base
+	if a := device.Addr(f.alignment()); f.info.Unaligned {
+		addr = (base + a - 1) / a * a
+	}
+	return addr, func() error { return h.free(base, size) }, err
+}
+
 func (f *fixture) alloc(size int64) device.Addr {
 	f.t.Helper()
-	addr, err := f.dev.Alloc(size)
+	f.needRoom(size)
+	addr, free, err := f.take(f.main(), size)
 	f.must("Alloc", err)
-	f.later("Free", func() error { return f.dev.Free(addr, size) })
+	f.later("Free", free)
 	return addr
 }
 
@@ -178,7 +224,8 @@ func (f *fixture) writer(value byte, size int64) func(device.Stream, device.Addr
 // missing wait shows on fast hardware. Crossing the bus is the slowest work.
 func (f *fixture) delayer() func(device.Stream) {
 	f.t.Helper()
-	const size, rounds = 4 * mib, 8
+	const rounds = 8
+	size := f.fit(4 * mib)
 	scratch := f.alloc(size)
 	var work func(device.Stream, device.Addr)
 	if f.caps.Async != nil && f.caps.Pinned != nil {

@@ -1,6 +1,7 @@
 package devicetest_test
 
 import (
+	"bytes"
 	"sync"
 
 	"github.com/sluice/sluice/device"
@@ -10,6 +11,7 @@ import (
 // it or asks about it. Any wait that is missing therefore shows every time.
 type lazy struct {
 	device.Device
+	info device.Info
 	caps device.Capabilities
 
 	mu     sync.Mutex
@@ -36,7 +38,7 @@ func (q *queue) runner() func() error {
 }
 
 func newLazy(host device.Device) *lazy {
-	l := &lazy{Device: host, caps: host.Capabilities(), queues: map[device.Stream]*queue{}, events: map[device.Event]func() error{}}
+	l := &lazy{Device: host, info: host.Info(), caps: host.Capabilities(), queues: map[device.Stream]*queue{}, events: map[device.Event]func() error{}}
 	l.caps.QueryStream = func(s device.Stream) (bool, error) { return true, l.WaitStream(s) }
 	l.caps.QueryEvent = func(e device.Event) (bool, error) { return true, l.WaitEvent(e) }
 	l.caps.StreamWaitEvent = func(s device.Stream, e device.Event) error { return l.push(s, 0, l.event(e)) }
@@ -55,8 +57,44 @@ func newLazy(host device.Device) *lazy {
 	l.caps.Peer = &device.PeerCopy{Copy: func(s device.Stream, dst, src device.PeerAddr, size int64) error {
 		return l.caps.Async.Copy(s, dst.Addr, src.Addr, size)
 	}}
+	l.caps.SyncPeerCopy = func(dst, src device.PeerAddr, size int64) error { return host.Copy(dst.Addr, src.Addr, size) }
+	l.caps.SyncFill = func(dst device.Addr, value byte, size int64) error {
+		if size < 0 {
+			return device.ErrInvalid
+		}
+		return host.Upload(dst, bytes.Repeat([]byte{value}, int(size)))
+	}
+	l.caps.L3 = newL3(host)
 	return l
 }
+
+// newL3 sets a small budget on the host's memory.
+func newL3(host device.Device) *device.L3Memory {
+	const capacity = 1 << 20
+	var used int64
+	return &device.L3Memory{
+		Size: capacity,
+		Alloc: func(size int64) (device.Addr, error) {
+			if size > capacity-used {
+				return 0, device.ErrOutOfMemory
+			}
+			addr, err := host.Alloc(size)
+			if err == nil {
+				used += size
+			}
+			return addr, err
+		},
+		Free: func(addr device.Addr, size int64) error {
+			err := host.Free(addr, size)
+			if err == nil {
+				used -= size
+			}
+			return err
+		},
+	}
+}
+
+func (l *lazy) Info() device.Info { return l.info }
 
 func (l *lazy) Capabilities() device.Capabilities { return l.caps }
 

@@ -12,13 +12,19 @@ import (
 
 func checkInfo(f *fixture) {
 	info := f.dev.Info()
-	if info.Backend == "" || info.Name == "" || info.Index < 0 || info.Memory < 1 {
-		f.t.Errorf("Info needs a Backend, a Name, an Index and Memory: %+v", info)
+	if info.Backend == "" || info.Name == "" || info.Index < 0 {
+		f.t.Errorf("Info needs a Backend, a Name and an Index: %+v", info)
+	}
+	if info.Memory < 0 || info.Padding < 0 || info.MaxAlloc < 0 {
+		f.t.Errorf("Info has a negative size: %+v", info)
+	}
+	if info.Memory == 0 && (f.caps.MemoryInfo != nil || f.caps.Virtual != nil) {
+		f.t.Error("Memory is 0, which a device with MemoryInfo or Virtual must know")
 	}
 	if a := info.Alignment; a < 1 || a&(a-1) != 0 {
 		f.t.Errorf("Alignment %d is not a power of two", a)
 	}
-	f.alloc(mib)
+	f.alloc(f.fit(mib))
 	if later := f.dev.Info(); later != info {
 		f.t.Errorf("Info changed from %+v to %+v", info, later)
 	}
@@ -42,6 +48,9 @@ func checkCapabilities(f *fixture) {
 	}
 	if v := f.caps.Virtual; v != nil && v.Granularity < 1 {
 		f.t.Errorf("Granularity is %d", v.Granularity)
+	}
+	if l3 := f.caps.L3; l3 != nil && l3.Size < 1 {
+		f.t.Errorf("L3 is offered with a Size of %d", l3.Size)
 	}
 	if p := f.caps.Peer; p != nil && p.SharedEvents && f.caps.StreamWaitEvent == nil {
 		f.t.Error("SharedEvents is set without StreamWaitEvent")
@@ -72,6 +81,7 @@ func checkBind(f *fixture) {
 }
 
 func checkConcurrent(f *fixture) {
+	f.needRoom(cycleSize)
 	var wg sync.WaitGroup
 	for worker := range 8 {
 		wg.Go(func() {
@@ -83,16 +93,17 @@ func checkConcurrent(f *fixture) {
 	wg.Wait()
 }
 
+const cycleSize = 8 * kib
+
 // cycle makes, uses and returns one of everything, inviting the goroutine to
 // change threads on the way. It leaves the fixture's state alone.
 func (f *fixture) cycle(seed byte) (err error) {
-	const size = 8 * kib
-	dev, want := f.dev, noise(seed, size)
-	addr, err := dev.Alloc(size)
+	dev, want := f.dev, noise(seed, cycleSize)
+	addr, free, err := f.take(f.main(), cycleSize)
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, dev.Free(addr, size)) }()
+	defer func() { err = errors.Join(err, free()) }()
 	s, err := dev.NewStream(0)
 	if err != nil {
 		return err
@@ -111,7 +122,7 @@ func (f *fixture) cycle(seed byte) (err error) {
 		copy(want, repeat(seed, kib))
 	}
 	runtime.Gosched()
-	got := make([]byte, size)
+	got := make([]byte, cycleSize)
 	err = errors.Join(err, dev.RecordEvent(e, s), dev.WaitEvent(e), dev.Download(got, addr))
 	if err == nil && !bytes.Equal(got, want) {
 		return errors.New("it read back other bytes than it wrote")
@@ -143,6 +154,7 @@ func checkSecondOpen(f *fixture) {
 
 func checkClose(f *fixture) {
 	dev, caps, info := f.dev, f.caps, f.dev.Info()
+	f.needRoom(2 * kib)
 	// Values that were valid once, so that only being closed explains the errors.
 	addr, err := dev.Alloc(2 * kib)
 	f.must("Alloc", err)
@@ -192,6 +204,10 @@ func checkClose(f *fixture) {
 	if a := caps.Async; a != nil {
 		closed("Async.Upload", a.Upload(s, addr, nil))
 		closed("Async.Download", a.Download(s, nil, addr))
+	}
+	if l3 := caps.L3; l3 != nil {
+		closed("L3.Alloc", errOf(l3.Alloc(kib)))
+		closed("L3.Free", l3.Free(addr, kib))
 	}
 	if p := caps.Pinned; p != nil {
 		closed("Pinned.Alloc", errOf(p.Alloc(kib)))

@@ -8,11 +8,16 @@ import (
 	"github.com/sluice/sluice/device"
 )
 
-// sizes lie on both sides of the usual alignments and staging thresholds.
-var sizes = []int64{1, 3, 255, 256, 4097, 64*kib + 1, 2*mib + 5}
+// sizes lie on both sides of the usual alignments and staging thresholds. Each
+// fits the device, with a margin at both ends.
+func (f *fixture) sizes() []int64 {
+	f.needRoom(1 + 2*margin)
+	return slices.DeleteFunc([]int64{1, 3, 255, 256, 4097, 64*kib + 1, 2*mib + 5},
+		func(size int64) bool { return f.fit(size+2*margin) < size+2*margin })
+}
 
 func checkAlloc(f *fixture) {
-	alignment := device.Addr(max(f.dev.Info().Alignment, 1))
+	alignment, sizes := device.Addr(f.alignment()), f.sizes()
 	var addrs []device.Addr
 	for i, size := range sizes {
 		addr := f.alloc(size)
@@ -36,8 +41,9 @@ func checkAlloc(f *fixture) {
 // up to more than the device has. A card's free figure cannot show a leak,
 // because other processes move it.
 func (f *fixture) churn(unit int64, cycle func(size int64)) {
-	memory := f.dev.Info().Memory
-	size := max(min(32*mib, memory/4)/unit, 1) * unit
+	memory := f.info.Memory
+	f.need(memory > 0, "known capacity")
+	size := max(f.fit(min(32*mib, memory/4))/unit, 1) * unit
 	const maxCycles = 1 << 14
 	if memory/size >= maxCycles {
 		f.t.Skipf("cycling through %d bytes would take too long", memory)
@@ -58,7 +64,11 @@ func checkFreeReturnsMemory(f *fixture) {
 func checkOutOfMemory(f *fixture) {
 	data := noise(1, kib)
 	before := f.holding(data)
-	for _, size := range []int64{4 * f.dev.Info().Memory, math.MaxInt64} {
+	tooLarge := []int64{math.MaxInt64}
+	if f.info.Memory > 0 && f.info.MaxAlloc == 0 {
+		tooLarge = append(tooLarge, 4*f.info.Memory)
+	}
+	for _, size := range tooLarge {
 		addr, err := f.dev.Alloc(size)
 		f.fails(fmt.Sprintf("Alloc(%d)", size), err, device.ErrOutOfMemory)
 		if err == nil {
@@ -79,6 +89,10 @@ func checkBadSizes(f *fixture) {
 		if p := f.caps.Pinned; p != nil {
 			refused("Pinned.Alloc", errOf(p.Alloc(size)))
 		}
+		if l3 := f.caps.L3; l3 != nil {
+			refused("L3.Alloc", errOf(l3.Alloc(size)))
+			refused("L3.Free", l3.Free(f.allocL3(1), size))
+		}
 		if v := f.caps.Virtual; v != nil {
 			at, p := f.reserve(1), f.create(1)
 			refused("Reserve", errOf(v.Reserve(size)))
@@ -98,7 +112,8 @@ func checkBadSizes(f *fixture) {
 	f.holds("after the refused calls", a, data)
 }
 
-// sizedCopies tries each copy or fill that takes a size.
+// sizedCopies tries each copy or fill that takes a size. Peer copies stay on
+// this card, so most backends get only those that must fail anyway.
 func (f *fixture) sizedCopies(s device.Stream, dst, src device.Addr, size int64) map[string]error {
 	results := map[string]error{"Copy": f.dev.Copy(dst, src, size)}
 	if f.caps.Fill != nil {
@@ -107,7 +122,13 @@ func (f *fixture) sizedCopies(s device.Stream, dst, src device.Addr, size int64)
 	if f.caps.Async != nil {
 		results["Async.Copy"] = f.caps.Async.Copy(s, dst, src, size)
 	}
-	if f.caps.Peer != nil {
+	if f.caps.SyncFill != nil {
+		results["SyncFill"] = f.caps.SyncFill(dst, 0xee, size)
+	}
+	if f.caps.SyncPeerCopy != nil && size != 0 {
+		results["SyncPeerCopy"] = f.caps.SyncPeerCopy(f.peerAddr(dst), f.peerAddr(src), size)
+	}
+	if f.caps.Peer != nil && (size != 0 || f.isOwnPeer()) {
 		results["Peer.Copy"] = f.caps.Peer.Copy(s, f.peerAddr(dst), f.peerAddr(src), size)
 	}
 	return results
@@ -133,11 +154,12 @@ func checkZeroBytes(f *fixture) {
 
 func checkMemoryInfo(f *fixture) {
 	f.need(f.caps.MemoryInfo != nil, "MemoryInfo")
-	f.alloc(mib)
+	size := f.fit(mib)
+	f.alloc(size)
 	free, total, err := f.caps.MemoryInfo()
 	f.must("MemoryInfo", err)
-	if free < 0 || free > total-mib {
-		f.t.Errorf("MemoryInfo says that %d of %d bytes are free while %d are allocated", free, total, mib)
+	if free < 0 || free > total-size {
+		f.t.Errorf("MemoryInfo says that %d of %d bytes are free while %d are allocated", free, total, size)
 	}
 }
 
@@ -148,7 +170,7 @@ const margin = 37
 // checks that exactly the range has the bytes that write returns.
 func (f *fixture) inside(op string, write func(dst device.Addr, size int64) []byte) {
 	f.t.Helper()
-	for _, size := range sizes {
+	for _, size := range f.sizes() {
 		want := noise(0xaa, size+2*margin)
 		addr := f.holding(want)
 		copy(want[margin:], write(addr+margin, size))
@@ -164,7 +186,7 @@ func checkRoundTrip(f *fixture) {
 		clear(src) // the copy is complete, so this must not matter
 		return noise(1, size)
 	})
-	for _, size := range sizes {
+	for _, size := range f.sizes() {
 		data, got := noise(2, size+2*margin), noise(3, size+2*margin)
 		want := slices.Clone(got)
 		copy(want[margin:], data[margin:margin+size])
@@ -190,19 +212,24 @@ func checkCopy(f *fixture) {
 // A stream is not ordered after Upload or Copy, so it would overtake one that
 // was still on its way.
 func checkCopiesAreComplete(f *fixture) {
-	const size, tail = 8 * mib, kib
+	const tail = kib
+	size := f.fit(8 * mib)
 	write, s := f.writer(0x5a, tail), f.stream()
 	data := noise(1, size)
 	want := slices.Concat(data[:size-tail], repeat(0x5a, tail))
 	src, dst := f.holding(data), f.alloc(size)
 	overwrite := func(op string, err error) {
 		f.must(op, err)
-		write(s, dst+size-tail)
+		write(s, dst+device.Addr(size-tail))
 		f.must("WaitStream", f.dev.WaitStream(s))
 		f.holds("queued work after "+op, dst, want)
 	}
 	overwrite("Upload", f.dev.Upload(dst, data))
 	overwrite("Copy", f.dev.Copy(dst, src, size))
+	if f.caps.SyncFill != nil {
+		copy(want, repeat(0x3c, size-tail))
+		overwrite("SyncFill", f.caps.SyncFill(dst, 0x3c, size))
+	}
 }
 
 func checkFill(f *fixture) {
@@ -215,9 +242,17 @@ func checkFill(f *fixture) {
 	})
 }
 
+func checkSyncFill(f *fixture) {
+	f.need(f.caps.SyncFill != nil, "SyncFill")
+	f.inside("SyncFill", func(dst device.Addr, size int64) []byte {
+		f.must("SyncFill", f.caps.SyncFill(dst, byte(size), size))
+		return repeat(byte(size), size)
+	})
+}
+
 func checkPinned(f *fixture) {
 	f.need(f.caps.Pinned != nil, "Pinned")
-	for _, size := range sizes {
+	for _, size := range f.sizes() {
 		data := noise(1, size)
 		up, down := f.pinned(size), f.pinned(size)
 		copy(up, data)

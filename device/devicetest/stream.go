@@ -1,6 +1,7 @@
 package devicetest
 
 import (
+	"errors"
 	"fmt"
 	"math"
 
@@ -22,6 +23,7 @@ const finalValue = 0x22
 // pending prepares the work, since allocating may wait for a busy device.
 func (f *fixture) pending() pending {
 	f.t.Helper()
+	f.needWork()
 	return pending{f: f, addr: f.alloc(workSize), delay: f.delayer(), stale: f.writer(0x11, workSize), final: f.writer(finalValue, workSize)}
 }
 
@@ -39,7 +41,7 @@ func (p pending) hasRun(when string) {
 	p.f.holds(when, p.addr, repeat(finalValue, workSize))
 }
 
-// This is the one check of streams and events that needs no capability.
+// This check and the next two need no capability.
 func checkIdleStreams(f *fixture) {
 	e := f.event()
 	for _, priority := range []int{0, 1, -1, 1000, -1000, math.MaxInt, math.MinInt} {
@@ -50,6 +52,43 @@ func checkIdleStreams(f *fixture) {
 		f.should("WaitStream", f.dev.WaitStream(s))
 		f.should("DestroyStream", f.dev.DestroyStream(s))
 	}
+}
+
+// rendezvous makes every call that a stream and an event allow without work.
+func (f *fixture) rendezvous(e device.Event, s, other device.Stream) {
+	f.t.Helper()
+	f.must("RecordEvent", f.dev.RecordEvent(e, s))
+	if f.caps.StreamWaitEvent != nil {
+		f.must("StreamWaitEvent", f.caps.StreamWaitEvent(other, e))
+	}
+	f.must("WaitEvent", f.dev.WaitEvent(e))
+	f.must("WaitStream", errors.Join(f.dev.WaitStream(s), f.dev.WaitStream(other)))
+}
+
+// Handles may be null or equal, yet ending one must leave the others alive.
+func checkIndependentHandles(f *fixture) {
+	a, b, kept := f.stream(), f.stream(), f.event()
+	s, err := f.dev.NewStream(0)
+	f.must("NewStream", err)
+	e, err := f.dev.NewEvent()
+	f.must("NewEvent", err)
+	f.rendezvous(e, s, a)
+	f.must("DestroyEvent", f.dev.DestroyEvent(e))
+	f.must("DestroyStream", f.dev.DestroyStream(s))
+	f.rendezvous(kept, a, b)
+}
+
+func checkEventOutlivesStream(f *fixture) {
+	e, other := f.event(), f.stream()
+	s, err := f.dev.NewStream(0)
+	f.must("NewStream", err)
+	f.rendezvous(e, s, other)
+	f.must("DestroyStream", f.dev.DestroyStream(s))
+	f.must("WaitEvent after DestroyStream", f.dev.WaitEvent(e))
+	if f.caps.QueryEvent != nil {
+		f.saysDone("QueryEvent after DestroyStream", func() (bool, error) { return f.caps.QueryEvent(e) })
+	}
+	f.rendezvous(e, other, f.stream())
 }
 
 func checkWaitStream(f *fixture) {
@@ -83,6 +122,7 @@ func checkQueryStream(f *fixture) {
 }
 
 func checkDestroyBusyStream(f *fixture) {
+	f.need(f.caps.DestroyPending, "DestroyPending")
 	work, e := f.pending(), f.event()
 	s, err := f.dev.NewStream(0)
 	f.must("NewStream", err)
@@ -139,7 +179,9 @@ func checkStreamWaitEvent(f *fixture) {
 
 func checkDestroyAwaitedEvent(f *fixture) {
 	f.need(f.caps.StreamWaitEvent != nil, "StreamWaitEvent")
+	f.need(f.caps.DestroyPending, "DestroyPending")
 	f.needWork()
+	f.needRoom(workSize)
 	e, err := f.dev.NewEvent()
 	f.must("NewEvent", err)
 	f.handOver(e, func() { f.must("DestroyEvent", f.dev.DestroyEvent(e)) })
