@@ -14,6 +14,7 @@ import (
 	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/internal/backend"
 	"github.com/sluice/sluice/internal/dl"
+	"github.com/sluice/sluice/internal/signals"
 )
 
 const libraryName = "libcuda.so.1"
@@ -47,6 +48,7 @@ func loadDriver() (*driver, error) {
 }
 
 func newDriver(resolve dl.Resolver) (*driver, error) {
+	defer signals.Repair()
 	d := new(driver)
 	var missing []string
 	for i, name := range symbols {
@@ -144,6 +146,7 @@ func (d *driver) describe(index int) (C.sl_card, device.Info, error) {
 }
 
 func (d *driver) open(index int) (device.Device, error) {
+	defer signals.Repair()
 	card, info, err := d.describe(index)
 	if errors.Is(err, device.ErrUnavailable) {
 		return nil, fmt.Errorf("%w; %s", err, backend.Inventory(d.list()))

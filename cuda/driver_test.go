@@ -122,6 +122,13 @@ func TestS40_EachMissingSymbol(t *testing.T) {
 	}
 }
 
+// The conformance suite skips what a device does not claim.
+func TestClaimsTheStrongerContract(t *testing.T) {
+	caps := newRecorder(t).open(0).Capabilities()
+	assert.True(t, caps.DestroyPending)
+	assert.True(t, caps.Pinned.Portable)
+}
+
 func TestCardWithoutVirtualMemory(t *testing.T) {
 	r := newRecorder(t)
 	assert.Equal(t, "Virtual", absentCapabilities(r.open(1)), "the attribute is 0")

@@ -7,12 +7,14 @@ import (
 	"unsafe"
 
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/signals"
 )
 
 func (g *gpu) Alloc(size int64) (device.Addr, error) {
 	if err := g.Enter(g.CheckRequest("Alloc", size)); err != nil {
 		return 0, err
 	}
+	defer signals.Repair()
 	r := C.sl_cuda_alloc(&g.card, C.size_t(size))
 	addr, err := g.leaveMade(r, func() C.sl_result { return C.sl_cuda_free(&g.card, C.CUdeviceptr(r.value)) })
 	return device.Addr(addr), err
@@ -29,6 +31,7 @@ func (g *gpu) allocPinned(size int64) ([]byte, error) {
 	if err := g.Enter(g.CheckRequest("Pinned.Alloc", size)); err != nil {
 		return nil, err
 	}
+	defer signals.Repair()
 	r := C.sl_cuda_alloc_pinned(&g.card, C.size_t(size))
 	if _, err := g.leaveMade(r, func() C.sl_result { return C.sl_cuda_free_pinned(&g.card, (*C.uint8_t)(r.memory)) }); err != nil {
 		return nil, err

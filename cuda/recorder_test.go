@@ -29,6 +29,7 @@ type recorder struct {
 
 type recorderState struct {
 	status, skip int32
+	signal       int32
 	failing      [64]byte
 	trace        [8192]byte
 }

@@ -1,4 +1,5 @@
 // A driver that does nothing but write down how it was called.
+#include <signal.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -9,11 +10,16 @@
 // The test reads and writes this; recorder_test.go has the same layout.
 struct {
 	int status, skip; // the function named in failing returns status, after skip successes
+	int signal;       // each call installs a handler for it, without SA_ONSTACK
 	char failing[64];
 	char trace[8192];
 } recorder;
 
+static void ignore(int number) {}
+
 static CUresult note(const char *name, const char *format, ...) {
+	if (recorder.signal != 0)
+		signal(recorder.signal, ignore);
 	char details[128];
 	va_list args;
 	va_start(args, format);

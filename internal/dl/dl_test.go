@@ -43,3 +43,17 @@ func TestOpenSaysWhyItFailed(t *testing.T) {
 		assert.ErrorContains(t, err, why)
 	}
 }
+
+func TestFileOf(t *testing.T) {
+	path := build(t, "int answer = 42;")
+	resolve, err := dl.Open(path)
+	require.NoError(t, err)
+	assert.Equal(t, path, dl.FileOf(resolve("answer")))
+	assert.Empty(t, dl.FileOf(nil))
+}
+
+func TestDirectoriesAreAbsolute(t *testing.T) {
+	t.Setenv("SLUICE_TEST_PATH", "/a::.:b/c:/d")
+	assert.Equal(t, []string{"/a", "/d"}, dl.Directories("SLUICE_TEST_PATH"))
+	assert.Empty(t, dl.Directories("SLUICE_TEST_UNSET"))
+}
