@@ -78,6 +78,7 @@ typedef struct sim_work sim_work;
 // Each new device has its own id; 0 means that there is no room for one.
 uint32_t sim_ctl_new_cuda(sim_config config);
 uint32_t sim_ctl_new_xpu(sim_config config);
+uint32_t sim_ctl_new_plugin(sim_config config);
 // Fills out, which has room for SIM_NAME_SIZE, with the device's spec.
 void sim_ctl_name(uint32_t id, char *out);
 // Lifts all rules, lets work and calls in progress end, and reports leaks.
@@ -119,6 +120,7 @@ void sim_ctl_kernel_done(sim_work *w);
 
 void *sim_cu_lookup(const char *name);
 void *sim_xpu_lookup(int card, const char *name);
+void *sim_plugin_lookup(const char *type);
 
 // A global-mode capture by a thread that is none of the process's own.
 // Beginning returns its number, or 0; ending says whether it stayed valid.

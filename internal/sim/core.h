@@ -266,6 +266,7 @@ typedef struct {
 	int refs;           // those and queued work, which outlives a wrong free
 	bool l3;            // SIM_ALLOCATED
 	bool registered;    // SIM_PINNED: the bytes are the caller's
+	bool unified;       // SIM_PINNED: it passes for device memory too
 	uint8_t *bytes;
 	sim_spans fills;    // ranges that hold one value, not yet written to bytes
 	sim_spans shadow;   // the judge's histories
@@ -398,6 +399,7 @@ void sim_stream_wait_event(sim_stream *s, const sim_event *e);
 sim_status sim_device_wait(sim_device *d); // sleeps
 void sim_streams_reset(sim_device *d);
 
+void sim_event_count(sim_device *d); // one more on the ledger
 sim_event *sim_event_new(sim_device *d);
 void sim_event_destroy(sim_device *d, sim_event *e);
 void sim_event_record(sim_event *e, sim_stream *s);
@@ -433,6 +435,9 @@ struct sim_work {
 	sim_point after; // SIM_DO_WAIT
 	uint8_t value;   // SIM_DO_FILL
 	uint64_t token;  // SIM_DO_KERNEL
+	// A SIM_DO_KERNEL in C, which gets a thread of its own. The work owns the argument.
+	void (*callback)(void *);
+	void *argument;
 	size_t n;
 	sim_operand operands[];
 };
@@ -452,7 +457,7 @@ sim_status sim_copy(sim_call *c, sim_stream *s, sim_place dst, sim_place src, ui
 sim_status sim_fill(sim_call *c, sim_stream *s, sim_place dst, uint8_t value, uint64_t size);
 sim_status sim_launch(sim_call *c, sim_stream *s, const sim_range *ranges, size_t n, uint64_t token);
 sim_work *sim_work_new(sim_work_kind kind, size_t operands);
-bool sim_work_perform(sim_work *w); // true if a Go kernel has yet to run
+bool sim_work_perform(sim_work *w); // true if a kernel has yet to run
 void sim_work_free(sim_work *w);
 
 // schedule.c

@@ -19,11 +19,7 @@ API cuMemAlloc_v2(uint64_t *addr, size_t size) {
 API cuMemFree_v2(uint64_t addr) {
 	sim_call c = CALL(SIM_FREE, .addr = addr);
 	int r = begin_unsafe(&c);
-	const sim_device *owner = sim_device_at(&sim_cu_face, addr);
-	if (!r && owner && owner != c.device) {
-		sim_report(c.device, SIM_WRONG_DEVICE, "%s of %#" PRIx64 ", an address of %s", __func__, addr, owner->name);
-		r = CU_INVALID_VALUE;
-	}
+	if (!r && sim_foreign_address(&c)) r = CU_INVALID_VALUE;
 	if (!r && addr) r = sim_code(&c, sim_free(&c, addr));
 	return sim_end(&c, r);
 }

@@ -70,6 +70,8 @@ func New(cfg Config) (d Device, ok bool) {
 		d = Device(C.sim_ctl_new_cuda(raw))
 	case XPU4, XPU5:
 		d = Device(C.sim_ctl_new_xpu(raw))
+	case Plugin:
+		d = Device(C.sim_ctl_new_plugin(raw))
 	}
 	return d, d != 0
 }

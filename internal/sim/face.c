@@ -45,6 +45,13 @@ bool sim_misplaced(const sim_call *c, sim_handle_kind kind, const sim_device *cu
 	return true;
 }
 
+bool sim_foreign_address(const sim_call *c) {
+	const sim_device *owner = sim_device_at(c->device->face, c->record.addr);
+	if (!owner || owner == c->device) return false;
+	sim_report(c->device, SIM_WRONG_DEVICE, "%s of %#" PRIx64 ", an address of %s", c->record.name, c->record.addr, owner->name);
+	return true;
+}
+
 int sim_find_stream(sim_call *c, bool null_is_default, sim_stream **s) {
 	uint64_t handle = c->record.stream;
 	*s = !handle && null_is_default ? sim_stream_default(c->device) : sim_handle_get(c->device, SIM_STREAMS, handle);

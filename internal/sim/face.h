@@ -16,7 +16,7 @@
 
 #pragma GCC visibility push(hidden)
 
-extern const sim_face sim_cu_face, sim_xpu_face;
+extern const sim_face sim_cu_face, sim_xpu_face, sim_plugin_face;
 
 typedef struct {
 	const char *name;
@@ -37,6 +37,8 @@ uint64_t sim_bind_time(void); // rises with each call on one thread
 void sim_report_dead(sim_call *c, const char *what, uint64_t handle);
 // Reports it if the stream or event that c names is not of the current device.
 bool sim_misplaced(const sim_call *c, sim_handle_kind kind, const sim_device *current);
+// Reports it if the address that c names is plainly of another device than c.
+bool sim_foreign_address(const sim_call *c);
 
 // These return a vendor's code. The first two find what c names on its device.
 int sim_find_stream(sim_call *c, bool null_is_default, sim_stream **s);

@@ -6,7 +6,7 @@
 // A handle that names no device, such as the null stream, means the device that
 // the thread bound last. With none, CUDA's face says so.
 static const sim_face *face_of(uint64_t stream) {
-	static const sim_face *const faces[] = {&sim_cu_face, &sim_xpu_face};
+	static const sim_face *const faces[] = {&sim_cu_face, &sim_xpu_face, &sim_plugin_face};
 	const sim_device *d = sim_device_find(sim_handle_device(stream, SIM_STREAMS));
 	if (d) return d->face;
 	uint64_t latest = 0;

@@ -58,14 +58,30 @@ static sim_work *pop(sim_stream *s) {
 	return w;
 }
 
+static void *call_back(void *work) {
+	sim_work *w = work;
+	w->callback(w->argument);
+	sim_ctl_kernel_done(w);
+	return NULL;
+}
+
+static bool hand_over(sim_work *w) {
+	if (!w->callback) {
+		hand_to_go(w);
+		return true;
+	}
+	if (sim_spawn(call_back, w)) return true;
+	sim_report(w->stream->device, SIM_MISUSE, "a callback on %s was skipped: the host refused a thread for it", w->stream->name);
+	return false;
+}
+
 // Starts the head of s, and reports whether it is still running.
 static bool start(sim_stream *s) {
-	if (!sim_work_perform(s->head)) {
+	if (!sim_work_perform(s->head) || !hand_over(s->head)) {
 		discard(pop(s));
 		return false;
 	}
 	s->head->running = true;
-	hand_to_go(s->head);
 	return true;
 }
 

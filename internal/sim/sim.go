@@ -38,6 +38,17 @@ func LookupXPU(index int, name string) unsafe.Pointer {
 	return C.sim_xpu_lookup(C.int(index), s)
 }
 
+// PluginTypes returns the device types of the plugins that have default devices.
+func PluginTypes() []string { return []string{"fake"} }
+
+// LookupPlugin returns the InitPlugin of a compiled-in plugin, or nil. Private
+// devices are of types that [PluginTypes] does not list.
+func LookupPlugin(deviceType string) unsafe.Pointer {
+	s := C.CString(deviceType)
+	defer C.free(unsafe.Pointer(s))
+	return C.sim_plugin_lookup(s)
+}
+
 // Violation is one broken rule.
 type Violation struct{ Kind, Text string }
 

@@ -138,11 +138,15 @@ sim_status sim_device_wait(sim_device *d) {
 	return await_and_clear(d, c);
 }
 
+void sim_event_count(sim_device *d) {
+	d->ledger.events++;
+	d->ledger.peak_events = SIM_MAX(d->ledger.peak_events, d->ledger.events);
+}
+
 sim_event *sim_event_new(sim_device *d) {
 	sim_event *e = sim_new(sizeof *e);
 	e->handle = sim_handle_new(d, SIM_EVENTS, e);
-	d->ledger.events++;
-	d->ledger.peak_events = SIM_MAX(d->ledger.peak_events, d->ledger.events);
+	sim_event_count(d);
 	return e;
 }
 

@@ -20,6 +20,7 @@ void sim_work_free(sim_work *w) {
 		sim_delete(o->at);
 	}
 	if (w->after.stream) sim_stream_unref(w->after.stream);
+	sim_delete(w->argument);
 	sim_delete(w);
 }
 
@@ -164,7 +165,7 @@ bool sim_work_perform(sim_work *w) {
 	if (w->kind == SIM_DO_COPY) copy(&o[0], &o[1]);
 	if (w->kind == SIM_DO_FILL)
 		for (size_t i = 0; i < o->n; i++) sim_block_fill(o->at[i].block, o->at[i].offset, o->at[i].size, w->value);
-	if (!w->token) return false;
+	if (!w->token) return w->callback;
 	for (size_t i = 0; i < w->n; i++) {
 		if (expose(&o[i])) continue;
 		sim_report(w->stream->device, SIM_MISUSE, "a kernel on %s was skipped: the host refused to map %#" PRIx64 "+%" PRIu64 " for it",
