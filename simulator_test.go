@@ -11,28 +11,56 @@ import (
 	"github.com/sluice/sluice/fake"
 )
 
-func TestConformanceSimulator(t *testing.T) {
-	const memory = 100 << 20
+func TestS46_ConformanceSimulator(t *testing.T) {
 	for name, cfg := range map[string]fake.Config{
-		"default":           {Memory: memory, Seed: 1},
-		"blocking free":     {Memory: memory, Seed: 2, BlockingFree: true},
-		"no virtual memory": {Memory: memory, Seed: 3, NoVirtualMemory: true},
+		"cuda":                       {Seed: 1},
+		"cuda, blocking free":        {Seed: 2, BlockingFree: true},
+		"cuda, no virtual memory":    {Seed: 3, NoVirtualMemory: true},
+		"xre 4":                      {Seed: 4, Face: fake.XPU4},
+		"xre 5":                      {Seed: 5, Face: fake.XPU5},
+		"plugin":                     {Seed: 6, Face: fake.Plugin},
+		"plugin, no event query":     {Seed: 7, Face: fake.Plugin, NoEventQuery: true},
+		"plugin, no async copy":      {Seed: 8, Face: fake.Plugin, NoAsyncCopy: true},
+		"plugin, no stream wait":     {Seed: 9, Face: fake.Plugin, NoStreamWait: true},
+		"plugin, none of the three":  {Seed: 10, Face: fake.Plugin, NoEventQuery: true, NoAsyncCopy: true, NoStreamWait: true},
+		"plugin, minimal":            {Seed: 11, Face: fake.Plugin, Minimal: true},
+		"plugin, synchronous":        {Seed: 12, Face: fake.Plugin, Synchronous: true},
+		"plugin, misaligned":         {Seed: 13, Face: fake.Plugin, Misaligned: true},
+		"plugin, aligned and padded": {Seed: 14, Face: fake.Plugin, Alignment: 8192, Padding: 1000},
 	} {
-		t.Run(name, func(t *testing.T) { conform(t, fake.New(t, cfg).Spec()) })
+		cfg.Memory = 100 << 20
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			conform(t, fake.New(t, cfg).Spec())
+		})
 	}
-	t.Run("two cards", func(t *testing.T) {
-		cfg := fake.Config{Memory: memory, Seed: 4}
-		conform(t, fake.New(t, cfg).Spec(), fake.New(t, cfg).Spec())
-	})
+}
+
+func TestS46_ConformanceOfTwoSimulatedCards(t *testing.T) {
+	for _, face := range []fake.Face{fake.CUDA, fake.XPU4, fake.XPU5, fake.Plugin} {
+		t.Run(face.String(), func(t *testing.T) {
+			t.Parallel()
+			cfg := fake.Config{Face: face, Memory: 100 << 20, Seed: 15}
+			conform(t, fake.New(t, cfg).Spec(), fake.New(t, cfg).Spec())
+		})
+	}
 }
 
 func TestSimulatedCardsSaySo(t *testing.T) {
-	cards := List()[0].Devices
-	assert.Len(t, cards, 2)
-	for _, card := range cards {
-		assert.True(t, card.Simulated)
+	var specs []string
+	for _, b := range List() {
+		for _, card := range b.Devices {
+			if card.Simulated {
+				specs = append(specs, card.Spec())
+			}
+		}
 	}
-	_, err := Open("cuda:2147483647")
-	assert.ErrorIs(t, err, device.ErrUnavailable)
-	assert.ErrorContains(t, err, "found cuda:0, cuda:1")
+	assert.Equal(t, []string{"cuda:0", "cuda:1", "xpu:0", "xpu:1", "fake:0"}, specs)
+
+	for name, found := range map[string]string{"cuda": "cuda:0, cuda:1", "xpu": "xpu:0, xpu:1", "fake": "fake:0"} {
+		assert.Equal(t, name+":0", mustOpen(t, name).Info().Spec())
+		_, err := Open(name + ":2147483647")
+		assert.ErrorIs(t, err, device.ErrUnavailable)
+		assert.ErrorContains(t, err, "found "+found)
+	}
 }

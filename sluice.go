@@ -10,8 +10,10 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/cuda"
+	"github.com/sluice/sluice/customdevice"
 	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/host"
+	"github.com/sluice/sluice/xpu"
 )
 
 // Backend is what [List] found of one kind of device.
@@ -21,24 +23,30 @@ type Backend struct {
 	Err     error // why Devices is empty or incomplete
 }
 
-// accelerator is a backend whose cards are numbered.
+// accelerator is a built-in backend whose cards are numbered.
 type accelerator struct {
 	name string
 	list func() ([]device.Info, error)
 	open func(index int) (device.Device, error)
 }
 
-// accelerators is in the order that "auto" prefers.
-var accelerators = []accelerator{{"cuda", cuda.List, cuda.Open}}
+// accelerators is in the order that "auto" prefers. Plugins come after them.
+var accelerators = []accelerator{{"cuda", cuda.List, cuda.Open}, {"xpu", xpu.List, xpu.Open}}
 
-// List describes every backend, accelerators first and the host last. It loads
-// their drivers, but creates no context and takes no device memory.
+// forms lists the specs that Open understands.
+const forms = "cuda:N, xpu:N, <plugin type>:N, host or auto"
+
+// List describes every backend: cuda, xpu, each plugin under its device type,
+// and the host. If there is no plugin, or a library failed to load, an entry
+// named "customdevice" says why. List loads the drivers, but creates no context
+// and takes no device memory.
 func List() []Backend {
 	var found []Backend
 	for _, a := range accelerators {
 		devices, err := a.list()
 		found = append(found, Backend{Name: a.name, Devices: devices, Err: err})
 	}
+	found = append(found, listPlugins()...)
 	cpu, err := host.Open()
 	if err != nil {
 		return append(found, Backend{Name: "host", Err: err})
@@ -49,9 +57,11 @@ func List() []Backend {
 // Open opens the device that spec names:
 //
 //	cuda:N  the NVIDIA card with that number
-//	cuda    the same as cuda:0
+//	xpu:N   the Kunlunxin card with that number
+//	TYPE:N  a device of the plugin with that type, from $CUSTOM_DEVICE_ROOT or [customdevice.Load]
+//	cuda    the same as cuda:0, and likewise for the others
 //	host    the machine's own memory
-//	auto    the first accelerator, and never the host
+//	auto    the first accelerator in the order above, and never the host
 //
 // A malformed spec matches [device.ErrInvalid], and an unknown backend or an
 // absent card [device.ErrUnavailable]. A spec may be opened more than once:
@@ -61,24 +71,41 @@ func Open(spec string) (device.Device, error) {
 	case "host":
 		return host.Open()
 	case "auto":
-		return openFirst(accelerators)
+		return openFirst(accelerators, listPlugins)
 	}
 	name, index, err := parse(spec)
 	if err != nil {
-		return nil, fmt.Errorf("sluice: open %q: %w: %w; use %s", spec, device.ErrInvalid, err, forms())
+		return nil, fmt.Errorf("sluice: open %q: %w: %w; use %s", spec, device.ErrInvalid, err, forms)
 	}
 	for _, a := range accelerators {
 		if a.name == name {
 			return a.open(index)
 		}
 	}
-	return nil, fmt.Errorf("sluice: open %q: %w: no backend is called %q; use %s", spec, device.ErrUnavailable, name, forms())
+	dev, err := customdevice.Open(name, index)
+	if errors.Is(err, customdevice.ErrUnknownType) {
+		return nil, fmt.Errorf("sluice: open %q: no backend is called %q; use %s: %w", spec, name, forms, err)
+	}
+	return dev, err
 }
 
-func openFirst(among []accelerator) (device.Device, error) {
+// openFirst tries the first card of each backend. It loads the plugins only if
+// it gets as far as them.
+func openFirst(builtIn []accelerator, plugins func() []Backend) (device.Device, error) {
 	var causes []error
-	for _, a := range among {
+	for _, a := range builtIn {
 		dev, err := a.open(0)
+		if err == nil {
+			return dev, nil
+		}
+		causes = append(causes, err)
+	}
+	for _, p := range plugins() {
+		causes = append(causes, p.Err)
+		if len(p.Devices) == 0 {
+			continue
+		}
+		dev, err := Open(p.Devices[0].Spec()) // a plugin need not count from 0
 		if err == nil {
 			return dev, nil
 		}
@@ -106,13 +133,4 @@ func parse(spec string) (name string, index int, err error) {
 		return "", 0, fmt.Errorf("%q is not a card number", number)
 	}
 	return name, int(n), nil
-}
-
-// forms lists the specs that Open understands.
-func forms() string {
-	var b strings.Builder
-	for _, a := range accelerators {
-		b.WriteString(a.name + ":N, ")
-	}
-	return b.String() + "host or auto"
 }

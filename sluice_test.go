@@ -28,7 +28,7 @@ func conform(t *testing.T, specs ...string) {
 	})
 }
 
-func TestConformanceHost(t *testing.T) { conform(t, "host") }
+func TestS46_ConformanceHost(t *testing.T) { conform(t, "host") }
 
 func TestMalformedSpecs(t *testing.T) {
 	for spec, why := range map[string]string{
@@ -50,15 +50,16 @@ func TestMalformedSpecs(t *testing.T) {
 		assert.ErrorIs(t, err, device.ErrInvalid, spec)
 		assert.NotErrorIs(t, err, device.ErrUnavailable, spec)
 		assert.ErrorContains(t, err, why, spec)
-		assert.ErrorContains(t, err, "cuda:N, host or auto", spec)
+		assert.ErrorContains(t, err, "cuda:N, xpu:N, <plugin type>:N, host or auto", spec)
 	}
 }
 
 func TestAbsentDevices(t *testing.T) {
 	for spec, why := range map[string]string{
-		"tpu:0":           `no backend is called "tpu"; use cuda:N, host or auto`,
+		"tpu:0":           `no backend is called "tpu"; use cuda:N, xpu:N, <plugin type>:N, host or auto`,
 		"CUDA":            `no backend is called "CUDA"`,
 		"cuda:2147483647": "cuda",
+		"xpu:2147483647":  "xpu",
 	} {
 		dev, err := Open(spec)
 		assert.Nil(t, dev, spec)
@@ -69,10 +70,12 @@ func TestAbsentDevices(t *testing.T) {
 
 func TestListAgreesWithOpen(t *testing.T) {
 	backends := List()
-	require.Len(t, backends, 2)
+	require.GreaterOrEqual(t, len(backends), 4)
 	assert.Equal(t, "cuda", backends[0].Name)
-	assert.Equal(t, "host", backends[1].Name)
-	assert.Len(t, backends[1].Devices, 1)
+	assert.Equal(t, "xpu", backends[1].Name)
+	last := backends[len(backends)-1]
+	assert.Equal(t, "host", last.Name)
+	assert.Len(t, last.Devices, 1)
 	for _, b := range backends {
 		if len(b.Devices) == 0 {
 			assert.ErrorIs(t, b.Err, device.ErrUnavailable)
@@ -85,26 +88,38 @@ func TestListAgreesWithOpen(t *testing.T) {
 }
 
 func TestAutoIsNeverTheHost(t *testing.T) {
-	if cuda := List()[0]; len(cuda.Devices) == 0 {
-		_, err := Open("auto")
-		assert.ErrorIs(t, err, device.ErrUnavailable)
-		assert.ErrorContains(t, err, cuda.Err.Error())
-		return
+	backends := List()
+	accelerators := backends[:len(backends)-1]
+	for _, b := range accelerators {
+		if len(b.Devices) > 0 {
+			assert.Equal(t, b.Devices[0], mustOpen(t, "auto").Info())
+			return
+		}
 	}
-	assert.Equal(t, "cuda:0", mustOpen(t, "auto").Info().Spec())
-	assert.Equal(t, "cuda:0", mustOpen(t, "cuda").Info().Spec())
+	_, err := Open("auto")
+	assert.ErrorIs(t, err, device.ErrUnavailable)
+	for _, b := range accelerators {
+		assert.ErrorContains(t, err, b.Err.Error())
+	}
 }
 
 func TestAutoTriesEveryBackend(t *testing.T) {
 	absent := func(why string) accelerator {
 		return accelerator{open: func(int) (device.Device, error) { return nil, errors.New(why) }}
 	}
-	_, err := openFirst([]accelerator{absent("no liba"), absent("no libb")})
+	plugins := []Backend{{Err: errors.New("bad libc")}, {Devices: []device.Info{{Backend: "gone", Index: 7}}}}
+	_, err := openFirst([]accelerator{absent("no liba"), absent("no libb")}, func() []Backend { return plugins })
 	assert.ErrorIs(t, err, device.ErrUnavailable)
-	assert.ErrorContains(t, err, "no liba\nno libb")
+	assert.ErrorContains(t, err, "no liba\nno libb\nbad libc\n"+`sluice: open "gone:7"`)
 
 	want := mustOpen(t, "host")
-	got, err := openFirst([]accelerator{absent("no liba"), {open: func(int) (device.Device, error) { return want, nil }}})
+	got, err := openFirst([]accelerator{absent("no liba"), {open: func(int) (device.Device, error) { return want, nil }}},
+		func() []Backend { t.Error("the plugins were loaded for nothing"); return nil })
 	require.NoError(t, err)
 	assert.Same(t, want, got)
+
+	got, err = openFirst(nil, func() []Backend { return append(plugins, Backend{Devices: []device.Info{want.Info()}}) })
+	require.NoError(t, err)
+	assert.Equal(t, want.Info(), got.Info())
+	assert.NoError(t, got.Close())
 }
