@@ -1,0 +1,9 @@
+//go:build cgo
+
+package customdevice
+
+import "unsafe"
+
+func builtinTypes() []string { return nil }
+
+func builtinEntry(string) unsafe.Pointer { return nil }

@@ -1,0 +1,108 @@
+package customdevice
+
+// #include "calls.h"
+import "C"
+
+import (
+	"errors"
+
+	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/backend"
+)
+
+// handle is one Open of a card.
+type handle struct {
+	*card
+	guard *backend.Guard
+	info  device.Info
+	caps  device.Capabilities
+
+	trustFree bool // the plugin's free figure says what cannot be allocated
+}
+
+func newHandle(c *card, info device.Info) *handle {
+	h := &handle{card: c, info: info, trustFree: hasTrueFreeFigure(info)}
+	h.guard = backend.NewGuard(info.Spec(), func() error {
+		c.opens.Add(-1)
+		return nil
+	})
+	h.findCapabilities()
+	c.opens.Add(1)
+	c.lib.opened.Add(c.index, h.guard, h)
+	return h
+}
+
+func (h *handle) Info() device.Info { return h.info }
+
+func (h *handle) Capabilities() device.Capabilities { return h.caps }
+
+func (h *handle) findCapabilities() {
+	has := h.lib.has
+	if h.info.Memory > 0 {
+		h.caps.MemoryInfo = h.memoryInfo
+	}
+	if has(C.SL_query_event) {
+		h.caps.QueryEvent = h.queryEvent
+	}
+	if has(C.SL_query_stream) {
+		h.caps.QueryStream = h.queryStream
+	}
+	if has(C.SL_stream_wait_event) {
+		h.caps.StreamWaitEvent = h.streamWaitEvent
+	}
+	if has(C.SL_device_memory_set) {
+		h.caps.SyncFill = h.fill
+	}
+	if has(C.SL_memory_copy_p2p) {
+		h.caps.SyncPeerCopy = h.peerCopy
+	}
+	if has(C.SL_host_memory_allocate, C.SL_host_memory_deallocate) {
+		h.caps.Pinned = &device.PinnedMemory{Alloc: h.allocPinned, Free: h.freePinned}
+	}
+	// Paddle never queues a copy without a stream, so a plugin need not expect it.
+	if has(C.SL_create_stream, C.SL_async_memory_copy_h2d, C.SL_async_memory_copy_d2h, C.SL_async_memory_copy_d2d) {
+		h.caps.Async = &device.AsyncCopy{Upload: h.queueUpload, Download: h.queueDownload, Copy: h.queueCopy}
+	}
+	if has(C.SL_create_stream, C.SL_async_memory_copy_p2p) {
+		h.caps.Peer = &device.PeerCopy{Copy: h.queuePeerCopy}
+	}
+}
+
+// leave ends a call that reached the plugin.
+func (h *handle) leave(r C.sl_outcome) error { return h.guard.Exit(h.failure(r)) }
+
+// made returns the error of a call that makes something. If that worked but the
+// thread could not be restored, the caller gets only an error, so undo takes it back.
+func (h *handle) made(r C.sl_outcome, undo func() C.sl_outcome) error {
+	err := h.failure(r)
+	if err != nil && r.failed.status == C.SLUICE_SUCCESS {
+		return errors.Join(err, h.failure(undo()))
+	}
+	return err
+}
+
+func (h *handle) Bind() (device.Binding, error) {
+	if err := h.guard.Enter(nil); err != nil {
+		return 0, err
+	}
+	r := C.sl_plugin_bind(h.c)
+	if err := h.made(r, func() C.sl_outcome { return C.sl_plugin_unbind(h.c, r.value) }); err != nil {
+		return 0, h.guard.Exit(err)
+	}
+	h.guard.Bound()
+	return device.Binding(r.value), nil
+}
+
+// Unbind works after Close too, since the thread must be restored.
+func (h *handle) Unbind(b device.Binding) error {
+	kind := b &^ C.SL_BINDING_DEVICE
+	if err := h.guard.EnterUnbind(kind == C.SL_BINDING_OWN || b == C.SL_BINDING_SHARED); err != nil {
+		return err
+	}
+	return h.leave(C.sl_plugin_unbind(h.c, C.uint64_t(b)))
+}
+
+func (h *handle) Close() error {
+	h.lib.opened.Remove(h.index, h)
+	return h.guard.Close()
+}
