@@ -51,7 +51,7 @@ func (c *card) allocL3(size int64) (device.Addr, error) {
 
 func (c *card) malloc(op string, size int64, kind C.int) (device.Addr, error) {
 	r := C.sl_xpu_alloc(&c.target, C.uint64_t(size), kind)
-	addr, err := c.made(op, r, func() C.sl_outcome { return C.sl_xpu_release(&c.target, C.uintptr_t(r.value)) })
+	addr, err := c.made(op, r, func() C.sl_outcome { return C.sl_xpu_release(&c.target, r.value) })
 	return device.Addr(addr), err
 }
 

@@ -22,7 +22,7 @@ func (c *card) NewStream(int) (device.Stream, error) {
 	}
 	defer signals.Repair()
 	r := C.sl_xpu_new_stream(&c.target)
-	s, err := c.made("NewStream", r, func() C.sl_outcome { return C.sl_xpu_destroy_stream(&c.target, C.uintptr_t(r.value)) })
+	s, err := c.made("NewStream", r, func() C.sl_outcome { return C.sl_xpu_destroy_stream(&c.target, r.value) })
 	return device.Stream(s), c.Exit(err)
 }
 
@@ -56,7 +56,7 @@ func (c *card) NewEvent() (device.Event, error) {
 		return 0, err
 	}
 	r := C.sl_xpu_new_event(&c.target)
-	e, err := c.made("NewEvent", r, func() C.sl_outcome { return C.sl_xpu_destroy_event(&c.target, C.uintptr_t(r.value)) })
+	e, err := c.made("NewEvent", r, func() C.sl_outcome { return C.sl_xpu_destroy_event(&c.target, r.value) })
 	return device.Event(e), c.Exit(err)
 }
 
