@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -30,19 +31,22 @@ type deviceEntry struct {
 }
 
 func (a *app) devicesCommand() *cobra.Command {
-	return &cobra.Command{
+	cmd := &cobra.Command{
 		Use:   "devices",
 		Short: "List the devices, and say why each absent backend is absent",
 		Args:  cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
+			err := a.loadPlugins()
 			backends := describe(a.list())
 			if a.json {
-				return a.emit(devicesDocument{outcomeOf(nil), backends})
+				return errors.Join(err, a.emit(devicesDocument{outcomeOf(err), backends}))
 			}
 			a.printDevices(backends)
-			return nil
+			return err
 		},
 	}
+	cmd.Flags().Var(&a.plugins, "plugin", "also load this plugin; may be repeated")
+	return cmd
 }
 
 func describe(backends []sluice.Backend) []backendEntry {
@@ -61,16 +65,22 @@ func (a *app) printDevices(backends []backendEntry) {
 	rows := [][]string{{"DEVICE", "NAME", "MEMORY", "DRIVER"}}
 	for _, b := range backends {
 		for _, d := range b.Devices {
-			rows = append(rows, []string{label(d.Device, d.Simulated), d.Name, bytesize.Format(d.Memory), cmp.Or(d.Driver, "-")})
+			memory := "-"
+			if d.Memory > 0 {
+				memory = bytesize.Format(d.Memory)
+			}
+			rows = append(rows, []string{label(d.Device, d.Simulated), d.Name, memory, cmp.Or(d.Driver, "-")})
 		}
 	}
 	a.printTable(rows)
 	for _, b := range backends {
-		switch reason := strings.TrimPrefix(b.Error, b.Name+": "); {
+		switch reason := indented(strings.TrimPrefix(b.Error, b.Name+": "), 2); {
+		case b.Name == "customdevice": // it never has devices, even if some plugins loaded
+			a.printf("\n%s: %s\n", b.Name, reason)
 		case len(b.Devices) == 0:
-			a.printf("\n%s is absent: %s\n", b.Name, cmp.Or(reason, "no devices"))
+			a.printf("\n%s is absent: %s\n", plain(b.Name), cmp.Or(reason, "no devices"))
 		case b.Error != "":
-			a.printf("\n%s is incomplete: %s\n", b.Name, reason)
+			a.printf("\n%s is incomplete: %s\n", plain(b.Name), reason)
 		}
 	}
 }

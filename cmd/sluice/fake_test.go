@@ -4,6 +4,7 @@ package main
 
 import (
 	"errors"
+	"os"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -25,15 +26,20 @@ func TestSmokeChecksEverySimulatedCard(t *testing.T) {
 	require.Zero(t, code, stderr)
 	doc := decode[smokeDocument](t, stdout)
 	assert.True(t, doc.OK)
-	var specs []string
+	skipped := map[string][]string{}
 	for _, d := range doc.Devices {
-		specs = append(specs, d.Device)
 		assert.True(t, d.Simulated)
 		for _, c := range d.Checks {
-			assert.Equal(t, smoke.Pass, c.Status, c.Name)
+			if c.Status != smoke.Pass {
+				skipped[d.Device] = append(skipped[d.Device], c.Name)
+			}
 		}
 	}
-	assert.Equal(t, []string{"cuda:0", "cuda:1"}, specs)
+	assert.Equal(t, map[string][]string{
+		"cuda:0": {"L3"}, "cuda:1": {"L3"},
+		"xpu:0": {"fill", "virtual memory"}, "xpu:1": {"fill", "virtual memory"},
+		"fake:0": {"L3", "virtual memory", "peer copy"},
+	}, skipped)
 }
 
 func TestSimulatedResultsSaySo(t *testing.T) {
@@ -45,6 +51,26 @@ func TestSimulatedResultsSaySo(t *testing.T) {
 		code, stdout, stderr := execute(fakeApp(), args...)
 		assert.Zero(t, code, stderr)
 		assert.Contains(t, stdout, "cuda:0 (simulated)")
+	}
+}
+
+func TestReplayVerifiesOnXPUsAndPlugins(t *testing.T) {
+	const trace = "../../../shared/traces/decomfl_llm_zeroth_order.trace"
+	if _, err := os.Stat("../../../shared"); err != nil {
+		t.Skip("the reference traces are absent: there is no shared directory beside the checkout")
+	}
+	for _, c := range []struct{ spec, xre string }{{"xpu:0", "4"}, {"fake:0", ""}, {"xpu:1", "4"}, {"xpu:0", ""}, {"xpu:1", ""}} {
+		t.Run(c.spec+" "+c.xre, func(t *testing.T) {
+			if testing.Short() && c.spec == "xpu:1" {
+				t.Skip("it is the twin of xpu:0")
+			}
+			t.Parallel()
+			code, stdout, stderr := spawn(t, []string{"SLUICE_FAKE_XRE=" + c.xre}, "replay", trace, "--device", c.spec, "--verify", "--json")
+			require.Zero(t, code, stderr)
+			doc := decode[replayDocument](t, stdout)
+			assert.Equal(t, c.spec, doc.Device)
+			assert.GreaterOrEqual(t, doc.VerifiedBlocks, int64(doc.Events/2))
+		})
 	}
 }
 

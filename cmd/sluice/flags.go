@@ -39,3 +39,17 @@ func (f *specFlag) Set(text string) error {
 	*f = specFlag(text)
 	return nil
 }
+
+// pathsFlag gathers the values of a repeated flag, commas and all.
+type pathsFlag []string
+
+func (f *pathsFlag) Type() string   { return "path" }
+func (f *pathsFlag) String() string { return strings.Join(*f, " ") }
+
+func (f *pathsFlag) Set(text string) error {
+	if text == "" {
+		return errors.New("name a shared library, such as ./libmine.so")
+	}
+	*f = append(*f, text)
+	return nil
+}

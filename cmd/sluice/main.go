@@ -15,7 +15,9 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sluice/sluice"
+	_ "github.com/sluice/sluice/ctrace" // shows where a driver or plugin crashed
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/smoke"
 )
 
 const (
@@ -24,8 +26,13 @@ const (
 )
 
 func main() {
-	a := app{stdin: os.Stdin, list: sluice.List, open: sluice.Open, violations: violations}
-	os.Exit(a.run(os.Args[1:], os.Stdout, os.Stderr))
+	stdout, err := claimStdout()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "sluice:", err)
+		os.Exit(exitFailed)
+	}
+	a := app{stdin: os.Stdin, list: sluice.List, open: sluice.Open, load: loadPlugin, violations: violations}
+	os.Exit(a.run(os.Args[1:], stdout, os.Stderr))
 }
 
 // app is one run of the command. Its first fields are the outside world.
@@ -33,10 +40,12 @@ type app struct {
 	stdin      io.Reader
 	list       func() []sluice.Backend
 	open       func(spec string) (device.Device, error)
+	load       func(path string) (smoke.Plugin, error)
 	violations func() []string
 
 	out     *bufio.Writer // keeps a write error until the last Flush
 	json    bool
+	plugins pathsFlag
 	started bool // the command line was understood
 	emitted bool // the JSON document is written
 }
@@ -71,7 +80,7 @@ func (a *app) run(args []string, stdout, stderr io.Writer) int {
 	if !a.started || errors.As(err, new(usageError)) {
 		code, message = exitUsage, fmt.Sprintf("%s\nRun '%s --help' for usage.", message, cmd.CommandPath())
 	}
-	_, _ = fmt.Fprintln(stderr, message) // nowhere is left to report a failure
+	_, _ = fmt.Fprintln(stderr, plainLines(message)) // nowhere is left to report a failure
 	return code
 }
 

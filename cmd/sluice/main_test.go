@@ -31,11 +31,30 @@ func testApp() *app {
 			}
 		},
 		open:       sluice.Open,
+		load:       loadPlugin,
 		violations: func() []string { return nil },
 	}
 }
 
+// cramped shrinks smoke's buffers, since the sanitizers' cost is by the byte.
+type cramped struct{ device.Device }
+
+func (d cramped) Info() device.Info {
+	info := d.Device.Info()
+	info.MaxAlloc = 128 << 10
+	return info
+}
+
 func execute(a *app, args ...string) (code int, stdout, stderr string) {
+	if open := a.open; testing.Short() && args[0] == "smoke" {
+		a.open = func(spec string) (device.Device, error) {
+			dev, err := open(spec)
+			if err != nil {
+				return nil, err
+			}
+			return cramped{dev}, nil
+		}
+	}
 	var out, errs strings.Builder
 	code = a.run(args, &out, &errs)
 	return code, out.String(), errs.String()
@@ -63,6 +82,11 @@ func TestFailures(t *testing.T) {
 		"smoke --max-bytes 1m":                  {2, "at least 8 MiB"},
 		"smoke --device=":                       {2, "name a device"},
 		"smoke --device cuda:x":                 {2, `"cuda:x"`},
+		"smoke --plugin=":                       {2, "name a shared library"},
+		"replay - --plugin BAD":                 {2, "needs --device"},
+		"devices --plugin BAD":                  {1, "bad.trace"},
+		"smoke --plugin BAD":                    {1, "bad.trace"},
+		"replay - --plugin BAD --device host":   {1, "bad.trace"},
 		"replay":                                {2, "one trace file"},
 		"replay - --capacity 1,5GB":             {2, "ambiguous"},
 		"replay - --capacity 0":                 {2, "at least one byte"},
@@ -107,6 +131,28 @@ func TestDevices(t *testing.T) {
 		{"name": "host", "devices": [{"device": "host", "name": "CPU", "driver": "", "memory": 1073741824, "simulated": false}]}]}`, stdout)
 }
 
+func TestTextFromPluginsStaysText(t *testing.T) {
+	a := testApp()
+	a.list = func() []sluice.Backend {
+		return []sluice.Backend{{
+			Name: "npu", Err: errors.New("one\x1b[2J\ntwo"),
+			Devices: []device.Info{{Backend: "npu", Name: "a\tb\n%s\xff"}},
+		}}
+	}
+	_, stdout, _ := execute(a, "devices")
+	assert.Equal(t, `DEVICE  NAME       MEMORY  DRIVER
+npu:0   a\tb\n%s`+"\ufffd"+`  -       -
+
+npu is incomplete: one\x1b[2J
+  two
+`, stdout)
+
+	a.open = func(string) (device.Device, error) { return nil, errors.New("no\r\n  pass  open") }
+	_, stdout, stderr := execute(a, "smoke")
+	assert.NotContains(t, stdout, "\n  pass")
+	assert.NotContains(t, stdout+stderr, "\r")
+}
+
 func TestReplay(t *testing.T) {
 	code, stdout, stderr := execute(testApp(), "replay", "-", "--fit", "--capacity", "20 GB", "--json")
 	require.Zero(t, code, stderr)
@@ -128,8 +174,8 @@ func TestSmokeOnHost(t *testing.T) {
 	code, stdout, stderr := execute(testApp(), "smoke", "--device", "host", "--max-bytes", "8MiB")
 	require.Zero(t, code, stderr)
 	assert.Regexp(t, `pass  round trip .* GB/s`, stdout)
-	assert.Regexp(t, `skip  peer copy +the device has no peer copy`, stdout)
-	assert.Contains(t, stdout, "OK: 10 passed, 0 failed, 1 skipped")
+	assert.Regexp(t, `skip  peer copy +there is no second host device`, stdout)
+	assert.Contains(t, stdout, "OK: 10 passed, 0 failed, 2 skipped")
 	assert.NotContains(t, stdout, "simulated")
 }
 

@@ -45,6 +45,9 @@ which needs no hardware and no memory.`,
 			if cfg.Verify && spec == "" {
 				return usageError{errors.New("--verify needs --device: the default address-only device holds no bytes")}
 			}
+			if len(a.plugins) > 0 && spec == "" {
+				return usageError{errors.New("--plugin needs --device, to name one of its devices")}
+			}
 			res, err := a.replay(cmd.Context(), args[0], string(spec), cfg)
 			err = errors.Join(err, a.audit())
 			if a.json {
@@ -57,7 +60,8 @@ which needs no hardware and no memory.`,
 		},
 	}
 	flags := cmd.Flags()
-	flags.Var(&spec, "device", "replay on this device: cuda:N, auto or host")
+	flags.Var(&spec, "device", "replay on this device: cuda:N, xpu:N, <plugin type>:N, auto or host")
+	flags.Var(&a.plugins, "plugin", "load this plugin, for --device to name; may be repeated")
 	flags.Var((*sizeFlag)(&cfg.Capacity), "capacity", "size of the address-only device, or the pool's limit on a named one")
 	flags.IntVar(&cfg.Passes, "passes", 1, "times to run the trace; the first finds the pool cold")
 	flags.BoolVar(&cfg.Fit, "fit", false, "also find the smallest address-only device that completes a cold pass")
@@ -68,6 +72,9 @@ which needs no hardware and no memory.`,
 
 func (a *app) replay(ctx context.Context, path, spec string, cfg replay.Config) (res replay.Result, err error) {
 	res.Passes = []replay.Pass{}
+	if err := a.loadPlugins(); err != nil {
+		return res, err
+	}
 	if spec != "" {
 		if cfg.Device, err = a.openSpec(spec); err != nil {
 			return res, err

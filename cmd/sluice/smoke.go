@@ -22,28 +22,32 @@ func (a *app) smokeCommand() *cobra.Command {
 	var (
 		spec     specFlag
 		timeout  time.Duration
-		maxBytes = sizeFlag(smoke.DefaultMaxBytes)
+		maxBytes sizeFlag
 	)
 	cmd := &cobra.Command{
 		Use:     "smoke",
 		Short:   "Check that every accelerator, or the named device, works with the pool",
-		Example: "  sluice smoke\n  sluice smoke --device cuda:1 --max-bytes 1GiB\n  sluice smoke --device host",
+		Example: "  sluice smoke\n  sluice smoke --device cuda:1 --max-bytes 1GiB\n  sluice smoke --plugin ./libmine.so\n  sluice smoke --device host",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			if timeout <= 0 {
 				return usageError{fmt.Errorf("--timeout must be positive, not %s", timeout)}
 			}
-			if int64(maxBytes) < smoke.MinBytes {
+			if maxBytes != 0 && int64(maxBytes) < smoke.MinBytes {
 				return usageError{fmt.Errorf("--max-bytes is %s, but the checks need at least %s", &maxBytes, bytesize.Format(smoke.MinBytes))}
 			}
 			ctx, cancel := context.WithTimeoutCause(cmd.Context(), timeout, fmt.Errorf("still running at the --timeout of %s", timeout))
 			defer cancel()
-			return a.smoke(ctx, smoke.Config{Spec: string(spec), MaxBytes: int64(maxBytes), List: a.list, Open: a.openSpec})
+			return a.smoke(ctx, smoke.Config{
+				Spec: string(spec), MaxBytes: int64(maxBytes), Plugins: a.plugins,
+				Load: a.load, List: a.list, Open: a.openSpec,
+			})
 		},
 	}
-	cmd.Flags().Var(&spec, "device", "check only this device: cuda:N, auto or host")
+	cmd.Flags().Var(&spec, "device", "check only this device: cuda:N, xpu:N, <plugin type>:N, auto or host")
+	cmd.Flags().Var(&a.plugins, "plugin", "load this plugin, and check only its devices unless --device names one; may be repeated")
 	cmd.Flags().DurationVar(&timeout, "timeout", 2*time.Minute, "time limit for the whole run")
-	cmd.Flags().Var(&maxBytes, "max-bytes", "most memory to use on a device")
+	cmd.Flags().Var(&maxBytes, "max-bytes", "most memory to use on a device (default 256 MiB, or 32 MiB if it is simulated)")
 	return cmd
 }
 
@@ -61,6 +65,9 @@ func (a *app) smoke(ctx context.Context, cfg smoke.Config) error {
 	if a.json {
 		return errors.Join(err, a.emit(smokeDocument{outcomeOf(err), report}))
 	}
+	for _, p := range report.Plugins {
+		a.printMissingSlots(p)
+	}
 	if len(report.Devices) > 0 {
 		a.printSummary(report, err)
 	}
@@ -75,7 +82,7 @@ func (a *app) printCheck(d smoke.DeviceReport) {
 	if len(d.Checks) == 1 {
 		a.printf("%s\n", label(trace.Printable(d.Device), d.Simulated))
 	}
-	a.printf("  %s  %-18s  %s\n", c.Status, c.Name, c.Detail)
+	a.printf("  %s  %-18s  %s\n", c.Status, c.Name, indented(c.Detail, 28))
 }
 
 func (a *app) printSummary(report smoke.Report, err error) {

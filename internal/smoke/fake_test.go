@@ -3,6 +3,7 @@
 package smoke
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -42,6 +43,31 @@ func TestTwoCardsPassEverything(t *testing.T) {
 	}
 	assert.LessOrEqual(t, sims[0].Ledger().PeakBytes, 2*MinBytes)
 	assert.LessOrEqual(t, sims[1].Ledger().PeakBytes, MinBytes)
+}
+
+func TestEveryKindOfCardPasses(t *testing.T) {
+	for name, c := range map[string]struct {
+		fake.Config
+		peerRoute string
+	}{
+		"xre 4":       {fake.Config{Face: fake.XPU4}, "blocking"},
+		"plugin":      {fake.Config{Face: fake.Plugin, Misaligned: true, Alignment: 8192, Padding: 1000}, "queued"},
+		"few slots":   {fake.Config{Face: fake.Plugin, NoEventQuery: true, NoAsyncCopy: true, NoStreamWait: true}, "blocking"},
+		"minimal":     {fake.Config{Face: fake.Plugin, Minimal: true}, "through host memory"},
+		"synchronous": {fake.Config{Face: fake.Plugin, Synchronous: true}, "queued"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			sim, peer := fake.New(t, c.Config), fake.New(t, c.Config)
+			cfg := riggedConfig(sim.Spec(), func(*rigged) {})
+			cfg.List = listing(t, sim, peer)
+			report, err := Run(t.Context(), cfg)
+			require.NoError(t, err)
+			done := report.Devices[0].Checks
+			assert.Contains(t, done[slices.IndexFunc(done, func(c Check) bool { return c.Name == "peer copy" })].Detail, c.peerRoute)
+			assert.LessOrEqual(t, sim.Ledger().PeakBytes, MinBytes)
+		})
+	}
 }
 
 func TestPeerIsSkippedIfAbsentOrFull(t *testing.T) {

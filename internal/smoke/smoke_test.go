@@ -132,6 +132,10 @@ func TestBudgetLeavesHalfOfFreeMemory(t *testing.T) {
 	assert.Equal(t, DefaultMaxBytes, open(t, withFree(bytesize.GiB)).budget)
 	assert.Equal(t, 50*bytesize.MiB, open(t, withFree(101*bytesize.MiB)).budget)
 
+	simulated := riggedConfig("host", func(d *rigged) { d.info.Simulated = true })
+	simulated.MaxBytes = 0
+	assert.Equal(t, simulatedBytes, open(t, simulated).budget)
+
 	report, err := Run(t.Context(), withFree(10*bytesize.MiB))
 	assert.ErrorContains(t, err, "10 MiB free")
 	assert.Equal(t, []string{"open"}, named(report.Devices[0], Fail))

@@ -15,6 +15,8 @@ import (
 const (
 	// unit is the page in which the pool grows.
 	unit = place.Page
+	// simulatedBytes is the default where large buffers would time nothing real.
+	simulatedBytes = 32 * bytesize.MiB
 	// leastBlock holds the ranges of partsOf.
 	leastBlock = 32 << 10
 	// mostBuffers is how many small buffers the budget must hold, on a device
@@ -54,13 +56,17 @@ func (t *target) setBudget() (err error) {
 		}
 		known = known || free > 0
 	}
+	need := max(MinBytes, place.RoundUp(mostBuffers*t.footprint(1), unit))
 	t.budget = cmp.Or(t.cfg.MaxBytes, DefaultMaxBytes)
+	if t.cfg.MaxBytes == 0 && t.info.Simulated {
+		t.budget = max(simulatedBytes, need)
+	}
 	why := "as --max-bytes says"
 	if known && free/2 < t.budget { // half of what is free stays with the card's other users
 		t.budget, why = free/2, fmt.Sprintf("with %s free on the device", bytesize.Format(free))
 	}
 	t.budget = t.budget / unit * unit
-	if need := max(MinBytes, place.RoundUp(mostBuffers*t.footprint(1), unit)); t.budget < need {
+	if t.budget < need {
 		return fmt.Errorf("%w: the checks need %s but may use only %s, %s",
 			device.ErrOutOfMemory, bytesize.Format(need), bytesize.Format(t.budget), why)
 	}
