@@ -3,7 +3,6 @@
 package sim_test
 
 import (
-	"runtime"
 	"testing"
 	"unsafe"
 
@@ -24,50 +23,17 @@ const (
 
 // card is a private device whose context is current on the test's thread.
 type card struct {
-	sim.Device
-	t       *testing.T
+	*rig
 	context uintptr
 }
 
 func newCard(t *testing.T, cfg sim.Config) *card {
-	runtime.LockOSThread() // for good, so that the thread's state ends with the test
-	d, ok := sim.New(cfg)
-	require.True(t, ok)
-	c := &card{Device: d, t: t}
-	t.Cleanup(func() {
-		defer d.Drop()
-		require.Empty(t, d.TakeViolations())
-	})
+	c := &card{rig: newRig(t, cfg)}
+	c.lookup = sim.LookupCUDA
 	c.must("cuInit", 0)
-	c.context = c.out("cuDevicePrimaryCtxRetain", uintptr(d))
+	c.context = c.out("cuDevicePrimaryCtxRetain", uintptr(c.Device))
 	c.must("cuCtxPushCurrent_v2", c.context)
 	return c
-}
-
-//go:uintptrescapes
-func (c *card) must(name string, args ...uintptr) {
-	c.t.Helper()
-	require.Zero(c.t, raw.CUDA(name, args...), name)
-}
-
-// out calls a function whose first parameter takes its result.
-//
-//go:uintptrescapes
-func (c *card) out(name string, args ...uintptr) uintptr {
-	c.t.Helper()
-	var result uintptr
-	var a [4]uintptr
-	copy(a[:], args)
-	c.must(name, uintptr(unsafe.Pointer(&result)), a[0], a[1], a[2], a[3])
-	return result
-}
-
-func (c *card) kinds() []string {
-	var kinds []string
-	for _, v := range c.TakeViolations() {
-		kinds = append(kinds, v.Kind)
-	}
-	return kinds
 }
 
 func (c *card) peek(addr uintptr) byte {
@@ -83,13 +49,10 @@ func (c *card) captureStatus(s uintptr) (status int32) {
 
 // elsewhere runs f on a thread of its own, with context current unless it is 0.
 func elsewhere(context uintptr, f func() int) int {
-	result := make(chan int)
-	go func() {
-		runtime.LockOSThread()
+	return onNewThread(func() int {
 		raw.CUDA("cuCtxSetCurrent", context)
-		result <- f()
-	}()
-	return <-result
+		return f()
+	})
 }
 
 func tryAlloc() int {

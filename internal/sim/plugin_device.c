@@ -4,7 +4,7 @@
 #include "plugin_face.h"
 
 // init_device adds this to a private device's id, and slots then want that id.
-// A Minimal plugin has neither that slot nor initialize, and needs neither.
+// A minimal plugin has neither that slot nor initialize, and needs neither.
 enum { PHYSICAL = 1 << 30, MIN_CHUNK = 512, PADDING = 32 };
 
 static int initialised[SIM_PLUGIN_TYPES];
@@ -25,12 +25,12 @@ static int id_in_use(const sim_device *d) { return d->private && d->opens ? d->o
 
 static sim_device *current(int type) { return type && !thread[type].id ? NULL : with_id(thread[type].id); }
 
-// Only devices that have null streams count.
+// The default plugin is left out: every thread has its device, and it has no null stream.
 static sim_device *current_since(uint64_t *since) {
 	sim_device *latest = NULL;
 	for (int type = 1; type < SIM_PLUGIN_TYPES; type++) {
 		sim_device *d = current(type);
-		if (!d || !(d->config.synchronous || d->config.minimal) || (latest && thread[type].since < *since)) continue;
+		if (!d || (latest && thread[type].since < *since)) continue;
 		latest = d;
 		*since = thread[type].since;
 	}

@@ -49,7 +49,7 @@ const sim_face sim_xpu_face = {
 	.name = "xpu", .driver = SIM_XPU, .default_devices = DEFAULT_CARDS, .alignment = XPU_PAGE,
 	.first_address = UINT64_C(0x830000000), .awaits_every_record = true,
 	.invalid = XPU_INVALID_PARAM, .not_ready = XPU_NOT_READY, .no_pinned_memory = XPU_NOCPUMEM,
-	.no_memory = XPU_NOMEM, .failed = XPU_UNEXPECT, .lost = XPU_KEXCEPTION,
+	.no_memory = XPU_NOMEM, .failed = XPU_BUSY, .lost = XPU_KEXCEPTION,
 	.current = current_since, .begin_launch = sim_xpu_begin_work, .explain = explain,
 };
 

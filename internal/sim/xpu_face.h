@@ -22,8 +22,7 @@
 	X(NOSUPPORT, -712, "the device cannot do this") \
 	X(KEXCEPTION, -714, "a kernel failed") \
 	X(TIMEOUT, -715, "a wait ran out of time") \
-	X(BUSY, -716, "the device has no room for this now") \
-	X(UNEXPECT, -800, "the driver failed") \
+	X(BUSY, -716, "the device is busy") \
 	X(ALREADY_REGISTERED, -816, "the host memory is pinned already")
 
 #define XPU_ENUMERATE(name, code, text) XPU_##name = code,
@@ -37,8 +36,8 @@ extern const sim_symbol sim_xpu_memory_symbols[], sim_xpu_stream_symbols[], sim_
 void sim_xpu_lock(void); // for the start of every call
 sim_device *sim_xpu_card(int id);
 sim_device *sim_xpu_current(void);
-int sim_xpu_begin(sim_call *c);                        // on the thread's device, which must own the handles that c names
-int sim_xpu_begin_work(sim_call *c, sim_stream **s);   // for a call that adds to a stream
+int sim_xpu_begin(sim_call *c);                      // on the thread's device, which must own the handles that c names
+int sim_xpu_begin_work(sim_call *c, sim_stream **s); // for a call that adds to a stream
 int sim_xpu_needs_xre5(sim_call *c);
 
 #pragma GCC visibility pop

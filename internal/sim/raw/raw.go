@@ -5,6 +5,8 @@
 package raw
 
 /*
+#include <signal.h>
+#include <stddef.h>
 #include <stdint.h>
 
 // Every argument of the driver's functions travels in an integer register, so
@@ -12,17 +14,45 @@ package raw
 static int call(void *f, uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, uintptr_t e, uintptr_t g) {
 	return ((int (*)(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t))f)(a, b, c, d, e, g);
 }
+
+static void count(void *card, void *stream, int32_t *calls, int *status) {
+	(void)card, (void)stream, (void)status;
+	++*calls;
+}
+
+static uintptr_t counter(void) { return (uintptr_t)count; }
+
+static int on_stack(int number) {
+	struct sigaction action;
+	return !sigaction(number, NULL, &action) && action.sa_flags & SA_ONSTACK;
+}
 */
 import "C"
 
-import "github.com/sluice/sluice/internal/sim"
+import (
+	"syscall"
+	"unsafe"
 
-// CUDA calls a function with up to six arguments and returns its status, or -1
-// if there is no such function. Convert pointers in the call expression itself.
+	"github.com/sluice/sluice/internal/sim"
+)
+
+// Counter returns a plugin's stream callback that adds one to the int32 at its
+// user pointer.
+func Counter() uintptr { return uintptr(C.counter()) }
+
+// OnStack reports whether the signal's handler has SA_ONSTACK.
+func OnStack(s syscall.Signal) bool { return C.on_stack(C.int(s)) != 0 }
+
+// CUDA is [Call] for a function of the CUDA driver.
 //
 //go:uintptrescapes
-func CUDA(name string, args ...uintptr) int {
-	f := sim.LookupCUDA(name)
+func CUDA(name string, args ...uintptr) int { return Call(sim.LookupCUDA(name), args...) }
+
+// Call calls a function with up to six arguments and returns its status, or -1
+// if f is nil. Convert pointers in the call expression itself.
+//
+//go:uintptrescapes
+func Call(f unsafe.Pointer, args ...uintptr) int {
 	if f == nil {
 		return -1
 	}
