@@ -8,6 +8,8 @@
 //	sim := fake.New(t, fake.Config{Memory: 100 << 20})
 //	dev, err := sluice.Open(sim.Spec())
 //
+// Config.Face chooses among CUDA, the two XPU runtimes and a plugin.
+//
 // Streams are real queues whose work runs late and in a seeded order, and
 // Kernel queues a Go function on one. Races are judged by what is ordered
 // before what, so one is reported even when the bytes come out right.

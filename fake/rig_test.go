@@ -6,14 +6,12 @@ import (
 	"bytes"
 	"fmt"
 	"runtime"
-	"strconv"
-	"strings"
 	"testing"
 	"unsafe"
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/sluice/sluice/cuda"
+	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/fake"
 )
@@ -66,9 +64,8 @@ func newRig(t *testing.T, cfg fake.Config) *rig {
 		defer r.owner.end()
 		require.Empty(t, r.Violations())
 	})
-	index, err := strconv.Atoi(strings.TrimPrefix(r.Spec(), "cuda:"))
-	r.ok(err)
-	r.dev, err = cuda.Open(index)
+	var err error
+	r.dev, err = sluice.Open(r.Spec())
 	r.ok(err)
 	r.caps = r.dev.Capabilities()
 	r.vm = r.caps.Virtual

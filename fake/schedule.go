@@ -16,7 +16,8 @@ func (s *Sim) Pause() (resume func()) { return s.keep(s.dev.Pause()) }
 
 // PauseStream is [Sim.Pause] for one stream. The pause outlives the stream's
 // destruction, and does not pass to a new stream with the same handle.
-// Handle 0 is the default stream, where a pause holds synchronous copies too.
+// Handle 0 is the default stream, where a pause holds CUDA's synchronous
+// copies too.
 func (s *Sim) PauseStream(h device.Stream) (resume func()) {
 	s.t.Helper()
 	r := s.dev.PauseStream(h)

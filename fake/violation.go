@@ -18,13 +18,15 @@ const (
 	BadAddress Kind = "bad address"
 	// WrongDevice is a use of a stream, an event or memory from another device.
 	WrongDevice Kind = "wrong device"
-	// DeadHandle is a use of a stream, event or physical handle that is gone.
+	// DeadHandle is a use of a stream, event or physical handle that is gone,
+	// or of a null one that a plugin never gave out.
 	DeadHandle Kind = "dead handle"
 	// PageableCopy is a queued copy whose host memory is not pinned.
 	PageableCopy Kind = "pageable copy"
 	// BrokenCapture is a call that a graph capture forbids.
 	BrokenCapture Kind = "broken capture"
-	// Misuse is any other broken rule, such as a copy onto its own source.
+	// Misuse is any other broken rule, such as a copy onto its own source, or
+	// destroying a stream with work pending where the vendor does not allow it.
 	Misuse Kind = "misuse"
 	// Leak is anything left when the device is closed or the test ends.
 	Leak Kind = "leak"
