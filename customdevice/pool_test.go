@@ -20,7 +20,11 @@ import (
 var working = []string{"layout_a", "layout_b", "layout_c", "layout_d", "future", "throwing", "custom_cpu", "no_waits", "sparse", "example"}
 
 func TestConformance(t *testing.T) {
-	for _, name := range working {
+	names := working
+	if testing.Short() {
+		names = []string{"throwing", "custom_cpu"} // the suite is slow under the sanitizers
+	}
+	for _, name := range names {
 		t.Run(name, func(t *testing.T) {
 			r := load(t, name)
 			opens := map[*testing.T]int{}
