@@ -269,7 +269,7 @@ func (m *miss) explain() (hopeful bool, err error) {
 	}
 	var idle int64
 	for seg := range m.idleLocked {
-		idle += seg.Size
+		idle += seg.Taken
 	}
 	need := m.request.Size
 	return oom.LargestFree >= need || idle > 0 && idle+m.supply.room() >= need || m.leaving > 0 || lingering > 0, oom

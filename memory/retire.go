@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/sluice/sluice/device"
@@ -85,36 +84,43 @@ func (s *Stream) finish() error {
 	return nil
 }
 
-// reap checks on up to n sealed streams. Waiting for them instead would cost a
-// thread each.
-func (p *Pool) reap(n int) {
+// reap checks on up to n sealed streams, and reports whether it destroyed any.
+// Waiting for them instead would cost a thread each.
+func (p *Pool) reap(n int) (destroyed bool) {
 	p.mu.Lock()
 	n = min(n, len(p.closing))
 	batch := p.closing[:n:n]
 	p.closing = p.closing[n:]
 	p.mu.Unlock()
 	for _, s := range batch {
+		before := s.destroyed
 		p.report(s.checkOn())
+		destroyed = destroyed || s.destroyed != before
 		p.putBack(s)
 	}
+	return destroyed
 }
 
-// reapWaiting gives closed streams that still hold a handle time to finish, and
-// reports whether there were any.
-func (p *Pool) reapWaiting() bool {
-	p.mu.Lock()
-	closing := slices.Clone(p.closing)
-	p.mu.Unlock()
-	if p.caps.DestroyPending || len(closing) == 0 {
+// freeHandle destroys some closed stream, waiting a bounded time for its work,
+// and reports whether there was one.
+func (p *Pool) freeHandle() bool {
+	if p.caps.DestroyPending {
 		return false
 	}
-	last := make(map[*timeline.Timeline]uint64)
-	for _, s := range closing {
-		last[s.line] = s.line.Now()
+	// Taken first, so that a stream which finishes meanwhile ends the wait.
+	pending := make(map[*timeline.Timeline]uint64)
+	p.mu.Lock()
+	for _, s := range p.closing {
+		if last := s.now(); !last.Passed() {
+			pending[last.Line] = last.Count
+		}
 	}
-	p.report(waitAny(time.Now().Add(p.config.AllocTimeout), nil, 0, last))
-	p.reap(math.MaxInt)
-	return true
+	p.mu.Unlock()
+	if destroyed := p.reap(math.MaxInt); destroyed || len(pending) == 0 {
+		return destroyed
+	}
+	p.report(waitAny(time.Now().Add(p.config.AllocTimeout), nil, 0, pending))
+	return p.reap(math.MaxInt)
 }
 
 // putBack forgets a sealed stream if nothing of it is left in the driver.

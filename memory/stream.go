@@ -44,7 +44,7 @@ func (p *Pool) NewStream(config StreamConfig) (*Stream, error) {
 	defer p.calls.Done()
 	p.reap(2) // more than one, so that closed streams cannot pile up
 	handle, err := p.dev.NewStream(config.Priority)
-	if err != nil && p.reapWaiting() { // a device may have only so many
+	for err != nil && p.freeHandle() { // a device may have only so many
 		handle, err = p.dev.NewStream(config.Priority)
 	}
 	if err != nil {

@@ -125,7 +125,7 @@ func (h *heap) idleStamps() (size int64, busy timeline.Stamps) {
 	h.lockAll()
 	defer h.unlockAll()
 	for seg := range h.idleLocked {
-		size += seg.Size
+		size += seg.Taken
 		busy = h.withStampsLocked(busy, seg)
 	}
 	for _, seg := range h.unreturned {
