@@ -48,6 +48,8 @@ type OOMError struct {
 	Limit       int64 // the configured limit, or the capacity if that is less
 	Pending     int64 // freed, but not known to be done with by queued work
 	LargestFree int64 // the longest range that no buffer holds, pending or not
+	// Refusal is the driver's last answer, or nil if only the limit stood in the way.
+	Refusal error
 }
 
 func (e *OOMError) Error() string {
@@ -57,8 +59,12 @@ func (e *OOMError) Error() string {
 	} else if e.L3 {
 		kind = "L3"
 	}
-	return fmt.Sprintf("%s: out of %s for %d bytes: %d allocated, %d reserved of at most %d, %d pending, largest free range %d",
+	text := fmt.Sprintf("%s: out of %s for %d bytes: %d allocated, %d reserved of at most %d, %d pending, largest free range %d",
 		e.Device, kind, e.Requested, e.Allocated, e.Reserved, e.Limit, e.Pending, e.LargestFree)
+	if e.Refusal != nil {
+		text += " (" + e.Refusal.Error() + ")"
+	}
+	return text
 }
 
 // Unwrap returns [device.ErrOutOfMemory].

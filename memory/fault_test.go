@@ -114,7 +114,9 @@ func TestAnotherTenantIsOutOfMemoryNotAFault(t *testing.T) {
 	r.free(r.filled(s, 20*mib, 1), r.filled(s, 10*mib, 1))
 	leave := r.sim.Occupy(50 * mib)
 	x := r.alloc(s, 50*mib)
-	require.ErrorAs(t, errorOf(r.Alloc(s, mib)), new(*memory.OOMError))
+	var oom *memory.OOMError
+	require.ErrorAs(t, errorOf(r.Alloc(s, mib)), &oom)
+	require.ErrorContains(t, oom, "OUT_OF_MEMORY")
 	leave()
 	r.free(x, r.alloc(s, 50*mib))
 	require.Equal(t, r.sim.Ledger().PeakBytes, r.Stats().PeakReserved)

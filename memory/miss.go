@@ -5,6 +5,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/internal/place"
 	"github.com/sluice/sluice/internal/timeline"
 )
@@ -45,6 +46,7 @@ type miss struct {
 	spared   map[*segment]bool // idle segments that a choosy miss leaves whole
 	evicting <-chan int64      // gives the bytes that went back to the driver
 	evicted  int64
+	refusal  error // the driver's last
 	noEvict  bool
 }
 
@@ -168,7 +170,7 @@ func (m *miss) grow() (*block, error) {
 func (m *miss) growBy(size int64) (*block, error) {
 	seg, err := m.supply.take(size)
 	if seg == nil {
-		return nil, err
+		return nil, m.unlessRefused(err)
 	}
 	if err != nil {
 		m.keepRefused(seg, err)
@@ -178,6 +180,15 @@ func (m *miss) growBy(size int64) (*block, error) {
 	m.lockAll()
 	defer m.unlockAll()
 	return m.blocks.Add(&m.cache.arena, seg, m.request), nil
+}
+
+// unlessRefused drops a lack of memory, which the next step may get around.
+func (m *miss) unlessRefused(err error) error {
+	if errors.Is(err, device.ErrOutOfMemory) {
+		m.refusal = err
+		return nil
+	}
+	return err
 }
 
 // evict starts giving idle segments back, if that could make room. A driver's
@@ -259,6 +270,7 @@ func (m *miss) explain() (hopeful bool, err error) {
 		Reserved:    m.supply.reserved.now.Load(),
 		Limit:       m.supply.limit,
 		Pending:     lingering,
+		Refusal:     m.refusal,
 		LargestFree: m.blocks.Largest(m.arenas),
 	}
 	for b := range m.unusedLocked {

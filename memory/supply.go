@@ -125,7 +125,7 @@ func (s *supply) room() int64 {
 // most is room, held to what one driver call can give.
 func (s *supply) most() int64 { return min(s.room(), (s.maxAlloc-s.slack.Load())&^(s.unit-1)) }
 
-// take returns a new segment, or nil if the limit or the driver has no room.
+// take returns a new segment, or nil and no error if the limit has no room.
 // A segment that comes with an error is one that the driver would not take back.
 // Calls must not overlap, or two could pass the limit together.
 func (s *supply) take(size int64) (*segment, error) {
@@ -134,9 +134,6 @@ func (s *supply) take(size int64) (*segment, error) {
 	}
 	taken := size + s.slack.Load()
 	base, bytes, err := s.alloc(taken)
-	if errors.Is(err, device.ErrOutOfMemory) {
-		return nil, nil
-	}
 	if err != nil {
 		return nil, err
 	}
