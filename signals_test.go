@@ -47,7 +47,7 @@ func handlerOf(t *testing.T, sig unix.Signal) uintptr {
 // roomy first, so that a handler which runs on it damages nothing else.
 func raise(t *testing.T, sig unix.Signal) {
 	defer debug.SetGCPercent(debug.SetGCPercent(-1))
-	growStack(100)
+	runtime.KeepAlive(growStack(100))
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	require.NoError(t, unix.Tgkill(os.Getpid(), unix.Gettid(), sig))

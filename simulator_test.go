@@ -30,6 +30,9 @@ func TestS46_ConformanceSimulator(t *testing.T) {
 	} {
 		cfg.Memory = 100 << 20
 		t.Run(name, func(t *testing.T) {
+			if testing.Short() && name != "plugin, minimal" {
+				t.Skip("the sanitizers see every face in the test of two cards")
+			}
 			t.Parallel()
 			conform(t, fake.New(t, cfg).Spec())
 		})

@@ -28,7 +28,7 @@ func conform(t *testing.T, specs ...string) {
 	})
 }
 
-func TestS46_ConformanceHost(t *testing.T) { conform(t, "host") }
+func TestConformanceHost(t *testing.T) { conform(t, "host") }
 
 func TestMalformedSpecs(t *testing.T) {
 	for spec, why := range map[string]string{

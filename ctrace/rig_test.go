@@ -42,7 +42,8 @@ func runChild(t *testing.T, test, plugin string, env ...string) (output string, 
 	cmd := exec.CommandContext(ctx, os.Args[0], "-test.run=^"+test+"$")
 	cmd.Env = slices.Concat(os.Environ(), []string{
 		pluginVariable + "=" + plugin, "SLUICE_CTRACE=", "GOTRACEBACK=single",
-		"ASAN_OPTIONS=handle_segv=0", "GORACE=atexit_sleep_ms=0",
+		// gcc's leak checker misreads the thread-local storage of a library from dlopen, and crashes.
+		"ASAN_OPTIONS=handle_segv=0:intercept_tls_get_addr=0", "GORACE=atexit_sleep_ms=0",
 	}, env)
 	out, err := cmd.CombinedOutput()
 	require.NoError(t, ctx.Err(), "the child hung:\n%s", out)

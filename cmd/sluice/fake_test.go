@@ -61,8 +61,8 @@ func TestReplayVerifiesOnXPUsAndPlugins(t *testing.T) {
 	}
 	for _, c := range []struct{ spec, xre string }{{"xpu:0", "4"}, {"fake:0", ""}, {"xpu:1", "4"}, {"xpu:0", ""}, {"xpu:1", ""}} {
 		t.Run(c.spec+" "+c.xre, func(t *testing.T) {
-			if testing.Short() && c.spec == "xpu:1" {
-				t.Skip("it is the twin of xpu:0")
+			if testing.Short() && c.spec != "fake:0" {
+				t.Skip("one replay is enough for the sanitizers")
 			}
 			t.Parallel()
 			code, stdout, stderr := spawn(t, []string{"SLUICE_FAKE_XRE=" + c.xre}, "replay", trace, "--device", c.spec, "--verify", "--json")

@@ -30,7 +30,11 @@ func spawn(t *testing.T, env []string, args ...string) (code int, stdout, stderr
 	t.Helper()
 	var out, errs strings.Builder
 	cmd := exec.CommandContext(t.Context(), os.Args[0], args...)
-	cmd.Env = slices.Concat(os.Environ(), []string{asCommand + "=1", "CUSTOM_DEVICE_ROOT=", "GORACE=atexit_sleep_ms=0"}, env)
+	cmd.Env = slices.Concat(os.Environ(), []string{
+		asCommand + "=1", "CUSTOM_DEVICE_ROOT=", "GORACE=atexit_sleep_ms=0",
+		// gcc's leak checker misreads the thread-local storage of a library from dlopen, and crashes.
+		"ASAN_OPTIONS=intercept_tls_get_addr=0",
+	}, env)
 	cmd.Stdout, cmd.Stderr = &out, &errs
 	if err := cmd.Run(); err != nil {
 		require.ErrorAs(t, err, new(*exec.ExitError))

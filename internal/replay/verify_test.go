@@ -1,12 +1,14 @@
 package replay
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/memory"
 )
 
 func TestVerifyReadsEveryBlockBack(t *testing.T) {
@@ -37,11 +39,31 @@ func (d *nested) Free(addr device.Addr, size int64) error {
 	return d.Device.Free(addr, size)
 }
 
-func TestVerifyFindsOverlapAwayFromTheEnds(t *testing.T) {
+func TestOverlapFromTheDriverNamesItsLine(t *testing.T) {
 	tr := parse(t, "a 1 %d 0\na 2 %d 0\n", 16*mib, 4*mib)
 	_, err := Run(t.Context(), tr, Config{Device: &nested{Device: openHost(t)}, Verify: true})
 	require.ErrorContains(t, err, "t.trace:2: ")
-	assert.ErrorContains(t, err, "overlaps")
+	assert.ErrorContains(t, err, "overlap")
+}
+
+// The pool refuses a driver's overlap, so the test plays a pool that errs.
+func TestVerifyFindsOverlapAwayFromTheEnds(t *testing.T) {
+	pool, err := memory.New(openHost(t), memory.Config{})
+	require.NoError(t, err)
+	s, err := pool.NewStream(memory.StreamConfig{})
+	require.NoError(t, err)
+	outer, err := pool.Alloc(s, 4096)
+	require.NoError(t, err)
+	inner, err := outer.Slice(1024, 512)
+	require.NoError(t, err)
+
+	tr := parse(t, "a 1 4096 0\na 2 512 0\n")
+	v := newVerifier(&player{trace: tr, pool: pool, streams: []*memory.Stream{s}, slots: []memory.Buffer{outer, inner}})
+	require.NoError(t, v.afterAlloc(t.Context(), 0))
+	err = v.afterAlloc(t.Context(), 1)
+	assert.ErrorIs(t, err, ErrCorrupt)
+	assert.ErrorContains(t, err, "overlaps the live block")
+	assert.NoError(t, errors.Join(outer.Free(), pool.Close()))
 }
 
 // aliased puts one page of physical memory behind a page of every allocation,
