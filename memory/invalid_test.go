@@ -1,6 +1,7 @@
 package memory_test
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"testing"
@@ -66,7 +67,7 @@ func TestBadInputChangesNothing(t *testing.T) {
 				"negative limit":      errorOf(memory.New(r.dev, memory.Config{Limit: -1})),
 			},
 			memory.ErrTooLarge: {
-				"more than the device": errorOf(r.Alloc(s, r.dev.Info().Memory+1)),
+				"more than the device": errorOf(r.Alloc(s, cmp.Or(r.dev.Info().Memory, 1<<60)+1)),
 				"overflowing size":     errorOf(r.Alloc(s, math.MaxInt64)),
 				"overflowing host":     errorOf(r.AllocHost(s, math.MaxInt64)),
 			},

@@ -159,6 +159,9 @@ func (s *supply) take(size int64) (*segment, error) {
 func (s *supply) giveBack(seg *segment) error {
 	s.held.remove(seg) // first, since the driver may give it out again at once
 	if err := s.free(seg); err != nil {
+		if !errors.Is(err, device.ErrDeviceLost) {
+			s.held.add(seg)
+		}
 		return err
 	}
 	s.reserved.sub(seg.Taken)
