@@ -42,6 +42,13 @@ func (r *Registry[D]) Remove(index int, dev D) {
 	}
 }
 
+// Has reports whether a device is open on a card.
+func (r *Registry[D]) Has(index int) bool {
+	r.mu.RLock()
+	defer r.mu.RUnlock()
+	return len(r.open[index]) > 0
+}
+
 // Enter starts the call op on any open device of a card. Unless it fails, the
 // caller must Exit that device's guard.
 func (r *Registry[D]) Enter(op, backend string, index int) (dev D, err error) {

@@ -1,0 +1,26 @@
+package backend
+
+import (
+	"sync/atomic"
+
+	"github.com/sluice/sluice/internal/signals"
+)
+
+// FirstUses catches the signal handlers that vendor code installs when it first
+// copies, waits or launches, which a warm pool follows with no slow call. Each
+// open device has one, whose zero value is ready.
+type FirstUses struct {
+	Copy, Wait, Unbind FirstUse
+}
+
+// FirstUse is one kind of call.
+type FirstUse struct{ repaired atomic.Bool }
+
+// Repair belongs after the call. It repairs the signal handlers the first time,
+// and from then on costs an atomic load.
+func (f *FirstUse) Repair() {
+	if !f.repaired.Load() {
+		signals.Repair()
+		f.repaired.Store(true)
+	}
+}
