@@ -41,6 +41,6 @@
 enum { SL_MODEL = 4, SL_MAIN_CAPACITY = 5, SL_L3_CAPACITY = 6 };       // attributes
 enum { SL_MAIN = 0, SL_L3 = 1, SL_MAIN_ACROSS_REGIONS = 17 };          // kinds of memory
 enum { SL_TO_HOST = 0, SL_TO_DEVICE = 1, SL_WITHIN_DEVICE = 2 };       // directions; not CUDA's
-enum { SL_NOT_READY = 600 };
+enum { SL_NOT_READY = 600, SL_TIMEOUT = 715, SL_INTERRUPTED = 814 };
 
 #endif

@@ -48,8 +48,11 @@ static call bound(const sl_xpu *c) {
 }
 
 static sl_outcome end(call *k, uint64_t value) {
-	if (k->switched)
-		MUST(k, xpu_set_device, k->earlier);
+	bool worked = k->outcome.status == 0;
+	if (k->switched && !MUST(k, xpu_set_device, k->earlier)) {
+		k->outcome.unrestored = worked;
+		k->outcome.earlier = k->earlier;
+	}
 	k->outcome.value = k->outcome.acted ? value : 0;
 	return k->outcome;
 }
@@ -93,7 +96,8 @@ sl_outcome sl_xpu_bind(const sl_xpu *c) {
 }
 
 sl_outcome sl_xpu_unbind(const sl_xpu *c, int earlier) {
-	RETURN(unbound(c), 0, xpu_set_device, earlier);
+	call k = {.card = c, .switched = true, .earlier = earlier};
+	return end(&k, 0);
 }
 
 sl_outcome sl_xpu_visit(const sl_xpu *c) {
@@ -128,11 +132,29 @@ sl_outcome sl_xpu_release_pinned(const sl_xpu *c, uint8_t *memory) {
 
 // Copies.
 
+static bool is(int status, int code) {
+	return status == code || status == -code;
+}
+
+// A kernel that the watchdog stopped makes every wait time out, so this must
+// give up in the end. Interruptions come far faster than timeouts.
+static int wait_for_copy(call *k) {
+	for (int timeouts = 16, interruptions = 100000;;) {
+		int status = RAW(k, xpu_wait, NULL);
+		if (is(status, SL_TIMEOUT) ? --timeouts == 0 : !is(status, SL_INTERRUPTED) || --interruptions == 0)
+			return status;
+	}
+}
+
 // XRE 4 copies by DMA before it returns. XRE 5 is built on a CUDA look-alike,
 // where a "synchronous" copy may still be queued on the default stream.
+// A copy that may still be running counts as acted, which loses the device.
 static sl_outcome land(call *k) {
-	if (k->card->xre5)
-		ACT(k, xpu_wait, NULL);
+	int status = k->outcome.status;
+	if (status == 0 && k->card->xre5)
+		check(k, SL_xpu_wait, wait_for_copy(k));
+	else if (k->outcome.function == SL_xpu_memcpy || k->outcome.function == SL_xpu_memcpy_peer)
+		k->outcome.acted = is(status, SL_TIMEOUT) || is(status, SL_INTERRUPTED);
 	return end(k, 0);
 }
 
@@ -215,6 +237,6 @@ sl_outcome sl_xpu_query_event(const sl_xpu *c, uintptr_t event) {
 	if (k.outcome.status != 0)
 		return end(&k, 0);
 	int status = RAW(&k, xpu_event_query, (void *)event);
-	k.outcome.acted = status == SL_NOT_READY || status == -SL_NOT_READY || check(&k, SL_xpu_event_query, status);
+	k.outcome.acted = is(status, SL_NOT_READY) || check(&k, SL_xpu_event_query, status);
 	return end(&k, status == 0);
 }

@@ -26,7 +26,9 @@ typedef struct {
 typedef struct {
 	int status;   // of the first function that failed
 	int function; // which one that was
-	bool acted;   // the operation took effect, even if restoring the thread then failed
+	bool acted;   // the operation took effect, or yet may, whatever failed afterwards
+	bool unrestored; // the only failure was to make earlier current again
+	int earlier;
 	uint64_t value;
 	void *memory;
 } sl_outcome;

@@ -67,7 +67,11 @@ func TestEveryStatusIsChecked(t *testing.T) {
 			r.fail(name, 0, -716)
 			var failed *device.Error
 			require.ErrorAs(t, op(), &failed, calls)
-			assert.Equal(t, device.Error{Backend: "xpu", Index: 1, Call: name, Code: -716, Text: failed.Text}, *failed)
+			want := device.Error{Backend: "xpu", Index: 1, Call: name, Code: -716, Text: failed.Text}
+			if name == "xpu_wait" && strings.HasPrefix(calls, "memcpy") {
+				want.Kind = device.ErrDeviceLost // the copy may still be running
+			}
+			assert.Equal(t, want, *failed)
 			assert.Zero(t, r.state.current, "%s left the thread bound", calls)
 			assert.True(t, strings.HasSuffix(strings.TrimSuffix(r.calls(), " set_device(0)"), call), "%s went on after %s failed", calls, call)
 		}
@@ -80,12 +84,48 @@ func TestFailedRestoreIsNeverRetriedAndLeaksNothing(t *testing.T) {
 		"stream_create()": "stream_destroy(7)", "event_create()": "event_destroy(5)",
 	}
 	r := newRecorder(t)
+	r.open(0)
 	for calls, op := range operations(r.open(1)) {
 		r.state.current = 0
 		r.fail("xpu_set_device", 1, -716)
 		assert.ErrorIs(t, op(), device.ErrDeviceLost, calls)
 		_, after, _ := strings.Cut(r.calls(), "set_device(0)")
 		assert.Equal(t, undo[calls], strings.TrimPrefix(after, " current_device() "))
+	}
+}
+
+func TestAThreadsDefaultCardNeedNotBeUsable(t *testing.T) {
+	r := newRecorder(t)
+	r.fail("xpu_set_device", 1, -701)
+	dev := r.open(3)
+	for calls, op := range operations(dev) {
+		r.state.current = 0
+		r.fail("xpu_set_device", 1, -701)
+		assert.NoError(t, op(), calls)
+	}
+	r.state.current = 0
+	r.fail("xpu_set_device", 1, -701)
+	b, err := dev.Bind()
+	require.NoError(t, err)
+	assert.NoError(t, dev.Unbind(b))
+}
+
+func TestACopyEndsOrLosesTheDevice(t *testing.T) {
+	r := newRecorder(t)
+	dev := r.open(0)
+	download := func() error { return dev.Download(make([]byte, 3), 100) }
+	r.fail("xpu_wait", 0, -715, 814)
+	assert.NoError(t, download())
+	assert.Equal(t, "current_device() memcpy(-1,100,3,0) wait(0) wait(0) wait(0)", r.calls())
+
+	r.state.lasting = 1
+	for _, status := range []int32{-715, -814, -716, -707} {
+		r.fail("xpu_wait", 0, status, status)
+		assert.ErrorIs(t, download(), device.ErrDeviceLost, status)
+	}
+	for status, kind := range map[int32]error{-715: device.ErrDeviceLost, -814: device.ErrDeviceLost, -707: device.ErrInvalid} {
+		r.fail("xpu_memcpy", 0, status)
+		assert.ErrorIs(t, download(), kind, status)
 	}
 }
 
@@ -221,5 +261,17 @@ func TestS37_SlowCallsRepairSignalHandlers(t *testing.T) {
 	assert.True(t, repaired(errOf(dev.Capabilities().Pinned.Alloc(1))), "Pinned.Alloc")
 	assert.True(t, repaired(errOf(dev.NewStream(0))), "NewStream")
 	assert.False(t, repaired(dev.RecordEvent(5, 7)), "an operation does not pay for it")
+	for name, op := range map[string]func() error{
+		"Copy": func() error { return dev.Copy(200, 100, 9) },
+		"Wait": func() error { return dev.WaitEvent(5) },
+		"Unbind": func() error {
+			b, err := dev.Bind()
+			require.NoError(t, err)
+			return dev.Unbind(b)
+		},
+	} {
+		assert.True(t, repaired(op()), "the first %s", name)
+		assert.False(t, repaired(op()), "the second %s", name)
+	}
 	assert.NoError(t, dev.Close())
 }

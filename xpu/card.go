@@ -18,6 +18,7 @@ type card struct {
 	target C.sl_xpu
 	info   device.Info
 	caps   device.Capabilities
+	firsts backend.FirstUses
 }
 
 func (c *card) Info() device.Info { return c.info }
@@ -53,6 +54,16 @@ func (c *card) failure(r C.sl_outcome) error { return c.driver.failure(c.info.In
 
 // leave ends a call that reached the runtime.
 func (c *card) leave(r C.sl_outcome) error { return c.Exit(c.failure(r)) }
+
+func (c *card) leaveCopy(r C.sl_outcome) error {
+	c.firsts.Copy.Repair()
+	return c.leave(r)
+}
+
+func (c *card) leaveWait(r C.sl_outcome) error {
+	c.firsts.Wait.Repair()
+	return c.leave(r)
+}
 
 // made judges a call that makes something. If that worked but the thread could
 // not be restored, the caller gets only an error, so undo takes it back.
@@ -90,6 +101,7 @@ func (c *card) Unbind(b device.Binding) error {
 	if err := c.EnterUnbind(b>>32 == c.mark()); err != nil {
 		return err
 	}
+	defer c.firsts.Unbind.Repair()
 	return c.leave(C.sl_xpu_unbind(&c.target, C.int(int32(b))))
 }
 

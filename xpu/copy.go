@@ -12,35 +12,35 @@ func (c *card) Upload(dst device.Addr, src []byte) error {
 	if ok, err := c.EnterCopy("Upload", int64(len(src)), nil); !ok {
 		return err
 	}
-	return c.leave(C.sl_xpu_upload(&c.target, C.uintptr_t(dst), first(src), C.uint64_t(len(src))))
+	return c.leaveCopy(C.sl_xpu_upload(&c.target, C.uintptr_t(dst), first(src), C.uint64_t(len(src))))
 }
 
 func (c *card) Download(dst []byte, src device.Addr) error {
 	if ok, err := c.EnterCopy("Download", int64(len(dst)), nil); !ok {
 		return err
 	}
-	return c.leave(C.sl_xpu_download(&c.target, first(dst), C.uintptr_t(src), C.uint64_t(len(dst))))
+	return c.leaveCopy(C.sl_xpu_download(&c.target, first(dst), C.uintptr_t(src), C.uint64_t(len(dst))))
 }
 
 func (c *card) Copy(dst, src device.Addr, size int64) error {
 	if ok, err := c.EnterCopy("Copy", size, c.CheckApart("Copy", dst, src, size)); !ok {
 		return err
 	}
-	return c.leave(C.sl_xpu_copy(&c.target, C.uintptr_t(dst), C.uintptr_t(src), C.uint64_t(size)))
+	return c.leaveCopy(C.sl_xpu_copy(&c.target, C.uintptr_t(dst), C.uintptr_t(src), C.uint64_t(size)))
 }
 
 func (c *card) queueUpload(s device.Stream, dst device.Addr, src []byte) error {
 	if ok, err := c.EnterCopy("Async.Upload", int64(len(src)), nil); !ok {
 		return err
 	}
-	return c.leave(C.sl_xpu_queue_upload(&c.target, C.uintptr_t(s), C.uintptr_t(dst), first(src), C.uint64_t(len(src))))
+	return c.leaveCopy(C.sl_xpu_queue_upload(&c.target, C.uintptr_t(s), C.uintptr_t(dst), first(src), C.uint64_t(len(src))))
 }
 
 func (c *card) queueDownload(s device.Stream, dst []byte, src device.Addr) error {
 	if ok, err := c.EnterCopy("Async.Download", int64(len(dst)), nil); !ok {
 		return err
 	}
-	return c.leave(C.sl_xpu_queue_download(&c.target, C.uintptr_t(s), first(dst), C.uintptr_t(src), C.uint64_t(len(dst))))
+	return c.leaveCopy(C.sl_xpu_queue_download(&c.target, C.uintptr_t(s), first(dst), C.uintptr_t(src), C.uint64_t(len(dst))))
 }
 
 func (c *card) queueCopy(s device.Stream, dst, src device.Addr, size int64) error {
@@ -48,7 +48,7 @@ func (c *card) queueCopy(s device.Stream, dst, src device.Addr, size int64) erro
 	if ok, err := c.EnterCopy(op, size, c.CheckApart(op, dst, src, size)); !ok {
 		return err
 	}
-	return c.leave(C.sl_xpu_queue_copy(&c.target, C.uintptr_t(s), C.uintptr_t(dst), C.uintptr_t(src), C.uint64_t(size)))
+	return c.leaveCopy(C.sl_xpu_queue_copy(&c.target, C.uintptr_t(s), C.uintptr_t(dst), C.uintptr_t(src), C.uint64_t(size)))
 }
 
 // opened holds the cards that a peer copy may name.
@@ -69,7 +69,7 @@ func (c *card) peerCopy(dst, src device.PeerAddr, size int64) error {
 	}
 	from, err := opened.Enter(op, backendName, src.Index)
 	if err == nil {
-		err = from.leave(C.sl_xpu_send(&from.target, to.target.id, C.uintptr_t(dst.Addr), C.uintptr_t(src.Addr), C.uint64_t(size)))
+		err = from.leaveCopy(C.sl_xpu_send(&from.target, to.target.id, C.uintptr_t(dst.Addr), C.uintptr_t(src.Addr), C.uint64_t(size)))
 	}
 	return c.Exit(to.Exit(err))
 }

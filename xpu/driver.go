@@ -111,10 +111,14 @@ func (d *driver) failure(index int, r C.sl_outcome) error {
 	if r.status == 0 {
 		return nil
 	}
+	// A thread that never chose a card reports 0, which may be absent or unusable.
+	if bool(r.unrestored) && !opened.Has(int(r.earlier)) {
+		return nil
+	}
 	err := d.explain(index, r)
 	if r.acted {
-		// The call took effect but its thread could not be restored. No other
-		// error would stop the caller from, say, freeing the same address again.
+		// The call took effect, or yet may. No other error would stop the caller
+		// from freeing an address again, or reusing memory under a running copy.
 		err.Kind = device.ErrDeviceLost
 	}
 	return err
@@ -199,7 +203,7 @@ func (d *driver) open(index int) (device.Device, error) {
 		return nil, err
 	}
 	c := &card{Guard: backend.NewGuard(info.Spec(), nil), driver: d, target: d.target(index), info: info}
-	if r := C.sl_xpu_visit(&c.target); r.status != 0 {
+	if r := C.sl_xpu_visit(&c.target); c.failure(r) != nil {
 		return nil, d.unavailable(index, r)
 	}
 	if err := c.findCapabilities(); err != nil {

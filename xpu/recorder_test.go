@@ -62,6 +62,7 @@ type recorder struct {
 type recorderState struct {
 	status                      [2]int32
 	skip, current, signal, null int32
+	lasting                     int32
 	failing                     [64]byte
 	trace                       [8192]byte
 }

@@ -41,7 +41,7 @@ func (c *card) WaitStream(s device.Stream) error {
 	if err := c.Enter(nil); err != nil {
 		return err
 	}
-	return c.leave(C.sl_xpu_wait_stream(&c.target, C.uintptr_t(s)))
+	return c.leaveWait(C.sl_xpu_wait_stream(&c.target, C.uintptr_t(s)))
 }
 
 func (c *card) streamWaitEvent(s device.Stream, e device.Event) error {
@@ -78,7 +78,7 @@ func (c *card) WaitEvent(e device.Event) error {
 	if err := c.Enter(c.checkEvent("WaitEvent", e)); err != nil {
 		return err
 	}
-	return c.leave(C.sl_xpu_wait_event(&c.target, C.uintptr_t(e)))
+	return c.leaveWait(C.sl_xpu_wait_event(&c.target, C.uintptr_t(e)))
 }
 
 func (c *card) queryEvent(e device.Event) (bool, error) {

@@ -12,6 +12,7 @@ struct {
 	int current;         // the one thread's device
 	int signal;          // each call installs a handler for it, without SA_ONSTACK
 	int null;            // whatever is made is NULL
+	int lasting;         // the second status repeats for ever
 	char failing[64];
 	char trace[8192];
 } recorder;
@@ -31,6 +32,8 @@ static int note(const char *name, const char *format, ...) {
 	if (strcmp(name, recorder.failing) != 0)
 		return 0;
 	int nth = -recorder.skip--;
+	if (nth > 1 && recorder.lasting)
+		nth = 1;
 	return nth == 0 || nth == 1 ? recorder.status[nth] : 0;
 }
 
