@@ -143,8 +143,8 @@ sl_outcome sl_plugin_wait_stream(sl_plugin_card *c, uintptr_t stream) {
 		sluice_event event = nullptr;
 		if (!CALL(create_event, &event))
 			return;
-		if (CALL(record_event, as_stream(stream), event))
-			CALL(synchronize_event, event);
+		if (CALL(record_event, as_stream(stream), event) && !CALL(synchronize_event, event))
+			return; // it may be pending, so it is left behind
 		CALL(destroy_event, event);
 	});
 }

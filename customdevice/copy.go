@@ -9,14 +9,14 @@ func (h *handle) Upload(dst device.Addr, src []byte) error {
 	if ok, err := h.guard.EnterCopy("Upload", int64(len(src)), nil); !ok {
 		return err
 	}
-	return h.leave(C.sl_plugin_upload(h.c, C.uintptr_t(dst), first(src), C.size_t(len(src))))
+	return h.leaveCopy(C.sl_plugin_upload(h.c, C.uintptr_t(dst), first(src), C.size_t(len(src))))
 }
 
 func (h *handle) Download(dst []byte, src device.Addr) error {
 	if ok, err := h.guard.EnterCopy("Download", int64(len(dst)), nil); !ok {
 		return err
 	}
-	return h.leave(C.sl_plugin_download(h.c, first(dst), C.uintptr_t(src), C.size_t(len(dst))))
+	return h.leaveCopy(C.sl_plugin_download(h.c, first(dst), C.uintptr_t(src), C.size_t(len(dst))))
 }
 
 func (h *handle) Copy(dst, src device.Addr, size int64) error {
@@ -24,7 +24,7 @@ func (h *handle) Copy(dst, src device.Addr, size int64) error {
 	if ok, err := h.guard.EnterCopy(op, size, h.guard.CheckApart(op, dst, src, size)); !ok {
 		return err
 	}
-	return h.leave(C.sl_plugin_copy(h.c, C.uintptr_t(dst), C.uintptr_t(src), C.size_t(size)))
+	return h.leaveCopy(C.sl_plugin_copy(h.c, C.uintptr_t(dst), C.uintptr_t(src), C.size_t(size)))
 }
 
 func (h *handle) fill(dst device.Addr, value byte, size int64) error {
@@ -38,14 +38,14 @@ func (h *handle) queueUpload(s device.Stream, dst device.Addr, src []byte) error
 	if ok, err := h.guard.EnterCopy("Async.Upload", int64(len(src)), nil); !ok {
 		return err
 	}
-	return h.leave(C.sl_plugin_queue_upload(h.c, C.uintptr_t(s), C.uintptr_t(dst), first(src), C.size_t(len(src))))
+	return h.leaveCopy(C.sl_plugin_queue_upload(h.c, C.uintptr_t(s), C.uintptr_t(dst), first(src), C.size_t(len(src))))
 }
 
 func (h *handle) queueDownload(s device.Stream, dst []byte, src device.Addr) error {
 	if ok, err := h.guard.EnterCopy("Async.Download", int64(len(dst)), nil); !ok {
 		return err
 	}
-	return h.leave(C.sl_plugin_queue_download(h.c, C.uintptr_t(s), first(dst), C.uintptr_t(src), C.size_t(len(dst))))
+	return h.leaveCopy(C.sl_plugin_queue_download(h.c, C.uintptr_t(s), first(dst), C.uintptr_t(src), C.size_t(len(dst))))
 }
 
 func (h *handle) queueCopy(s device.Stream, dst, src device.Addr, size int64) error {
@@ -53,7 +53,7 @@ func (h *handle) queueCopy(s device.Stream, dst, src device.Addr, size int64) er
 	if ok, err := h.guard.EnterCopy(op, size, h.guard.CheckApart(op, dst, src, size)); !ok {
 		return err
 	}
-	return h.leave(C.sl_plugin_queue_copy(h.c, C.uintptr_t(s), C.uintptr_t(dst), C.uintptr_t(src), C.size_t(size)))
+	return h.leaveCopy(C.sl_plugin_queue_copy(h.c, C.uintptr_t(s), C.uintptr_t(dst), C.uintptr_t(src), C.size_t(size)))
 }
 
 func (h *handle) peerCopy(dst, src device.PeerAddr, size int64) error {
@@ -85,5 +85,5 @@ func (h *handle) between(op string, dst, src device.PeerAddr, size int64, run fu
 	if err != nil {
 		return h.guard.Exit(to.guard.Exit(err))
 	}
-	return to.guard.Exit(from.guard.Exit(h.leave(run(to, from))))
+	return to.guard.Exit(from.guard.Exit(h.leaveCopy(run(to, from))))
 }

@@ -29,6 +29,19 @@ template <class Ready> void await_turn(turns &t, Ready ready) {
 	pthread_cond_broadcast(&t.changed);
 }
 
+// Waits, with the mutex held, until no call is in flight. Unless the cards take
+// turns anyway, later calls pass, so that one long wait does not stall them all.
+void await_quiet(sl_plugin *p) {
+	turns &t = p->turns;
+	if (p->scope == scope::process)
+		return await_turn(t, [&] { return t.calls == 0; });
+	t.inits++;
+	while (t.calls > 0)
+		pthread_cond_wait(&t.changed, &t.mutex);
+	t.inits--;
+	pthread_cond_broadcast(&t.changed);
+}
+
 // Failing is how a plugin says that the thread has no device yet.
 int current(sl_plugin *p) {
 	sluice_device device{-1};
@@ -43,8 +56,17 @@ bool make_current(sl_plugin *p, int id, sl_failure &failed) {
 	return SL_CALL(failed, p, set_device, &device);
 }
 
+// A thread that never chose a device reports a default, which may be no card's
+// id. Some plugins exit when asked for such a device.
+bool initialised(const sl_plugin *p, int id) {
+	for (const sl_plugin_card *c = p->cards; c != nullptr; c = c->next)
+		if (c->device.id == id)
+			return true;
+	return false;
+}
+
 void restore(sl_plugin_card *c, sl_outcome &out) {
-	if (out.earlier >= 0 && out.earlier != c->device.id)
+	if (initialised(c->plugin, out.earlier) && out.earlier != c->device.id)
 		make_current(c->plugin, out.earlier, out.unrestored);
 }
 
@@ -55,7 +77,7 @@ void settle(sl_plugin_card *c, sl_outcome &out) {
 		if (other->bindings > 0 && (newest == nullptr || other->bound_at > newest->bound_at))
 			newest = other;
 	out.earlier = newest != nullptr ? newest->device.id : c->plugin->turns.resting;
-	if (out.earlier >= 0)
+	if (initialised(c->plugin, out.earlier))
 		make_current(c->plugin, out.earlier, out.unrestored);
 }
 
@@ -94,7 +116,7 @@ visit::visit(sl_plugin_card *card, sl_outcome &out) noexcept : card(card), out(o
 	if (found != scope::thread) {
 		turns &t = p->turns;
 		locked lock(t);
-		await_turn(t, [&] { return p->scope != scope::process || t.calls == 0 || t.holder == card; });
+		await_turn(t, [&] { return t.calls == 0 ? t.inits == 0 : p->scope != scope::process || t.holder == card; });
 		found = p->scope;
 		if (found == scope::process) {
 			if (t.calls == 0 && t.bindings == 0)
@@ -178,23 +200,23 @@ sl_outcome sl_plugin_init_card(sl_plugin *p, int id) {
 	// known to concern only this thread.
 	turns &t = p->turns;
 	locked lock(t);
-	await_turn(t, [&] { return t.calls == 0; });
+	await_quiet(p);
 	out.earlier = current(p);
 	if (init_device(c, out)) {
-		int other = p->cards != nullptr ? p->cards->device.id : out.earlier;
+		sl_plugin_card *other = p->cards;
 		sl_failure failed{}; // the next call meets it again, and reports it
-		if (p->scope == scope::unknown && other >= 0 && other != c->device.id &&
+		if (p->scope == scope::unknown && other != nullptr && other->device.id != c->device.id &&
 		    SL_CALL(failed, p, set_device, &c->device))
-			p->scope = probe(p, other);
+			p->scope = probe(p, other->device.id);
 		free(failed.what);
-		c->next = p->cards;
+		c->next = other;
 		p->cards = c;
 		out.memory = c;
 		out.value = static_cast<uint32_t>(c->device.id);
 	} else {
 		delete c;
 	}
-	if (out.earlier >= 0 && current(p) != out.earlier)
+	if (initialised(p, out.earlier) && current(p) != out.earlier)
 		make_current(p, out.earlier, out.unrestored);
 	return out;
 }

@@ -5,11 +5,15 @@ package customdevice_test
 import (
 	"errors"
 	"runtime"
+	"strings"
 	"sync"
 	"testing"
+	"time"
+	"unsafe"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/customdevice"
 	"github.com/sluice/sluice/device"
@@ -169,7 +173,10 @@ func TestTheEarlierDeviceIsRestored(t *testing.T) {
 
 func TestBindingsOfAProcessWideDeviceMayOverlap(t *testing.T) {
 	r := load(t, "custom_cpu")
-	one := r.open(1)
+	zero, one := r.open(0), r.open(1)
+	outer, err := zero.Bind()
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, zero.Unbind(outer)) }()
 	first, err := one.Bind()
 	require.NoError(t, err)
 	second, err := one.Bind()
@@ -223,4 +230,86 @@ func TestCallsDoNotAllocate(t *testing.T) {
 	var err error
 	assert.Zero(t, testing.AllocsPerRun(20, func() { err = errors.Join(dev.RecordEvent(e, s), dev.WaitEvent(e)) }))
 	assert.NoError(t, err)
+}
+
+func TestAnEventThatMayBePendingIsNotDestroyed(t *testing.T) {
+	r := load(t, "no_waits")
+	dev := r.open(0)
+	s := r.stream(dev)
+	assert.Zero(t, r.callsTo(slotDestroyEvent, func() {
+		assert.Error(t, r.failing(slotSyncEvent, failed, func() error { return dev.WaitStream(s) }))
+	}))
+	r.live.Add(-1)
+}
+
+// A thread's device is at first 0 in this plugin, which is the id of no card.
+func TestOnlyInitialisedCardsAreMadeCurrent(t *testing.T) {
+	r := loadFresh(t)
+	r.alloc(r.open(0), kib)
+	r.alloc(r.open(1), kib)
+	assert.Zero(t, r.misuse.Load())
+}
+
+func TestCallsPassAnOpenThatWaits(t *testing.T) {
+	const patience, tick = 10 * time.Second, time.Millisecond
+	r := loadFresh(t)
+	dev := r.open(0)
+	s, e := r.stream(dev), r.event(dev)
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	r.heldSlot.Store(slotSyncEvent)
+	defer r.heldSlot.Store(0)
+	wg.Go(func() { assert.NoError(t, dev.WaitEvent(e)) })
+	require.Eventually(t, func() bool { return r.calls[slotSyncEvent/8].Load() == 1 }, patience, tick)
+	wg.Go(func() {
+		cards, err := r.List()
+		assert.NoError(t, err)
+		assert.Len(t, cards, 2)
+	})
+	stacks := make([]byte, mib)
+	require.Eventually(t, func() bool {
+		return strings.Contains(string(stacks[:runtime.Stack(stacks, true)]), "sl_plugin_init_card")
+	}, patience, tick)
+
+	passed := make(chan struct{})
+	wg.Go(func() {
+		defer close(passed)
+		for range 1000 {
+			assert.NoError(t, dev.WaitStream(s))
+		}
+	})
+	select {
+	case <-passed:
+	case <-time.After(patience):
+		t.Error("the calls queued behind init_device")
+	}
+	assert.EqualValues(t, 1, r.calls[slotInitDevice/8].Load(), "init_device runs alone")
+}
+
+func TestS37_FirstUsesRepairSignalHandlers(t *testing.T) {
+	const signal, onStack = 50, 0x08000000
+	repaired := func(err error) bool {
+		require.NoError(t, err)
+		var action [4]uint64 // the flags are second
+		_, _, errno := unix.RawSyscall6(unix.SYS_RT_SIGACTION, signal, 0, uintptr(unsafe.Pointer(&action)), 8, 0, 0)
+		require.Zero(t, errno)
+		return action[1]&onStack != 0
+	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	r := load(t, "layout_b")
+	dev := r.open(0)
+	addr, s := r.alloc(dev, 1), r.stream(dev)
+	r.set(&r.signal, signal)
+	for name, op := range map[string]func() error{
+		"Upload": func() error { return dev.Upload(addr, []byte{1}) },
+		"Wait":   func() error { return dev.WaitStream(s) },
+		"Unbind": func() error {
+			b, err := dev.Bind()
+			return errors.Join(err, dev.Unbind(b))
+		},
+	} {
+		assert.True(t, repaired(op()), "the first %s", name)
+		assert.False(t, repaired(op()), "the second %s", name)
+	}
 }

@@ -13,9 +13,10 @@ import (
 // handle is one Open of a card.
 type handle struct {
 	*card
-	guard *backend.Guard
-	info  device.Info
-	caps  device.Capabilities
+	guard  *backend.Guard
+	info   device.Info
+	caps   device.Capabilities
+	firsts backend.FirstUses
 
 	trustFree bool // the plugin's free figure says what cannot be allocated
 }
@@ -71,6 +72,16 @@ func (h *handle) findCapabilities() {
 // leave ends a call that reached the plugin.
 func (h *handle) leave(r C.sl_outcome) error { return h.guard.Exit(h.failure(r)) }
 
+func (h *handle) leaveCopy(r C.sl_outcome) error {
+	h.firsts.Copy.Repair()
+	return h.leave(r)
+}
+
+func (h *handle) leaveWait(r C.sl_outcome) error {
+	h.firsts.Wait.Repair()
+	return h.leave(r)
+}
+
 // made returns the error of a call that makes something. If that worked but the
 // thread could not be restored, the caller gets only an error, so undo takes it back.
 func (h *handle) made(r C.sl_outcome, undo func() C.sl_outcome) error {
@@ -99,6 +110,7 @@ func (h *handle) Unbind(b device.Binding) error {
 	if err := h.guard.EnterUnbind(kind == C.SL_BINDING_OWN || b == C.SL_BINDING_SHARED); err != nil {
 		return err
 	}
+	defer h.firsts.Unbind.Repair()
 	return h.leave(C.sl_plugin_unbind(h.c, C.uint64_t(b)))
 }
 

@@ -3,6 +3,7 @@
 package customdevice_test
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"sync"
@@ -28,6 +29,7 @@ func TestBrokenLibraries(t *testing.T) {
 		"undefined":          "vendor_sdk_function",
 		"aborts":             "loading it crashes: Aborted",
 		"exits":              "a static constructor called exit",
+		"vanishes":           "loading it exits with status 0",
 		"init_throws":        "InitPlugin: C++ exception: no licence",
 		"constructor_throws": "a static constructor threw: no driver",
 		"incomplete":         "lacks required slots: synchronize_event, memory_copy_d2d",
@@ -48,6 +50,17 @@ func TestBrokenLibraries(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestTheTrialCanBeSkipped(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "libunforkable.so")
+	compile(t, "gcc", "broken.c", fmt.Sprint("-DPARENT=", os.Getpid()), "-shared", "-fPIC", "-o", path)
+	_, err := customdevice.Load(path)
+	assert.ErrorContains(t, err, "SLUICE_PLUGIN_TRIAL=off")
+
+	t.Setenv("SLUICE_PLUGIN_TRIAL", "off")
+	_, err = customdevice.Load(path)
+	assert.ErrorContains(t, err, "does not export InitPlugin", "its constructor has run")
 }
 
 func TestBrokenFiles(t *testing.T) {

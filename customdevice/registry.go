@@ -77,10 +77,8 @@ func mapFile(path string, info fs.FileInfo) (unsafe.Pointer, error) {
 			return file.entry, nil
 		}
 	}
-	cpath := C.CString(path)
-	defer C.free(unsafe.Pointer(cpath))
-	if fatal := C.sl_plugin_trial(cpath); fatal != nil {
-		return nil, errors.New(takeText(fatal))
+	if err := trial(path); err != nil {
+		return nil, err
 	}
 	resolve, err := dl.Open(path)
 	if err != nil {
@@ -90,6 +88,22 @@ func mapFile(path string, info fs.FileInfo) (unsafe.Pointer, error) {
 	entry := resolve("InitPlugin")
 	registry.files = append(registry.files, mappedFile{info, entry})
 	return entry, nil
+}
+
+// trialVariable set to "off" is for a library whose SDK refuses use after a fork.
+const trialVariable = "SLUICE_PLUGIN_TRIAL"
+
+// trial reports whether loading a library would end the process.
+func trial(path string) error {
+	if os.Getenv(trialVariable) == "off" {
+		return nil
+	}
+	cpath := C.CString(path)
+	defer C.free(unsafe.Pointer(cpath))
+	if fatal := C.sl_plugin_trial(cpath); fatal != nil {
+		return fmt.Errorf("%s (in a forked trial; if the fork is the cause, set %s=off)", takeText(fatal), trialVariable)
+	}
+	return nil
 }
 
 // start runs an InitPlugin once. The path of a built-in plugin is empty.

@@ -33,6 +33,7 @@ const (
 	slotSetDevice     = 32
 	slotGetDevice     = 40
 	slotDeinitDevice  = 48
+	slotDestroyEvent  = 104
 	slotQueryEvent    = 112
 	slotSyncDevice    = 120
 	slotSyncEvent     = 136
@@ -67,6 +68,7 @@ type control struct {
 	capacity, used, minChunk, padding, maxAlloc atomic.Int64
 	cards, uncounted                            atomic.Int64
 	repeat, refusedID                           atomic.Int64
+	heldSlot, signal                            atomic.Int64
 	calls                                       [firstUnstableSlot / 8]atomic.Int64
 }
 
@@ -91,6 +93,7 @@ var recipes = map[string]string{
 	"undefined":          "gcc broken.c -DUNDEFINED",
 	"aborts":             "gcc broken.c -DABORTS",
 	"exits":              "gcc broken.c -DEXITS",
+	"vanishes":           "gcc broken.c -DVANISHES",
 	"init_throws":        "g++ broken.c -DINIT_THROWS",
 	"constructor_throws": "g++ broken.c -DCONSTRUCTOR_THROWS",
 	"incomplete":         "gcc strict.c -DDROP=SYNC_EVENT,D2D",
@@ -164,6 +167,14 @@ func load(t *testing.T, name string) rig {
 		})
 	}
 	return r
+}
+
+// loadFresh loads a strict plugin none of whose cards is initialised yet.
+func loadFresh(t *testing.T) rig {
+	t.Helper()
+	name := fmt.Sprint("fresh", len(recipes))
+	recipes[name] = "gcc strict.c"
+	return load(t, name)
 }
 
 func (r rig) open(index int) device.Device {

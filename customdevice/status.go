@@ -66,8 +66,8 @@ func (c *card) failure(r C.sl_outcome) error {
 	if failed != nil {
 		return failed
 	}
-	// A thread that never chose a device reports a default, such as 0, which
-	// the plugin may well refuse if that card is absent or was never opened.
+	// A thread that never chose a device reports a default, such as 0, and
+	// nobody relies on that card unless it is open.
 	if unrestored != nil && c.lib.inUse(int(r.earlier)) {
 		// The call took effect. No other error would stop the caller from, say,
 		// freeing the same address again.

@@ -32,7 +32,7 @@ func (h *handle) WaitStream(s device.Stream) error {
 	if err := h.guard.Enter(nil); err != nil {
 		return err
 	}
-	return h.leave(C.sl_plugin_wait_stream(h.c, C.uintptr_t(s)))
+	return h.leaveWait(C.sl_plugin_wait_stream(h.c, C.uintptr_t(s)))
 }
 
 func (h *handle) queryStream(s device.Stream) (bool, error) {
@@ -83,7 +83,7 @@ func (h *handle) WaitEvent(e device.Event) error {
 	if err := h.guard.Enter(nil); err != nil {
 		return err
 	}
-	return h.leave(C.sl_plugin_wait_event(h.c, C.uintptr_t(e)))
+	return h.leaveWait(C.sl_plugin_wait_event(h.c, C.uintptr_t(e)))
 }
 
 func (h *handle) queryEvent(e device.Event) (bool, error) {

@@ -15,7 +15,7 @@
 namespace sluice {
 
 // Whose the plugin's current device is. It stays unknown, and matters to
-// nobody, until a second device has been current.
+// nobody, until a second card is initialised.
 enum class scope { unknown, thread, process };
 
 // Takes turns among a plugin's cards, unless each thread has its own device.
@@ -24,6 +24,7 @@ struct turns {
 	pthread_cond_t changed = PTHREAD_COND_INITIALIZER;
 	uint64_t tickets = 0, serving = 0;
 	int calls = 0;                     // in flight
+	int inits = 0;                     // waiting for a moment with no calls
 	sl_plugin_card *holder = nullptr;  // the card of those calls
 	int bindings = 0;                  // open ones, over all cards
 	uint64_t clock = 0;                // orders the bindings
@@ -52,7 +53,7 @@ struct sl_plugin {
 	};
 	std::atomic<sluice::scope> scope{sluice::scope::unknown};
 	sluice::turns turns;
-	sl_plugin_card *cards = nullptr; // guarded by turns.mutex while scope is not thread
+	std::atomic<sl_plugin_card *> cards{nullptr}; // only grows, under turns.mutex
 	sl_plugin *next = nullptr;
 };
 

@@ -94,14 +94,17 @@ char *sl_plugin_trial(const char *path) {
 	if (pid > 0) {
 		bool answered = readable(pipes[0]);
 		bool died = answered && read(pipes[0], verdict, verdict_size) == 0;
-		if (!answered)
-			kill(pid, SIGKILL);
 		int status = 0;
+		if (!answered) { // a process that the child started may be holding the pipe open
+			siginfo_t ended{};
+			died = waitid(P_PID, pid, &ended, WEXITED | WNOHANG | WNOWAIT) == 0 && ended.si_pid != 0;
+			kill(pid, SIGKILL);
+		}
 		while (waitpid(pid, &status, 0) < 0 && errno == EINTR) {
 		}
 		if (died && WIFSIGNALED(status))
 			snprintf(verdict, sizeof verdict, "loading it crashes: %s", strsignal(WTERMSIG(status)));
-		else if (died && WEXITSTATUS(status) != 0)
+		else if (died)
 			snprintf(verdict, sizeof verdict, "loading it exits with status %d", WEXITSTATUS(status));
 	}
 	close(pipes[0]);

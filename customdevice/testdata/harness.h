@@ -1,6 +1,8 @@
 // What the test plugins share. They declare the ABI by its byte offsets and not
 // with sluice_plugin.h, so that a mistake in that header cannot hide.
 #include <pthread.h>
+#include <sched.h>
+#include <signal.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -43,11 +45,13 @@ struct control {
 	int64_t cards, uncounted; // the list has both, the count only the first
 	int64_t repeat;           // if set, what every allocation returns
 	int64_t refused_id;       // a card that set_device turns down
+	int64_t held_slot;        // that slot does not start until this changes
+	int64_t signal;           // each slot installs a handler for it, without SA_ONSTACK
 	int64_t calls[TAIL / 8];
 };
 enum { THROW_ERROR = 100, THROW_BAD_ALLOC, THROW_INT };
 
-struct control control = {0, 0, 0, -1, 0, 256 << 20, 0, 512, 32, 0, 2, 0, 0, 0, {0}};
+struct control control = {0, 0, 0, -1, 0, 256 << 20, 0, 512, 32, 0, 2, 0, 0, 0, 0, 0, {0}};
 
 #define GET(field) __atomic_load_n(&control.field, __ATOMIC_SEQ_CST)
 #define ADD(field, n) __atomic_add_fetch(&control.field, (int64_t)(n), __ATOMIC_SEQ_CST)
@@ -68,8 +72,18 @@ static inline int injected(void) {
 	return (int)GET(fail_with);
 }
 
+static void ignore(int number) { (void)number; }
+
+static inline void arrive(int slot) {
+	ADD(calls[slot / 8], 1);
+	if (GET(signal) != 0)
+		signal((int)GET(signal), ignore);
+	while (GET(held_slot) == slot)
+		sched_yield();
+}
+
 #define ENTER(slot) \
-	ADD(calls[(slot) / 8], 1); \
+	arrive(slot); \
 	if (GET(fail_slot) == (slot)) \
 	return injected()
 

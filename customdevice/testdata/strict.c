@@ -90,6 +90,7 @@ EXPORT int InitDevice(int *d) {
 
 EXPORT int SetDevice(int *d) {
 	ENTER(SET_DEVICE);
+	EXPECT(is_ready(*d)); // some plugins exit
 	if (!is_ready(*d) || *d == GET(refused_id))
 		return ERROR;
 	SET(last_set, current = *d);
