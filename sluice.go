@@ -6,6 +6,7 @@ package sluice
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -38,8 +39,9 @@ const forms = "cuda:N, xpu:N, <plugin type>:N, host or auto"
 
 // List describes every backend: cuda, xpu, each plugin under its device type,
 // and the host. If there is no plugin, or a library failed to load, an entry
-// named "customdevice" says why. List loads the drivers, but creates no context
-// and takes no device memory.
+// named "customdevice" says why. List loads the drivers. On CUDA and XPU it creates
+// no context and takes no device memory, but it runs init_device on every card
+// of every plugin, which may do both for the life of the process.
 func List() []Backend {
 	var found []Backend
 	for _, a := range accelerators {
@@ -89,8 +91,8 @@ func Open(spec string) (device.Device, error) {
 	return dev, err
 }
 
-// openFirst tries the first card of each backend. It loads the plugins only if
-// it gets as far as them.
+// openFirst tries card 0 of each backend, then the first other one that it lists.
+// It loads the plugins only if it gets as far as them.
 func openFirst(builtIn []accelerator, plugins func() []Backend) (device.Device, error) {
 	var causes []error
 	for _, a := range builtIn {
@@ -99,6 +101,14 @@ func openFirst(builtIn []accelerator, plugins func() []Backend) (device.Device, 
 			return dev, nil
 		}
 		causes = append(causes, err)
+		// Card 0 may be absent or broken. A failure to list would only repeat that.
+		cards, _ := a.list()
+		if i := slices.IndexFunc(cards, func(c device.Info) bool { return c.Index != 0 }); i >= 0 {
+			if dev, err = a.open(cards[i].Index); err == nil {
+				return dev, nil
+			}
+			causes = append(causes, err)
+		}
 	}
 	for _, p := range plugins() {
 		causes = append(causes, p.Err)

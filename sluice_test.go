@@ -105,7 +105,10 @@ func TestAutoIsNeverTheHost(t *testing.T) {
 
 func TestAutoTriesEveryBackend(t *testing.T) {
 	absent := func(why string) accelerator {
-		return accelerator{open: func(int) (device.Device, error) { return nil, errors.New(why) }}
+		return accelerator{
+			list: func() ([]device.Info, error) { return nil, errors.New(why) },
+			open: func(int) (device.Device, error) { return nil, errors.New(why) },
+		}
 	}
 	plugins := []Backend{{Err: errors.New("bad libc")}, {Devices: []device.Info{{Backend: "gone", Index: 7}}}}
 	_, err := openFirst([]accelerator{absent("no liba"), absent("no libb")}, func() []Backend { return plugins })
@@ -115,6 +118,19 @@ func TestAutoTriesEveryBackend(t *testing.T) {
 	want := mustOpen(t, "host")
 	got, err := openFirst([]accelerator{absent("no liba"), {open: func(int) (device.Device, error) { return want, nil }}},
 		func() []Backend { t.Error("the plugins were loaded for nothing"); return nil })
+	require.NoError(t, err)
+	assert.Same(t, want, got)
+
+	fromTwo := accelerator{
+		list: func() ([]device.Info, error) { return []device.Info{{Index: 2}, {Index: 3}}, nil },
+		open: func(index int) (device.Device, error) {
+			if index != 2 {
+				return nil, device.ErrUnavailable
+			}
+			return want, nil
+		},
+	}
+	got, err = openFirst([]accelerator{fromTwo}, func() []Backend { return nil })
 	require.NoError(t, err)
 	assert.Same(t, want, got)
 
