@@ -13,6 +13,7 @@ func (g *gpu) Upload(dst device.Addr, src []byte) error {
 	if ok, err := g.EnterCopy("Upload", int64(len(src)), nil); !ok {
 		return err
 	}
+	defer g.firsts.Copy.Repair()
 	return g.leave(C.sl_cuda_upload(&g.card, C.CUdeviceptr(dst), first(src), C.size_t(len(src))))
 }
 
@@ -20,6 +21,7 @@ func (g *gpu) Download(dst []byte, src device.Addr) error {
 	if ok, err := g.EnterCopy("Download", int64(len(dst)), nil); !ok {
 		return err
 	}
+	defer g.firsts.Copy.Repair()
 	return g.leave(C.sl_cuda_download(&g.card, first(dst), C.CUdeviceptr(src), C.size_t(len(dst))))
 }
 
@@ -35,6 +37,7 @@ func (g *gpu) queueUpload(s device.Stream, dst device.Addr, src []byte) error {
 	if ok, err := g.EnterCopy(op, int64(len(src)), g.checkStream(op, s)); !ok {
 		return err
 	}
+	defer g.firsts.Copy.Repair()
 	return g.leave(C.sl_cuda_queue_upload(&g.card, C.uintptr_t(s), C.CUdeviceptr(dst), first(src), C.size_t(len(src))))
 }
 
@@ -43,6 +46,7 @@ func (g *gpu) queueDownload(s device.Stream, dst []byte, src device.Addr) error 
 	if ok, err := g.EnterCopy(op, int64(len(dst)), g.checkStream(op, s)); !ok {
 		return err
 	}
+	defer g.firsts.Copy.Repair()
 	return g.leave(C.sl_cuda_queue_download(&g.card, C.uintptr_t(s), first(dst), C.CUdeviceptr(src), C.size_t(len(dst))))
 }
 

@@ -13,9 +13,10 @@ import (
 // gpu is one Open of a card, with its own reference to the primary context.
 type gpu struct {
 	*backend.Guard
-	card C.sl_card
-	info device.Info
-	caps device.Capabilities
+	card   C.sl_card
+	info   device.Info
+	caps   device.Capabilities
+	firsts backend.FirstUses
 }
 
 func (g *gpu) Info() device.Info { return g.info }
@@ -88,6 +89,7 @@ func (g *gpu) Unbind(b device.Binding) error {
 	if err := g.EnterUnbind(b == device.Binding(g.card.context)); err != nil {
 		return err
 	}
+	defer g.firsts.Unbind.Repair()
 	return g.leave(C.sl_cuda_unbind(&g.card))
 }
 

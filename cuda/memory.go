@@ -14,7 +14,7 @@ func (g *gpu) Alloc(size int64) (device.Addr, error) {
 	if err := g.Enter(g.CheckRequest("Alloc", size)); err != nil {
 		return 0, err
 	}
-	defer signals.Repair()
+	defer g.firsts.Alloc.Repair()
 	r := C.sl_cuda_alloc(&g.card, C.size_t(size))
 	addr, err := g.leaveMade(r, func() C.sl_result { return C.sl_cuda_free(&g.card, C.CUdeviceptr(r.value)) })
 	return device.Addr(addr), err

@@ -51,6 +51,7 @@ func (g *gpu) WaitStream(s device.Stream) error {
 	if err := g.Enter(g.checkStream("WaitStream", s)); err != nil {
 		return err
 	}
+	defer g.firsts.Wait.Repair()
 	return g.leave(C.sl_cuda_wait_stream(&g.card, C.uintptr_t(s)))
 }
 
@@ -102,6 +103,7 @@ func (g *gpu) WaitEvent(e device.Event) error {
 	if err := g.Enter(g.checkEvent("WaitEvent", e)); err != nil {
 		return err
 	}
+	defer g.firsts.Wait.Repair()
 	return g.leave(C.sl_cuda_wait_event(&g.card, C.uintptr_t(e)))
 }
 

@@ -79,6 +79,7 @@ func (v *virtual) create(size int64) (device.Physical, error) {
 	if err := v.Enter(cmp.Or(v.checkGranular("Create", 0, size), v.CheckRequest("Create", size))); err != nil {
 		return 0, err
 	}
+	defer v.firsts.Alloc.Repair()
 	r := C.sl_cuda_create_handle(&v.card, C.size_t(size))
 	p, err := v.leaveMade(r, func() C.sl_result {
 		return C.sl_cuda_release_handle(&v.card, C.CUmemGenericAllocationHandle(r.value))

@@ -2,9 +2,11 @@ package memory
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 
+	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/internal/timeline"
 )
 
@@ -159,7 +161,17 @@ func (o operation) onHost(ctx context.Context, do func() error, accesses ...Acce
 	if err := earlier.Wait(ctx); err != nil {
 		return err
 	}
-	return do()
+	if err = do(); errors.Is(err, device.ErrDeviceLost) {
+		// The copy may still be running, and nothing will say when it ends.
+		never := timeline.Never(o.stream.pool.info, err)
+		for _, a := range accesses {
+			r := a.buffer.record
+			r.stream.cache.mu.Lock()
+			r.stamp(never.Line, a.mode)
+			r.stream.cache.mu.Unlock()
+		}
+	}
+	return err
 }
 
 // keeping enters s and calls do. A Free of the buffers meanwhile does not

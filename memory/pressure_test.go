@@ -216,11 +216,7 @@ func TestLostPeerCostsOnlyWhatItWasUsing(t *testing.T) {
 	require.ErrorIs(t, far.Trim(far.ctx), device.ErrDeviceLost)
 	require.EqualValues(t, 2*mib, far.sim.Ledger().Bytes)
 	require.ErrorIs(t, errors.Join(far.Close(), near.Close()), device.ErrDeviceLost)
-
-	// The block in doubt stays, which the simulator forgives only a dead card.
-	far.sim.Inject(fake.Fault{Sticky: true})
-	_, err := far.dev.Alloc(1)
-	require.ErrorIs(t, err, device.ErrDeviceLost)
+	far.kill()
 }
 
 func TestClosedStreamsTakeNoThreadsAndGoAway(t *testing.T) {

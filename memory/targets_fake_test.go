@@ -86,6 +86,14 @@ func (r simRig) pauseStream(s *memory.Stream) (resume func()) {
 	return resume
 }
 
+// kill ends a test that must leave memory behind, which the simulator forgives
+// only a dead card.
+func (r simRig) kill() {
+	r.sim.Inject(fake.Fault{Call: fake.Malloc, Sticky: true})
+	_, err := r.dev.Alloc(1)
+	require.ErrorIs(r.t, err, device.ErrDeviceLost)
+}
+
 func (r simRig) calls(kind fake.Call) int64 { return r.sim.Ledger().Calls[kind] }
 
 // untilWaiting returns once a thread has blocked on an event more often than

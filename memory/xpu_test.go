@@ -146,3 +146,16 @@ func TestClosedStreamsMakeRoomForNewOnes(t *testing.T) {
 		r.free(x)
 	})
 }
+
+func TestMemoryOfAnAbandonedCopyIsNeverReused(t *testing.T) {
+	r := newSimRigOn(t, fake.Config{Face: fake.XPU4}, everything, memory.Config{Limit: 2 * mib})
+	s := r.stream()
+	x := r.alloc(s, 2*mib)
+	r.sim.Inject(fake.Fault{Call: fake.Copy, Nth: 1, Code: -715}) // a timeout
+	require.ErrorIs(t, s.Upload(r.ctx, x, make([]byte, 2*mib)), device.ErrDeviceLost)
+	r.free(x)
+	require.ErrorIs(t, errorOf(r.Alloc(s, 2*mib)), device.ErrDeviceLost)
+	require.ErrorIs(t, r.Close(), device.ErrDeviceLost)
+	require.Zero(t, r.calls(fake.Free))
+	r.kill()
+}

@@ -37,6 +37,9 @@ func (t *Timeline) acquire(ctx context.Context, count uint64) (*mark, error) {
 	if m, ok := t.existing(count); ok {
 		return m, nil
 	}
+	if t.dead != nil {
+		return nil, t.dead
+	}
 	if err := t.takeTurn(ctx); err != nil {
 		return nil, err
 	}

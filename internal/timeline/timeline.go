@@ -60,6 +60,7 @@ type Timeline struct {
 	caps   device.Capabilities
 	stream device.Stream
 	report func(error)
+	dead   error // only for Never
 
 	finished chan struct{} // closed when sealed and all events are discarded
 
@@ -93,6 +94,15 @@ func New(dev device.Device, stream device.Stream, report func(error)) *Timeline 
 	}
 	t.now.Store(1) // count 0 stands for no work, and has passed
 	return t
+}
+
+// Never returns a stamp that never passes, for work that a lost device may still
+// be doing. Asking about it gives cause.
+func Never(card device.Info, cause error) Stamp {
+	t := &Timeline{card: card, dead: cause}
+	t.now.Store(1)
+	t.lost.Store(true)
+	return Stamp{Line: t, Count: 1}
 }
 
 // Now returns the count that stands for all work queued so far.

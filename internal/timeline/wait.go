@@ -7,6 +7,9 @@ import "context"
 // the stream is by then.
 func (s Stamp) Poll() error {
 	t := s.Line
+	if t.dead != nil {
+		return t.dead
+	}
 	// Whoever has the turn may be stuck behind the stream's full queue.
 	if s.Passed() || !t.tryTurn() {
 		return nil
