@@ -5,6 +5,8 @@
 // run together and calls on different cards take turns. A binding takes no
 // turn, since the code that holds it may wait for a call on another card; it
 // only decides which device is current between calls.
+#include <map>
+
 #include "trampoline.h"
 
 using namespace sluice;
@@ -65,10 +67,25 @@ bool initialised(const sl_plugin *p, int id) {
 	return false;
 }
 
-void restore(sl_plugin_card *c, sl_outcome &out) {
-	if (initialised(c->plugin, out.earlier) && out.earlier != c->device.id)
-		make_current(c->plugin, out.earlier, out.unrestored);
+// The card that this thread kept for want of one to go back to, by plugin.
+thread_local std::map<const sl_plugin *, int> leftover;
+thread_local int bound; // bindings that are open on this thread
+
+// Nobody chose a leftover card, so its death must not fail calls on the others.
+void put_back(sl_plugin *p, sl_outcome &out, int now) {
+	if (!initialised(p, out.earlier)) {
+		leftover[p] = now;
+	} else if (out.earlier != now && !make_current(p, out.earlier, out.unrestored)) {
+		auto left = leftover.find(p);
+		if (bound == 0 && left != leftover.end() && left->second == out.earlier) {
+			left->second = now;
+			free(out.unrestored.what);
+			out.unrestored = {};
+		}
+	}
 }
+
+void restore(sl_plugin_card *c, sl_outcome &out) { put_back(c->plugin, out, c->device.id); }
 
 // Gives a process-wide device to the newest binding, or else back.
 void settle(sl_plugin_card *c, sl_outcome &out) {
@@ -151,6 +168,7 @@ visit::~visit() {
 uint64_t visit::stay() noexcept {
 	if (found != scope::process) {
 		restores = false;
+		bound++;
 		return SL_BINDING_OWN | static_cast<uint32_t>(out.earlier);
 	}
 	turns &t = card->plugin->turns;
@@ -182,7 +200,10 @@ sl_outcome sl_plugin_unbind(sl_plugin_card *c, uint64_t binding) {
 		}
 		if (p->turns.calls == 0)
 			settle(c, out);
-	} else if (p->scope != scope::process) {
+		return out;
+	}
+	bound--;
+	if (p->scope != scope::process) {
 		out.earlier = static_cast<int>(binding & SL_BINDING_DEVICE);
 		restore(c, out);
 	}
@@ -216,7 +237,6 @@ sl_outcome sl_plugin_init_card(sl_plugin *p, int id) {
 	} else {
 		delete c;
 	}
-	if (initialised(p, out.earlier) && current(p) != out.earlier)
-		make_current(p, out.earlier, out.unrestored);
+	put_back(p, out, current(p));
 	return out;
 }
