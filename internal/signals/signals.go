@@ -6,6 +6,7 @@
 package signals
 
 import (
+	"sync"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -55,9 +56,22 @@ func repair(sig unix.Signal, seen action) {
 	}
 }
 
+// buffers are the kernel's arguments. On the stack, -asan would move them to
+// the heap at every call.
+var buffers struct {
+	sync.Mutex
+	next, old action
+}
+
 // swap returns the signal's action, and installs next unless that is nil.
 func swap(sig unix.Signal, next *action) (old action, ok bool) {
+	buffers.Lock()
+	defer buffers.Unlock()
+	var install *action
+	if next != nil {
+		buffers.next, install = *next, &buffers.next
+	}
 	_, _, errno := unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig),
-		uintptr(unsafe.Pointer(next)), uintptr(unsafe.Pointer(&old)), unsafe.Sizeof(old.mask), 0, 0)
-	return old, errno == 0
+		uintptr(unsafe.Pointer(install)), uintptr(unsafe.Pointer(&buffers.old)), unsafe.Sizeof(old.mask), 0, 0)
+	return buffers.old, errno == 0
 }
