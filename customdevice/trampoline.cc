@@ -4,7 +4,7 @@
 
 sl_failure sluice::caught(int slot) noexcept {
 	sl_failure f{SL_THREW, slot, true, nullptr};
-	auto keep = [&](const char *text) { f.what = text != nullptr ? strndup(text, 2048) : nullptr; };
+	auto keep = [&](const char *text) { f.what = text != nullptr ? strndup(text, strnlen(text, 2048)) : nullptr; };
 	try {
 		throw;
 	} catch (const std::bad_alloc &e) {

@@ -56,7 +56,7 @@ static int enqueue(void *dst, const void *src, size_t size) {
 #ifdef __cplusplus
 extern "C"
 #endif
-void __lsan_ignore_object(const void *) __attribute__((weak));
+void __lsan_ignore_object(void *) __attribute__((weak));
 
 // Memory, streams and events are blocks that know their size and their kind.
 static int make(void **out, size_t size, size_t kind) {
