@@ -12,17 +12,18 @@ import (
 type record struct {
 	stream *Stream
 
-	// Guarded by stream.cache.mu. While the record has a pin, heap and block
-	// stay as they are and may be read without it.
+	// Guarded by stream.cache.mu. While the record has a pin, heap, block
+	// and view stay as they are and may be read without it.
 	generation uint64 // rises by two at Free, leaving room for isSlice
 	live       bool
 	lingering  bool // counted in heap.lingering
 	heap       *heap
 	block      *block
+	view       *view // if set, block is the first of its parts
 	size       int64
 	own        counts // on the buffer's own stream
 	others     []use
-	pins       []pin
+	pins       *pin
 	next       *record
 }
 
@@ -35,7 +36,7 @@ type use struct {
 }
 
 // issueLocked makes a buffer of a Used block in c. It needs the locks of c and s.
-func (h *heap) issueLocked(s *Stream, c *cache, b *block, size int64) Buffer {
+func (h *heap) issueLocked(s *Stream, c *cache, b *block, v *view, size int64) Buffer {
 	r := s.spare
 	if r == nil {
 		r = &record{stream: s}
@@ -47,8 +48,19 @@ func (h *heap) issueLocked(s *Stream, c *cache, b *block, size int64) Buffer {
 	r.own = counts{write: b.Stamp, access: b.Stamp}
 	b.Data.record = r
 	c.buffers++
+	c.allocs++
 	h.allocated.add(size)
-	return Buffer{record: r, generation: r.generation, addr: device.Addr(b.Addr), size: size}
+	if v != nil {
+		r.view = v
+	}
+	return Buffer{record: r, generation: r.generation, addr: r.addr(), size: size}
+}
+
+func (r *record) addr() device.Addr {
+	if v := r.view; v != nil {
+		return device.Addr(v.addr) + device.Addr(v.offset)
+	}
+	return device.Addr(r.block.Addr)
 }
 
 // freeLocked ends the buffer. If it is pinned, its work may not be queued yet,
@@ -59,9 +71,9 @@ func (r *record) freeLocked() {
 	r.live = false
 	r.heap.allocated.sub(r.size)
 	c.buffers--
-	if len(r.pins) == 0 {
+	if r.pins == nil {
 		r.recycleLocked(c)
-	} else if !slices.ContainsFunc(r.pins, func(p pin) bool { return p.by.launch }) {
+	} else if r.findPin(func(p *pin) bool { return p.by.launch }) == nil {
 		r.lingering = true
 		r.heap.lingering.Add(r.size)
 	}
@@ -90,10 +102,22 @@ func (r *record) recycleLocked(c *cache) {
 	}
 	// The own stream's count is read last, so that it covers the waits that
 	// forgetFollowed relied on, and any work that was queued undeclared.
+	var own timeline.Stamp
+	var all *timeline.Stamps
 	if len(r.others) == 0 && c.line != nil {
-		c.arena.Free(r.block, c.line.Now())
+		own = timeline.Stamp{Line: c.line, Count: c.line.Now()}
 	} else {
-		c.arena.Hold(r.block, tenant{stamps: r.takeStamps()})
+		all = r.takeStamps()
+	}
+	space := r.heap.space
+	if r.view == nil {
+		c.put(r.block, own.Count, all)
+	} else {
+		r.view.vacate(c, space, own, all)
+		r.view = nil
+	}
+	if space.mustGather(c, r.size) {
+		space.gatherer.Store(nil)
 	}
 	if r.lingering {
 		r.lingering = false
@@ -101,6 +125,15 @@ func (r *record) recycleLocked(c *cache) {
 	}
 	r.block, r.next, r.stream.spare = nil, r.stream.spare, r
 	r.heap.freed.raise()
+}
+
+// put makes a block Held if there are stamps, and else Free as of count.
+func (c *cache) put(b *block, count uint64, stamps *timeline.Stamps) {
+	if stamps == nil {
+		c.arena.Free(b, count)
+	} else {
+		c.arena.Hold(b, tenant{stamps: stamps})
+	}
 }
 
 // takeStamps returns all the work that may touch the buffer, and forgets it.

@@ -73,6 +73,13 @@ func newSimRigOn(t *testing.T, card fake.Config, m mix, config memory.Config) si
 	return simRig{newRig(t, simCard(sim), m, config), sim}
 }
 
+// onBothPolicies runs test with virtual memory and with segments.
+func onBothPolicies(t *testing.T, config memory.Config, test func(*testing.T, simRig)) {
+	for _, m := range []mix{everything, noVirtual} {
+		t.Run(m.name, func(t *testing.T) { test(t, newSimRig(t, m, config)) })
+	}
+}
+
 // pause stops the card, at the latest until the test ends.
 func (r simRig) pause() (resume func()) {
 	resume = r.sim.Pause()

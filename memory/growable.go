@@ -1,0 +1,133 @@
+package memory
+
+import (
+	"fmt"
+
+	"github.com/sluice/sluice/internal/place"
+)
+
+// AllocGrowable is Alloc for a buffer that [Buffer.Grow] can lengthen in place,
+// up to max bytes. With virtual memory it sets aside only addresses for max, and
+// holds its size rounded up to the device's granule. Without, or with
+// [Config.NoViews], it takes max at once. Either way Allocated counts its size.
+func (p *Pool) AllocGrowable(s *Stream, size, max int64) (Buffer, error) {
+	h := p.device
+	switch {
+	case !h.accepts(s, size):
+		return Buffer{}, h.refuse(s, size)
+	case max < size:
+		return Buffer{}, fmt.Errorf("%w: a maximum of %d bytes is less than the size, %d", ErrInvalid, max, size)
+	}
+	if _, err := s.enter(); err != nil {
+		return Buffer{}, err
+	}
+	defer s.exit()
+	if h.space == nil || !h.space.views || max <= h.space.vm.Granularity {
+		return h.allocMaximum(s, size, max)
+	}
+	if max > maxRange {
+		return Buffer{}, fmt.Errorf("%s: %w: a maximum of %d bytes, where the most is %d", p.info.Spec(), ErrTooLarge, max, int64(maxRange))
+	}
+
+	h.pruneViews() // first, in case addresses are short
+	r, err := h.space.vm.Reserve(h.granules(max))
+	if err != nil {
+		return Buffer{}, err
+	}
+	v := &view{span: span{addr: uint64(r)}, addresses: h.granules(max), max: max}
+	m := h.newExtension(s, v, size, size)
+	b, err := m.issue(m.serve(p.config.AllocTimeout))
+	if err != nil {
+		p.report(h.runChores([]chore{inOrder(0, h.space.unreserve(span{v.addr, v.addresses}))}))
+	}
+	return b, err
+}
+
+func (h *heap) allocMaximum(s *Stream, size, max int64) (Buffer, error) {
+	if !h.accepts(s, max) {
+		return Buffer{}, h.refuse(s, max)
+	}
+	m := h.newMiss(s, max)
+	m.plain = true
+	b, err := m.serve(h.pool.config.AllocTimeout)
+	if err != nil {
+		return Buffer{}, err
+	}
+	m.size, m.view = size, &view{span: span{addr: b.Addr}, parts: []*block{b}, max: max}
+	return m.issue(b, nil)
+}
+
+// granules returns how much must be mapped for a growable buffer of size.
+func (h *heap) granules(size int64) int64 {
+	return place.RoundUp(size+h.supply.padding, h.space.vm.Granularity)
+}
+
+// newExtension makes the miss that lets v hold size bytes, more of them new.
+func (h *heap) newExtension(s *Stream, v *view, size, more int64) miss {
+	m := h.newMiss(s, more)
+	m.extends, m.request = v, place.Uniform(h.granules(size)-v.size)
+	return m
+}
+
+// Grow returns the buffer lengthened to size, with the same address and bytes.
+// It must come from [Pool.AllocGrowable], and its own stream must be open. Work
+// may be pending on it. Earlier copies stay valid at their old size, and freeing
+// any of them frees all.
+//
+// A size past the maximum matches both [ErrInvalid] and [ErrTooLarge]. With any
+// error, Grow returns b as it was.
+func (b Buffer) Grow(size int64) (Buffer, error) {
+	r := b.record
+	if r == nil {
+		return b, errZeroBuffer
+	}
+	if err := b.check(); err != nil {
+		return b, err
+	}
+	err := r.stream.keeping(func(operation) error {
+		switch v := r.view; {
+		case v == nil || v.max == 0 || b.generation&isSlice != 0:
+			return fmt.Errorf("%w: Grow needs a whole buffer from AllocGrowable", ErrInvalid)
+		case size < b.size:
+			return fmt.Errorf("%w: a buffer of %d bytes cannot shrink to %d", ErrInvalid, b.size, size)
+		case size > v.max:
+			return fmt.Errorf("%w: %w: %d bytes, where the buffer's maximum is %d", ErrInvalid, ErrTooLarge, size, v.max)
+		case size > r.heap.supply.largest:
+			return r.heap.refuse(r.stream, size)
+		}
+		return r.grow(b, size)
+	}, b)
+	if err == nil {
+		b.size = size
+	}
+	return b, err
+}
+
+// grow needs b, which is r's, to be kept.
+func (r *record) grow(b Buffer, size int64) error {
+	h, s, v := r.heap, r.stream, r.view
+	v.growing.Lock()
+	defer v.growing.Unlock()
+	var stamp uint64
+	if len(v.handles) > 0 && h.granules(size) > v.size {
+		m := h.newExtension(s, v, size, size-r.size)
+		part, err := m.serve(h.pool.config.AllocTimeout)
+		if err != nil {
+			return err
+		}
+		stamp = part.Stamp
+	}
+
+	s.cache.mu.Lock()
+	defer s.cache.mu.Unlock()
+	// As in a new buffer, the last owner's work counts as a write.
+	r.own = counts{write: max(r.own.write, stamp), access: max(r.own.access, stamp)}
+	if err := b.checkLocked(); err != nil {
+		return err
+	}
+	if size > r.size {
+		h.allocated.add(size - r.size)
+		r.size = size
+	}
+	return nil
+}
