@@ -66,7 +66,7 @@ type heap struct {
 	unreturned []chore           // the driver refused them; their memory is never used again
 
 	common    cache // what closed streams left, or all if the streams have no share
-	_         [64]byte
+	_         [128]byte
 	allocated gauge
 }
 

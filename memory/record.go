@@ -37,12 +37,11 @@ type use struct {
 
 // issueLocked makes a buffer of a Used block in c. It needs the locks of c and s.
 func (h *heap) issueLocked(s *Stream, c *cache, b *block, v *view, size int64) Buffer {
-	r := s.spare
-	if r == nil {
-		r = &record{stream: s}
-	} else {
-		s.spare = r.next
+	if s.spare == nil {
+		s.restock()
 	}
+	r := s.spare
+	s.spare = r.next
 	r.live, r.heap, r.block, r.size = true, h, b, size
 	// The last owner's work counts as a write, so other streams wait for it.
 	r.own = counts{write: b.Stamp, access: b.Stamp}
@@ -54,6 +53,14 @@ func (h *heap) issueLocked(s *Stream, c *cache, b *block, v *view, size int64) B
 		r.view = v
 	}
 	return Buffer{record: r, generation: r.generation, addr: r.addr(), size: size}
+}
+
+// restock makes records side by side, so that two streams seldom share a cache line.
+func (s *Stream) restock() {
+	records := make([]record, 16)
+	for i := range records {
+		records[i].stream, records[i].next, s.spare = s, s.spare, &records[i]
+	}
 }
 
 func (r *record) addr() device.Addr {

@@ -66,11 +66,11 @@ func (p *Pool) ResetPeaks() {
 // gauge is a total with its exact peak.
 type gauge struct {
 	now atomic.Int64
-	_   [56]byte // every stream writes now, but mostly only reads the rest
+	_   [120]byte // every stream writes now, but mostly only reads the rest
 
 	peak     atomic.Int64
 	previous atomic.Int64 // the highest peak before the last reset
-	_        [48]byte
+	_        [112]byte
 }
 
 func (g *gauge) add(n int64) { raise(&g.peak, g.now.Add(n)) }
