@@ -82,6 +82,7 @@ func (h *heap) lockAll() {
 	h.mu.Lock()
 	for _, c := range h.caches {
 		c.mu.Lock()
+		c.arena.Settle()
 	}
 }
 

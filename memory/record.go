@@ -137,7 +137,7 @@ func (r *record) recycleLocked(c *cache) {
 // put makes a block Held if there are stamps, and else Free as of count.
 func (c *cache) put(b *block, count uint64, stamps *timeline.Stamps) {
 	if stamps == nil {
-		c.arena.Free(b, count)
+		c.arena.Release(b, count)
 	} else {
 		c.arena.Hold(b, tenant{stamps: stamps})
 	}

@@ -6,6 +6,7 @@ import "iter"
 // others. The zero Arena is empty and ready.
 type Arena[T any] struct {
 	free      [classes]index[T]
+	recent    recent[T]
 	held      list[T]
 	heldBytes int64
 
@@ -15,8 +16,17 @@ type Arena[T any] struct {
 
 // Alloc cuts the best fit for r from the arena's free blocks, or returns nil.
 func (a *Arena[T]) Alloc(r Request) *Block[T] {
+	if r.Size <= recentMax && r.class == small {
+		if b := a.recent.pop(r.Size); b != nil {
+			return b
+		}
+	}
 	free := &a.free[r.class]
 	b := free.fit(r)
+	if b == nil && r.class == small && a.recent.count > 0 {
+		a.Settle()
+		b = free.fit(r)
+	}
 	if b == nil {
 		return nil
 	}

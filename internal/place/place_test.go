@@ -227,6 +227,26 @@ func TestStampsSurviveSplitAndMerge(t *testing.T) {
 	}
 }
 
+func TestReleasedBlocksAreReusedAsTheyAreOrMerged(t *testing.T) {
+	w := newWorld(1)
+	a, r := w.arenas[0], NewRequest(recentMax, 0)
+	blocks := []*Block[int]{w.grow(a, r, Page)}
+	for b := a.Alloc(r); b != nil; b = a.Alloc(r) {
+		blocks = append(blocks, b)
+	}
+	for i, b := range blocks {
+		a.Release(b, uint64(i))
+	}
+	last := a.Alloc(r)
+	require.Same(t, blocks[len(blocks)-1], last)
+	require.EqualValues(t, len(blocks)-1, last.Stamp)
+
+	merged := a.Alloc(NewRequest(mib, 0))
+	require.EqualValues(t, len(blocks)-2, merged.Stamp)
+	w.used = append(w.used, last, merged)
+	w.check(t)
+}
+
 func TestManyLikeHolesStayShallow(t *testing.T) {
 	const holes = 1 << 14
 	w := newWorld(1)
