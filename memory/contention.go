@@ -28,7 +28,11 @@ type contention struct {
 func (m *miss) noteStealLocked(found run) {
 	for b := range found.Covering(1) {
 		victim, c := m.owners[b.Arena()], m.cache
-		if victim == nil || victim == c || m.size >= place.Bulky {
+		if victim == nil || victim == c {
+			return
+		}
+		if m.size >= place.Bulky {
+			m.noteCrowding()
 			return
 		}
 		victim.robbed = true

@@ -55,6 +55,7 @@ type heap struct {
 	// lingering is the size of the freed buffers that the pool's own
 	// operations, which end by themselves, still pin.
 	lingering atomic.Int64
+	gathering
 
 	// The rest needs lockAll.
 	mu         sync.Mutex

@@ -86,7 +86,7 @@ func (m *miss) issue(b *block, err error) (Buffer, error) {
 }
 
 func (m *miss) serve(patience time.Duration) (*block, error) {
-	if m.extends == nil && m.space.mustGather(m.cache, m.size) {
+	if m.extends == nil && m.mustGather(m.cache, m.size) {
 		if err := m.gather(); err != nil {
 			return nil, err
 		}

@@ -138,7 +138,7 @@ func (p *Pool) Alloc(s *Stream, size int64) (Buffer, error) {
 	}
 	r := h.request(size)
 	s.cache.mu.Lock()
-	if !s.closed && !h.space.mustGather(&s.cache, size) {
+	if !s.closed && !h.mustGather(&s.cache, size) {
 		var v *view
 		b := s.cache.arena.Alloc(r)
 		if b == nil {

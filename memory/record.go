@@ -116,15 +116,14 @@ func (r *record) recycleLocked(c *cache) {
 	} else {
 		all = r.takeStamps()
 	}
-	space := r.heap.space
 	if r.view == nil {
 		c.put(r.block, own.Count, all)
 	} else {
-		r.view.vacate(c, space, own, all)
+		r.view.vacate(c, r.heap.space, own, all)
 		r.view = nil
 	}
-	if space.mustGather(c, r.size) {
-		space.gatherer.Store(nil)
+	if r.heap.mustGather(c, r.size) {
+		r.heap.gatherer.Store(nil)
 	}
 	if r.lingering {
 		r.lingering = false

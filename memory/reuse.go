@@ -19,24 +19,6 @@ func (m *miss) reuse(r place.Request) (*block, error) {
 	return m.takeReady(r), nil
 }
 
-// gather is gatherLocked, after asking the device what stands in the way.
-func (m *miss) gather() error {
-	once := func() {
-		m.lockAll()
-		defer m.unlockAll()
-		m.reclaimLocked()
-		m.gatherLocked()
-	}
-	if once(); len(m.busy) == 0 {
-		return nil
-	}
-	if err := m.poll(m.busy); err != nil {
-		return err
-	}
-	once()
-	return nil
-}
-
 // poll asks which stamps have passed. Another card's failure does not fail
 // this one's request: the memory that it was using just stays pending.
 func (h *heap) poll(stamps timeline.Stamps) (err error) {

@@ -23,11 +23,6 @@ type space struct {
 	views  bool // a handle may be mapped a second time
 
 	epoch atomic.Uint64 // counts the views built; the clock of their last use
-	// Once views are needed, a bulky block's place is worth a look at every
-	// cache. That can be skipped by the cache that last gathered all idle
-	// memory, until another frees a bulky block.
-	fragmented atomic.Bool
-	gatherer   atomic.Pointer[cache]
 
 	// Guarded by lockAll.
 	handles   []*handle // in address order
@@ -35,11 +30,6 @@ type space struct {
 
 	mu    sync.Mutex
 	spent []*view // of freed growable buffers, to be unmapped
-}
-
-// mustGather reports whether a request has to go past c. s may be nil.
-func (s *space) mustGather(c *cache, size int64) bool {
-	return size >= place.Bulky && s != nil && s.fragmented.Load() && s.gatherer.Load() != c
 }
 
 // span is a range of addresses.

@@ -85,6 +85,7 @@ func releaseAll(heaps []*heap) (err error) {
 	for _, h := range heaps {
 		// The lock makes a Trim wait for the frees that another has begun.
 		h.trimming.Lock()
+		h.crowded.Store(false)
 		_, failure := h.release(h.detach(math.MaxInt64))
 		h.trimming.Unlock()
 		err = join(err, failure)

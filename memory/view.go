@@ -198,27 +198,6 @@ func (m *miss) reuseViewLocked() *block {
 	return nil
 }
 
-// gatherLocked moves into the stream's cache the other caches' idle views, and
-// their virtual memory that needs no wait. Placement then depends on what is
-// live, and not on which stream freed what, so a repeated workload finds the
-// views that it built before.
-func (m *miss) gatherLocked() {
-	for _, c := range m.caches {
-		if c == m.cache {
-			continue
-		}
-		for _, b := range slices.Collect(c.arena.FreeAtLeast(place.MinAlignment)) {
-			if b.Segment().Virtual && m.isReady(b) {
-				var stamps timeline.Stamps
-				b = m.claimAtLocked(place.Whole(b), span{b.Addr, b.Size}, &stamps)
-				m.cache.arena.Free(b, m.ownStamp(stamps))
-			}
-		}
-		c.giveViews(m.cache, func(v *view) bool { return len(v.parts) == 0 })
-	}
-	m.space.gatherer.Store(m.cache)
-}
-
 // giveViews moves some of c's views to another cache.
 func (c *cache) giveViews(to *cache, which func(*view) bool) {
 	before := len(to.views)
@@ -248,7 +227,6 @@ func (s *space) dropViewLocked(v *view) chore {
 	if v.dropped = true; v.max == 0 {
 		v.unlist()
 		s.viewBytes -= v.size
-		s.fragmented.Store(s.viewBytes > 0)
 	}
 	return inOrder(0, s.unmapAll(v.addr, v.handles), s.unreserve(span{v.addr, v.addresses}))
 }

@@ -105,7 +105,7 @@ func (m *miss) carryOut(g *growth) (*block, error) {
 	v.extend(append(g.reused, fresh...))
 	if m.extends == nil {
 		m.space.viewBytes += v.size
-		m.space.fragmented.Store(true)
+		m.noteCrowding()
 		m.cache.list(v)
 	}
 	m.space.epoch.Add(1)

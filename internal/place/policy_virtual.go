@@ -9,7 +9,8 @@ const (
 	// MaxHandle bounds a handle of physical memory. Larger ones save driver
 	// calls, but one small block pins a whole handle.
 	MaxHandle = 32 << 20
-	// Bulky is the size from which a request is always worth a view.
+	// Bulky is the size from which a request is always worth a view, and a look
+	// at every stream's memory.
 	Bulky = 8 << 20
 )
 
