@@ -52,7 +52,8 @@ func (m *miss) keepToItself() (*block, error) {
 	m.cache.mu.Lock()
 	entitled := m.cache.thrashing && m.cache.spent+m.size <= thrashAllowance
 	m.cache.mu.Unlock()
-	if !entitled || m.size >= place.Bulky || m.extends != nil {
+	// Gathering would only take the memory away again.
+	if !entitled || m.crowded.Load() || m.size >= place.Bulky || m.extends != nil {
 		return nil, nil
 	}
 	m.growing.Lock()

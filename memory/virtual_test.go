@@ -4,6 +4,7 @@ package memory_test
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"testing"
 
 	"github.com/stretchr/testify/require"
@@ -173,4 +174,24 @@ func TestS29_StalledUnmapStopsNobodyElse(t *testing.T) {
 	r.free(append(teeth, r.filled(s, 4*mib, 2), r.filled(s, 30*mib, 2))...)
 	release()
 	require.NoError(t, <-trimmed)
+}
+
+func TestRepeatedWorkOnSeveralStreamsGoesQuiet(t *testing.T) {
+	onBothPolicies(t, memory.Config{}, func(t *testing.T, r simRig) {
+		streams := []*memory.Stream{r.stream(), r.stream(), r.stream()}
+		pass := func() int64 {
+			before := r.calls(fake.Map) + r.calls(fake.Malloc)
+			random := rand.New(rand.NewPCG(1, 2))
+			var live [4]memory.Buffer
+			for range 200 {
+				slot := &live[random.IntN(len(live))]
+				r.free(*slot)
+				*slot = r.alloc(streams[random.IntN(len(streams))], 8*mib+random.Int64N(8*mib))
+			}
+			r.free(live[:]...)
+			return r.calls(fake.Map) + r.calls(fake.Malloc) - before
+		}
+		require.NotZero(t, pass()+pass()+pass())
+		require.Zero(t, pass()+pass()+pass())
+	})
 }
