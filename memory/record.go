@@ -135,10 +135,14 @@ func (r *record) recycleLocked(c *cache) {
 
 // put makes a block Held if there are stamps, and else Free as of count.
 func (c *cache) put(b *block, count uint64, stamps *timeline.Stamps) {
-	if stamps == nil {
-		c.arena.Release(b, count)
-	} else {
+	switch {
+	case stamps != nil:
 		c.arena.Hold(b, tenant{stamps: stamps})
+	case c.buffers > 0:
+		c.arena.Release(b, count)
+	default: // between jobs, start afresh, so that the same job gets the same places
+		c.arena.Free(b, count)
+		c.arena.Settle()
 	}
 }
 

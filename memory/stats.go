@@ -12,11 +12,12 @@ type Stats struct {
 	// Pending was freed, but work that its own stream does not wait for is not
 	// yet known to be done with it.
 	Pending int64
-	// LargestFree is the longest reserved range that no buffer holds.
+	// LargestFree is the longest reserved range that no buffer holds. With
+	// virtual memory, a larger request may fit without growth all the same.
 	LargestFree int64
 	// Buffers counts the live device buffers.
 	Buffers int64
-	// DriverAllocs and DriverFrees count the successful calls that changed Reserved.
+	// DriverAllocs and DriverFrees count the segments and handles taken and given back.
 	DriverAllocs, DriverFrees int64
 
 	// HostAllocated and HostReserved are the same figures for AllocHost.

@@ -28,8 +28,8 @@ const (
 	hostMemory
 )
 
-// supply is the only code that takes memory from the driver or gives it back,
-// so that Reserved cannot drift from what the driver holds.
+// supply and space are the only code that takes memory from the driver or gives
+// it back, so that Reserved cannot drift from what the driver holds.
 type supply struct {
 	// Fixed at birth.
 	kind      kind
