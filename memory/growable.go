@@ -119,15 +119,16 @@ func (r *record) grow(b Buffer, size int64) error {
 	}
 
 	s.cache.mu.Lock()
-	defer s.cache.mu.Unlock()
 	// As in a new buffer, the last owner's work counts as a write.
 	r.own = counts{write: max(r.own.write, stamp), access: max(r.own.access, stamp)}
-	if err := b.checkLocked(); err != nil {
-		return err
-	}
-	if size > r.size {
-		h.allocated.add(size - r.size)
+	err, check := b.checkLocked(), false
+	if err == nil && size > r.size {
+		check = h.chargeLocked(&s.cache, size-r.size)
 		r.size = size
 	}
-	return nil
+	s.cache.mu.Unlock()
+	if check {
+		h.checkPeak()
+	}
+	return err
 }

@@ -33,6 +33,7 @@ type cache struct {
 	views   []*view
 	scratch []freeRange // for takeView
 	buffers int64       // live ones whose blocks are here
+	credit  credit
 	contention
 }
 
@@ -56,6 +57,8 @@ type heap struct {
 	// operations, which end by themselves, still pin.
 	lingering atomic.Int64
 	gathering
+	creditors   atomic.Int32 // caches that may keep credit
+	falseAlarms uint         // written under lockAll, so any cache's lock will do to read it
 
 	// The rest needs lockAll.
 	mu         sync.Mutex
@@ -78,12 +81,13 @@ func (p *Pool) addHeap(s *supply) *heap {
 	return h
 }
 
-// lockAll stills every cache. No driver call is made until unlockAll.
+// lockAll stills and settles every cache. No driver call is made until unlockAll.
 func (h *heap) lockAll() {
 	h.mu.Lock()
 	for _, c := range h.caches {
 		c.mu.Lock()
 		c.arena.Settle()
+		h.settleLocked(c)
 	}
 }
 
@@ -112,6 +116,7 @@ func (h *heap) retire(s *Stream) {
 		return tenant{stamps: &timeline.Stamps{{Line: c.line, Count: b.Stamp}}}
 	})
 	c.giveViews(&h.common, func(*view) bool { return true })
+	h.revokeLocked(c)
 	h.common.buffers += c.buffers
 	c.arena, c.buffers, s.retired = arena{}, 0, true
 

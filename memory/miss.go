@@ -77,12 +77,18 @@ func (m *miss) issue(b *block, err error) (Buffer, error) {
 		return Buffer{}, err
 	}
 	m.stream.cache.mu.Lock()
-	defer m.stream.cache.mu.Unlock()
 	if m.cache == &m.common {
 		m.common.mu.Lock()
-		defer m.common.mu.Unlock()
 	}
-	return m.issueLocked(m.stream, m.cache, b, m.view, m.size), nil
+	buf, check := m.issueLocked(m.stream, m.cache, b, m.view, m.size)
+	if m.cache == &m.common {
+		m.common.mu.Unlock()
+	}
+	m.stream.cache.mu.Unlock()
+	if check {
+		m.checkPeak()
+	}
+	return buf, nil
 }
 
 func (m *miss) serve(patience time.Duration) (*block, error) {

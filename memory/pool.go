@@ -145,8 +145,11 @@ func (p *Pool) Alloc(s *Stream, size int64) (Buffer, error) {
 			b, v = h.secondChanceLocked(&s.cache, r)
 		}
 		if b != nil {
-			buf := h.issueLocked(s, &s.cache, b, v, size)
+			buf, check := h.issueLocked(s, &s.cache, b, v, size)
 			s.cache.mu.Unlock()
+			if check {
+				h.checkPeak()
+			}
 			return buf, nil
 		}
 	}

@@ -36,7 +36,7 @@ type use struct {
 }
 
 // issueLocked makes a buffer of a Used block in c. It needs the locks of c and s.
-func (h *heap) issueLocked(s *Stream, c *cache, b *block, v *view, size int64) Buffer {
+func (h *heap) issueLocked(s *Stream, c *cache, b *block, v *view, size int64) (_ Buffer, checkPeak bool) {
 	if s.spare == nil {
 		s.restock()
 	}
@@ -48,11 +48,10 @@ func (h *heap) issueLocked(s *Stream, c *cache, b *block, v *view, size int64) B
 	b.Data.record = r
 	c.buffers++
 	c.allocs++
-	h.allocated.add(size)
 	if v != nil {
 		r.view = v
 	}
-	return Buffer{record: r, generation: r.generation, addr: r.addr(), size: size}
+	return Buffer{record: r, generation: r.generation, addr: r.addr(), size: size}, h.chargeLocked(c, size)
 }
 
 // restock makes records side by side, so that two streams seldom share a cache line.
@@ -76,7 +75,7 @@ func (r *record) freeLocked() {
 	c := r.lockCache()
 	r.generation += 2
 	r.live = false
-	r.heap.allocated.sub(r.size)
+	r.heap.refundLocked(c, r.size)
 	c.buffers--
 	if r.pins == nil {
 		r.recycleLocked(c)

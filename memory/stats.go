@@ -59,8 +59,10 @@ func (p *Pool) Stats() Stats {
 // ResetPeaks sets every peak in Stats to its current value.
 func (p *Pool) ResetPeaks() {
 	for _, h := range p.heaps {
+		h.lockAll()
 		h.allocated.resetPeak()
 		h.supply.reserved.resetPeak()
+		h.unlockAll()
 	}
 }
 
