@@ -68,7 +68,7 @@ func (m *miss) keepToItself() (*block, error) {
 	before := m.supply.reserved.now.Load()
 	var b *block
 	var err error
-	if m.space != nil && !m.request.Small() {
+	if m.isVirtual() {
 		b, err = m.tryGrowth(m.isReady, true)
 	} else {
 		b, err = m.growBy(place.RoundUp(m.request.Size, place.Page))

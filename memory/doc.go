@@ -12,9 +12,9 @@
 //     the buffer's own stream before Free, may touch it. A live buffer's
 //     address never changes.
 //  3. A warm Alloc or Free on the buffer's own stream calls no driver, takes no
-//     pool-wide lock and allocates nothing on the Go heap. (Streams that
-//     take turns with the same blocks of 8 MiB or more are not warm: the pool
-//     passes that memory between them rather than hold it twice.)
+//     pool-wide lock and allocates nothing on the Go heap. (Once
+//     blocks of 8 MiB or more have had to share memory between streams, such a
+//     block is warm only while no other stream frees one, until the next Trim.)
 //  4. Idle memory belongs to the pool, not to a stream. Alloc fails only after
 //     trying all of it, and waiting up to [Config.AllocTimeout] for pending work.
 //  5. No driver call runs under a lock that a cache hit needs. Calls that take

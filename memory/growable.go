@@ -1,8 +1,12 @@
 package memory
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"time"
 
+	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/internal/place"
 )
 
@@ -23,33 +27,53 @@ func (p *Pool) AllocGrowable(s *Stream, size, max int64) (Buffer, error) {
 	}
 	defer s.exit()
 	if h.space == nil || !h.space.views || max <= h.space.vm.Granularity {
-		return h.allocMaximum(s, size, max)
+		return h.allocMaximum(s, size, max, p.config.AllocTimeout)
 	}
 	if max > maxRange {
 		return Buffer{}, fmt.Errorf("%s: %w: a maximum of %d bytes, where the most is %d", p.info.Spec(), ErrTooLarge, max, int64(maxRange))
 	}
 
-	h.pruneViews() // first, in case addresses are short
-	r, err := h.space.vm.Reserve(h.granules(max))
-	if err != nil {
-		return Buffer{}, err
-	}
-	v := &view{span: span{addr: uint64(r)}, addresses: h.granules(max), max: max}
-	m := h.newExtension(s, v, size, size)
-	b, err := m.issue(m.serve(p.config.AllocTimeout))
-	if err != nil {
-		p.report(h.runChores([]chore{inOrder(0, h.space.unreserve(span{v.addr, v.addresses}))}))
+	b, err := h.allocView(s, size, max)
+	if errors.Is(err, device.ErrOutOfMemory) {
+		// There may be a hole for all of it, where whole handles or addresses lack.
+		if whole, failure := h.allocMaximum(s, size, max, 0); !errors.Is(failure, device.ErrOutOfMemory) {
+			return whole, failure
+		}
 	}
 	return b, err
 }
 
-func (h *heap) allocMaximum(s *Stream, size, max int64) (Buffer, error) {
+func (h *heap) allocView(s *Stream, size, max int64) (Buffer, error) {
+	patience := h.pool.config.AllocTimeout
+	busy := h.pruneViews(briefly)
+	r, err := h.space.reserve(h.granules(max))
+	if errors.Is(err, device.ErrOutOfMemory) { // freed buffers may still have the addresses
+		ctx, cancel := context.WithTimeout(context.Background(), patience)
+		defer cancel()
+		if err := busy.Wait(ctx); err != nil && ctx.Err() == nil {
+			return Buffer{}, err
+		}
+		h.pruneViews(grace)
+		r, err = h.space.reserve(h.granules(max))
+	}
+	if err != nil {
+		return Buffer{}, err
+	}
+	m := h.newExtension(s, &view{span: span{addr: r.addr}, addresses: r.size, max: max}, size, size)
+	b, err := m.issue(m.serve(patience))
+	if err != nil {
+		h.pool.report(h.runChores([]chore{inOrder(0, h.space.unreserve(r))}))
+	}
+	return b, err
+}
+
+func (h *heap) allocMaximum(s *Stream, size, max int64, patience time.Duration) (Buffer, error) {
 	if !h.accepts(s, max) {
 		return Buffer{}, h.refuse(s, max)
 	}
 	m := h.newMiss(s, max)
 	m.plain = true
-	b, err := m.serve(h.pool.config.AllocTimeout)
+	b, err := m.serve(patience)
 	if err != nil {
 		return Buffer{}, err
 	}

@@ -31,7 +31,7 @@ func (h *heap) allocOpen(s *Stream, size int64) (Buffer, error) {
 	m := h.newMiss(s, size)
 	buf, err := m.issue(m.serve(h.pool.config.AllocTimeout))
 	if m.built {
-		h.pruneViews()
+		h.pruneViews(briefly)
 	}
 	return buf, err
 }
@@ -151,7 +151,10 @@ func (m *miss) tryEverything() (b *block, hopeful bool, err error) {
 		if m.supply.kind == hostMemory && m.choosy {
 			return nil, true, nil
 		}
-		if b, err = m.takePending(m.request); b != nil || err != nil {
+		if b, err = m.takePending(m.request); b == nil && err == nil && m.isVirtual() {
+			b, err = m.growBehindWait()
+		}
+		if b != nil || err != nil {
 			return b, false, err
 		}
 	}
@@ -159,7 +162,7 @@ func (m *miss) tryEverything() (b *block, hopeful bool, err error) {
 	steps := []func() (*block, error){m.grow, takePending, m.evict, m.takeAnywhere}
 	if m.extends != nil {
 		steps = []func() (*block, error){m.growVirtual, m.growBehindWait, m.evict}
-	} else if m.space != nil && !m.request.Small() {
+	} else if m.isVirtual() {
 		steps = []func() (*block, error){m.growVirtual, takePending, m.growBehindWait, m.evict, m.growOdd, m.takeAnywhere}
 	}
 	for _, step := range steps {
@@ -169,6 +172,17 @@ func (m *miss) tryEverything() (b *block, hopeful bool, err error) {
 	}
 	hopeful, err = m.explain()
 	return nil, hopeful || m.supply.frees.Load() != frees, err
+}
+
+func (m *miss) isVirtual() bool { return m.space != nil && !m.request.Small() }
+
+// withinReach reports whether the request might fit once idle bytes have gone
+// back to the driver. Virtual memory can use parts of pinned handles as well.
+func (m *miss) withinReach(idle int64) bool {
+	if m.isVirtual() {
+		return m.supply.limit-m.allocated.now.Load() >= m.request.Size
+	}
+	return idle+m.supply.room() >= m.request.Size
 }
 
 // backlogged reports that the host has run so far ahead of the device that
@@ -240,7 +254,7 @@ func (m *miss) unlessRefused(err error) error {
 // and from this one's deadline.
 func (m *miss) evict() (*block, error) {
 	idle, busy := m.idleStamps()
-	if m.noEvict || idle == 0 || idle+m.supply.room() < m.request.Size {
+	if m.noEvict || idle == 0 || !m.withinReach(idle) {
 		return nil, nil
 	}
 	if err := m.poll(busy); err != nil {
@@ -331,8 +345,9 @@ func (m *miss) explain() (hopeful bool, err error) {
 	for s := range m.sparesLocked {
 		idle += s.held()
 	}
-	need := m.request.Size
-	return oom.LargestFree >= need && m.extends == nil || idle > 0 && idle+m.supply.room() >= need || m.leaving > 0 || lingering > 0, oom
+	fits := oom.LargestFree >= m.request.Size && m.extends == nil
+	mayFit := (idle > 0 && !m.noEvict || oom.Pending > 0 && m.isVirtual()) && m.withinReach(idle)
+	return fits || mayFit || m.leaving > 0 || lingering > 0 || m.space != nil && m.space.pruning.Load(), oom
 }
 
 // earliestStamps returns, for each stream, the first point at which some freed

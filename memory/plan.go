@@ -42,13 +42,14 @@ func (runs idleRuns) hold(s span) bool {
 // home, or as a view. Its memory is claimed before the driver is called, so that
 // nobody takes it meanwhile.
 type growth struct {
-	reused  []*handle // for a view, in its order
-	idle    []piece   // the mapped memory that it uses
-	gaps    []piece   // the bare addresses that get new handles
-	touched int       // the gaps that mapping has begun on
-	asView  bool
-	offset  int64 // of a view
-	stamps  timeline.Stamps
+	reused       []*handle // for a view, in its order
+	idle         []piece   // the mapped memory that it uses
+	gaps         []piece   // the bare addresses that get new handles
+	touched      int       // the gaps that mapping has begun on
+	lastAfterGap bool      // a view's new handles come before its last idle piece, not after
+	asView       bool
+	offset       int64 // of a view
+	stamps       timeline.Stamps
 }
 
 // piece is a home range, within a run until it is claimed as a block.
@@ -56,6 +57,15 @@ type piece struct {
 	span
 	run   run
 	block *block
+}
+
+// inViewOrder puts what is new among what was idle.
+func inViewOrder[T piece | *handle](g *growth, idle, fresh []T) []T {
+	n := len(idle)
+	if g.lastAfterGap {
+		n--
+	}
+	return slices.Concat(idle[:n], fresh, idle[n:])
 }
 
 func (g *growth) newBytes() (size int64) {
@@ -70,7 +80,7 @@ func (g *growth) newBytes() (size int64) {
 func (m *miss) planLocked(usable func(*block) bool, tight bool) *growth {
 	least := m.space.vm.Granularity
 	if m.extends != nil {
-		return m.planViewLocked(usable, least)
+		return m.planViewLocked(usable, least, tight)
 	}
 	peak := max(m.allocated.highest(), m.allocated.now.Load()+m.size)
 	if !tight {
@@ -83,7 +93,7 @@ func (m *miss) planLocked(usable func(*block) bool, tight bool) *growth {
 	if !tight && (m.request.Size < least || m.supply.reserved.now.Load()+inPlace.newBytes() <= place.GrowthBudget(peak)) {
 		return inPlace
 	}
-	if view := m.planViewLocked(usable, least); view != nil && len(view.reused) > 0 && view.newBytes() < inPlace.newBytes() {
+	if view := m.planViewLocked(usable, least, tight); view != nil && len(view.reused) > 0 && view.newBytes() < inPlace.newBytes() {
 		return view
 	}
 	return inPlace
@@ -151,7 +161,7 @@ func (s *space) sharesOf(runs idleRuns, size int64) (whole []share, end, start s
 // A view can begin with the end of a pinned handle and finish with the start of
 // one, which nothing else of its size could use. A growable view takes only
 // whole handles, and none that is larger than it needs.
-func (m *miss) planViewLocked(usable func(*block) bool, least int64) *growth {
+func (m *miss) planViewLocked(usable func(*block) bool, least int64, tight bool) *growth {
 	g, left := &growth{asView: true}, m.request.Size
 	use := func(s share) {
 		s.size = min(s.size, left)
@@ -183,7 +193,7 @@ func (m *miss) planViewLocked(usable func(*block) bool, least int64) *growth {
 			tooLarge = s
 		}
 	}
-	if left > last.size && m.extends == nil {
+	if left > last.size && tooLarge.size > 0 && m.extends == nil {
 		last = tooLarge
 	}
 	if 0 < left && left <= last.size {
@@ -193,6 +203,11 @@ func (m *miss) planViewLocked(usable func(*block) bool, least int64) *growth {
 		return g
 	}
 	size := place.RoundUp(max(left, least), m.space.vm.Granularity)
+	if less := place.RoundUp(left-last.size, m.space.vm.Granularity); tight && less < size {
+		size, g.lastAfterGap = less, true
+		last.size = left - size
+		g.idle, g.reused = append(g.idle, last.piece), append(g.reused, last.handle)
+	}
 	for b := range m.blocks.Unmapped.FreeAtLeast(size) {
 		g.gaps = []piece{{span: span{b.Addr, size}, run: place.Whole(b)}}
 		return g

@@ -22,7 +22,8 @@ type space struct {
 	supply *supply
 	views  bool // a handle may be mapped a second time
 
-	epoch atomic.Uint64 // counts the views built; the clock of their last use
+	pruning atomic.Bool   // views are being unmapped
+	epoch   atomic.Uint64 // counts the views built; the clock of their last use
 
 	// Guarded by lockAll.
 	handles   []*handle // in address order

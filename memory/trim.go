@@ -37,6 +37,9 @@ func (p *Pool) trim(ctx context.Context, heaps ...*heap) error {
 	go func() {
 		defer p.calls.Done()
 		p.reap(math.MaxInt)
+		for _, h := range heaps {
+			h.pruneViews(p.config.AllocTimeout)
+		}
 		err := trimHeaps(ctx, heaps)
 		select {
 		case result <- err:

@@ -35,6 +35,7 @@ type view struct {
 	// with no handles.
 	max     int64
 	growing sync.Mutex
+	broken  error // guarded by growing; something is left mapped at its end
 }
 
 // serves reports whether a buffer of size would reach into the last handle.
@@ -229,46 +230,4 @@ func (s *space) dropViewLocked(v *view) chore {
 		s.viewBytes -= v.size
 	}
 	return inOrder(0, s.unmapAll(v.addr, v.handles), s.unreserve(span{v.addr, v.addresses}))
-}
-
-// pruneViews unmaps the views of freed growable buffers, and the least recently
-// used ones that are over budget. Those that work may still use go next time.
-func (h *heap) pruneViews() {
-	s := h.space
-	var chores []chore
-	var busy timeline.Stamps
-	drop := func(v *view) bool {
-		if !v.dropped && v.stamps().Passed() {
-			chores = append(chores, s.dropViewLocked(v))
-		}
-		for _, st := range v.stamps() {
-			busy = busy.With(st)
-		}
-		return v.dropped
-	}
-
-	h.lockAll()
-	s.mu.Lock()
-	s.spent = slices.DeleteFunc(s.spent, drop)
-	s.mu.Unlock()
-	if excess := s.viewBytes - place.ViewBudget(h.allocated.highest()); excess > 0 {
-		var all []*view
-		for _, c := range h.caches {
-			all = append(all, c.views...)
-		}
-		slices.SortStableFunc(all, func(a, b *view) int { return cmp.Compare(a.lastUsed, b.lastUsed) })
-		for _, v := range all {
-			if excess > 0 && len(v.parts) == 0 {
-				excess -= v.size
-				drop(v)
-			}
-		}
-	}
-	if len(chores) > 0 {
-		h.leaving++
-	}
-	h.unlockAll()
-
-	_, err := h.release(chores)
-	h.pool.report(join(err, h.poll(busy)))
 }

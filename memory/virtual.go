@@ -2,6 +2,7 @@ package memory
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 
 	"github.com/sluice/sluice/internal/place"
@@ -27,6 +28,9 @@ func (m *miss) growBehindWait() (*block, error) {
 
 // tryGrowth makes one plan and carries it out.
 func (m *miss) tryGrowth(usable func(*block) bool, tight bool) (*block, error) {
+	if m.extends != nil && m.extends.broken != nil {
+		return nil, m.extends.broken
+	}
 	m.lockAll()
 	g := m.planLocked(usable, tight)
 	if g == nil {
@@ -63,7 +67,8 @@ func (m *miss) carryOut(g *growth) (*block, error) {
 	}
 	var v *view
 	if g.asView && err == nil {
-		v, err = m.mapView(append(g.reused, fresh...), &undo)
+		v, err = m.mapView(inViewOrder(g, g.reused, fresh), &undo)
+		m.plain = m.plain || err != nil // it may lack only addresses
 	}
 	if err == nil {
 		err = m.follow(g.stamps)
@@ -81,7 +86,7 @@ func (m *miss) carryOut(g *growth) (*block, error) {
 	if len(fresh) > 0 {
 		m.relieved()
 	}
-	pieces, stamp := append(g.idle, g.gaps...), m.ownStamp(g.stamps)
+	pieces, stamp := inViewOrder(g, g.idle, g.gaps), m.ownStamp(g.stamps)
 	if !g.asView {
 		slices.SortFunc(pieces, func(a, b piece) int { return cmp.Compare(a.addr, b.addr) })
 		b := pieces[0].block
@@ -102,7 +107,7 @@ func (m *miss) carryOut(g *growth) (*block, error) {
 	if m.extends == nil {
 		v.offset = g.offset
 	}
-	v.extend(append(g.reused, fresh...))
+	v.extend(inViewOrder(g, g.reused, fresh))
 	if m.extends == nil {
 		m.space.viewBytes += v.size
 		m.noteCrowding()
@@ -165,7 +170,11 @@ func (m *miss) rollBack(g *growth, undo []chore) {
 		undo = append(undo, inOrder(0, m.makeBare(gap.block)))
 	}
 	slices.Reverse(undo)
-	m.pool.report(m.runChores(undo))
+	err := m.runChores(undo)
+	m.pool.report(err)
+	if err != nil && m.extends != nil {
+		m.extends.broken = fmt.Errorf("the buffer cannot grow, since undoing a failed growth failed too: %w", err)
+	}
 }
 
 // makeBare returns the step that hands back the addresses of a Used block.

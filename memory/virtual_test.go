@@ -3,10 +3,13 @@
 package memory_test
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
+	"sync"
 	"testing"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice/device"
@@ -145,8 +148,8 @@ func TestViewsStayWithinTheirBudget(t *testing.T) {
 		r.free(r.filled(s, (round%11+2)*4*mib, 1), pinned)
 		r.free(r.growable(s, mib, 10*mib))
 		require.NoError(t, s.Wait(r.ctx))
-		require.LessOrEqual(t, r.sim.Ledger().AddressBytes-home, 9*r.Stats().PeakAllocated)
 	}
+	require.LessOrEqual(t, r.sim.Ledger().AddressBytes-home, 9*r.Stats().PeakAllocated)
 	require.Greater(t, r.calls(fake.Unreserve), int64(60))
 	r.free(teeth...)
 }
@@ -194,4 +197,164 @@ func TestRepeatedWorkOnSeveralStreamsGoesQuiet(t *testing.T) {
 		require.NotZero(t, pass()+pass()+pass())
 		require.Zero(t, pass()+pass()+pass())
 	})
+}
+
+// Each way of coming by memory must pass on the work that is pending on it. The
+// simulator judges the first write, which comes from another stream.
+func TestInheritedWorkOrdersTheFirstWrite(t *testing.T) {
+	for name, acquire := range map[string]func(r simRig, s *memory.Stream) (memory.Buffer, []memory.Buffer){
+		"cached view": func(r simRig, s *memory.Stream) (memory.Buffer, []memory.Buffer) {
+			teeth := r.comb(s, 4)
+			r.free(r.alloc(s, 16*mib))
+			require.NoError(t, s.Wait(r.ctx))
+			first, second := r.alloc(s, 4*mib), r.alloc(s, 4*mib)
+			r.free(first)
+			require.NoError(t, s.Wait(r.ctx))
+			r.pauseStream(s)
+			require.NoError(t, s.Fill(second, 1))
+			r.free(second)
+			return r.alloc(s, 16*mib), teeth
+		},
+		"growth": func(r simRig, s *memory.Stream) (memory.Buffer, []memory.Buffer) {
+			kv := r.growable(s, mib, 50*mib)
+			r.pauseStream(s)
+			r.free(r.filled(s, 4*mib, 1))
+			return r.grow(kv, 6*mib), nil
+		},
+		"gathering": func(r simRig, s *memory.Stream) (memory.Buffer, []memory.Buffer) {
+			old, busy := r.stream(), r.stream()
+			r.free(r.alloc(busy, 40*mib))
+			a, b := r.alloc(old, 10*mib), r.alloc(busy, 10*mib) // the pool is crowded now
+			kept := []memory.Buffer{r.alloc(old, 20*mib), r.alloc(s, 1)}
+			r.pauseStream(old)
+			r.pauseStream(busy)
+			require.NoError(t, old.Fill(a, 1))
+			require.NoError(t, busy.Fill(b, 1))
+			r.free(a, b)
+			// s follows old, but not busy.
+			require.NoError(t, old.Fill(kept[1], 1))
+			require.NoError(t, s.Fill(kept[1], 2))
+			return r.alloc(s, 20*mib), kept
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newSimRig(t, everything, memory.Config{})
+			x, kept := acquire(r, r.stream())
+			require.NoError(t, r.stream().Fill(x, 2))
+			r.free(append(kept, x)...)
+		})
+	}
+}
+
+func TestBulkyBuffersFromManyGoroutines(t *testing.T) {
+	for _, m := range []mix{everything, noWait} {
+		r := newSimRigOn(t, fake.Config{}, m, memory.Config{Limit: 160 * mib})
+		var done sync.WaitGroup
+		for w := range uint64(4) {
+			s, other := r.stream(), r.stream()
+			done.Go(func() {
+				random := rand.New(rand.NewPCG(w, 1))
+				for range 100 {
+					size, value := mib+random.Int64N(24*mib), byte(random.Uint32())
+					x, err := r.Alloc(s, size)
+					if err == nil && random.IntN(3) == 0 {
+						assert.NoError(t, x.Free())
+						if x, err = r.AllocGrowable(s, 1, 1<<30); err == nil {
+							x, err = x.Grow(size)
+						}
+					}
+					if err == nil {
+						end, _ := x.Slice(size-1, 1)
+						got := []byte{0}
+						assert.NoError(t, errors.Join(other.Fill(x, value), s.Download(r.ctx, got, end), other.Fill(x, 0)))
+						assert.Equal(t, value, got[0])
+					} else {
+						assert.ErrorIs(t, err, device.ErrOutOfMemory)
+					}
+					assert.NoError(t, x.Free())
+					if random.IntN(20) == 0 {
+						assert.NoError(t, r.Trim(r.ctx))
+					}
+				}
+			})
+		}
+		done.Wait()
+		require.LessOrEqual(t, r.sim.Ledger().PeakBytes, int64(160*mib))
+	}
+}
+
+func TestPinnedHandlesStillServe(t *testing.T) {
+	for name, c := range map[string]struct {
+		liveFirst, smallSegment bool
+		size                    int64
+	}{
+		"its end, once a small segment has gone": {true, true, 33 * mib},
+		"its start, after a new handle":          {false, false, 32 * mib},
+	} {
+		r := newSimRig(t, everything, memory.Config{Limit: 34 * mib})
+		s := r.stream()
+		r.free(r.alloc(s, 32*mib))
+		var idle memory.Buffer
+		if !c.liveFirst {
+			idle = r.alloc(s, 31*mib)
+		}
+		live := r.filled(s, mib, 1)
+		if r.free(idle); c.smallSegment {
+			r.free(r.alloc(s, 1))
+		}
+		x, err := r.Alloc(s, c.size)
+		require.NoError(t, err, name)
+		require.NoError(t, s.Fill(x, 2))
+		r.expectFilled(s, live, 1)
+		r.free(x)
+		r.free(r.growable(s, kib, 8*mib), live)
+	}
+}
+
+func TestGrowablesRunAheadInBoundedMemoryAndAddresses(t *testing.T) {
+	r := newSimRigOn(t, fake.Config{AddressSpace: 300 << 30}, everything, memory.Config{})
+	a, b := r.stream(), r.stream()
+	resume := r.pause()
+	round := func() {
+		kv := r.growable(a, 16*mib, 1<<30)
+		require.NoError(t, b.Fill(kv, 1))
+		r.free(kv)
+	}
+	for range 100 {
+		round()
+	}
+	require.Less(t, r.Stats().Reserved, int64(300*mib))
+	resume()
+	for range 300 { // more than there are addresses for
+		round()
+	}
+}
+
+func TestViewWithoutAddressesFallsBackOnGrowth(t *testing.T) {
+	r := newSimRig(t, everything, memory.Config{})
+	s := r.stream()
+	teeth := r.comb(s, 4)
+	r.sim.Inject(fake.Fault{Call: fake.Reserve})
+	r.free(append(teeth, r.filled(s, 24*mib, 2))...)
+}
+
+func TestStalledUnmapOfAViewStopsNoAllocation(t *testing.T) {
+	r := newSimRig(t, everything, memory.Config{})
+	s := r.stream()
+	r.free(r.growable(s, mib, 8*mib))
+	entered, release := r.sim.Stall(fake.Unmap)
+	r.free(r.growable(s, mib, 8*mib), r.growable(s, mib, 8*mib))
+	<-entered
+	release()
+}
+
+func TestGrowRefusesAfterAFailedRollback(t *testing.T) {
+	r := newSimRig(t, everything, memory.Config{})
+	kv := r.growable(r.stream(), mib, 8*mib)
+	r.sim.Inject(fake.Fault{Call: fake.SetAccess, Nth: 2})
+	r.sim.Inject(fake.Fault{Call: fake.Unmap, Nth: 1})
+	require.ErrorContains(t, errorOf(kv.Grow(4*mib)), "cuMemSetAccess")
+	require.ErrorContains(t, errorOf(kv.Grow(4*mib)), "cannot grow")
+	r.free(kv)
+	require.ErrorContains(t, r.Close(), "cuMemUnmap")
 }

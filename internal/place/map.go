@@ -179,6 +179,10 @@ func (m *Map[T]) joinedRuns(arenas []*Arena[T], usable func(*Block[T]) bool) ite
 // Data. What is left of the last block keeps its arena, state, Stamp and Data.
 func (m *Map[T]) Take(run Run[T], size int64, a *Arena[T]) *Block[T] {
 	taken := run.first
+	// A node is paid back, or an arena that keeps taking would hoard spares.
+	if taken.arena != a && a.spare != nil {
+		taken.arena.recycle(a.newBlock())
+	}
 	for b, need := taken, size; need > 0; {
 		owner, state := b.arena, b.state
 		owner.unlist(b)
