@@ -206,6 +206,7 @@ func TestInheritedWorkOrdersTheFirstWrite(t *testing.T) {
 		"cached view": func(r simRig, s *memory.Stream) (memory.Buffer, []memory.Buffer) {
 			teeth := r.comb(s, 4)
 			r.free(r.alloc(s, 16*mib))
+			r.free(r.alloc(s, 16*mib)) // which gathers, so that the next is a hit
 			require.NoError(t, s.Wait(r.ctx))
 			first, second := r.alloc(s, 4*mib), r.alloc(s, 4*mib)
 			r.free(first)
@@ -234,7 +235,8 @@ func TestInheritedWorkOrdersTheFirstWrite(t *testing.T) {
 			// s follows old, but not busy.
 			require.NoError(t, old.Fill(kept[1], 1))
 			require.NoError(t, s.Fill(kept[1], 2))
-			return r.alloc(s, 20*mib), kept
+			x := r.alloc(s, 10*mib)
+			return x, append(kept, r.filled(s, 10*mib, 3))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
