@@ -19,13 +19,18 @@ type credit struct {
 	calm    int64 // frees since it was last called in
 }
 
-// chargeLocked counts size as allocated. If it reports true, the caller must
-// call checkPeak once it holds no lock.
-func (h *heap) chargeLocked(c *cache, size int64) (check bool) {
-	if size <= c.credit.bytes {
-		c.credit.bytes -= size
-		return false
+// covers pays for size, if there is enough.
+func (c *credit) covers(size int64) bool {
+	enough := size <= c.bytes
+	if enough {
+		c.bytes -= size
 	}
+	return enough
+}
+
+// chargeLocked counts as allocated a size that the credit does not cover. If it
+// reports true, the caller must call checkPeak once it holds no lock.
+func (h *heap) chargeLocked(c *cache, size int64) (check bool) {
 	total := h.allocated.now.Add(size - c.credit.bytes)
 	c.credit.bytes = 0
 	if total <= h.allocated.peak.Load() {

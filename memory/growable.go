@@ -147,7 +147,7 @@ func (r *record) grow(b Buffer, size int64) error {
 	r.own = counts{write: max(r.own.write, stamp), access: max(r.own.access, stamp)}
 	err, check := b.checkLocked(), false
 	if err == nil && size > r.size {
-		check = h.chargeLocked(&s.cache, size-r.size)
+		check = !s.cache.credit.covers(size-r.size) && h.chargeLocked(&s.cache, size-r.size)
 		r.size = size
 	}
 	s.cache.mu.Unlock()

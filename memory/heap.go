@@ -184,7 +184,7 @@ func (h *heap) reclaimLocked() (pending int64) {
 }
 
 func (h *heap) request(size int64) place.Request {
-	size = place.RoundUp(size+h.supply.padding, h.supply.unit)
+	size = h.supply.blockSize(size)
 	if h.space != nil {
 		return place.VirtualRequest(size)
 	}

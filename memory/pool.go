@@ -136,7 +136,12 @@ func (p *Pool) Alloc(s *Stream, size int64) (Buffer, error) {
 	if !h.accepts(s, size) {
 		return Buffer{}, h.refuse(s, size)
 	}
-	r := h.request(size)
+	var r place.Request
+	if h.space != nil { // request is too long to be inlined
+		r = place.VirtualRequest(h.supply.blockSize(size))
+	} else {
+		r = h.request(size)
+	}
 	s.cache.mu.Lock()
 	if !s.closed && !h.mustGather(&s.cache, size) {
 		var v *view

@@ -48,10 +48,13 @@ func (h *heap) issueLocked(s *Stream, c *cache, b *block, v *view, size int64) (
 	b.Data.record = r
 	c.buffers++
 	c.allocs++
+	addr := device.Addr(b.Addr)
 	if v != nil {
 		r.view = v
+		addr = r.addr()
 	}
-	return Buffer{record: r, generation: r.generation, addr: r.addr(), size: size}, h.chargeLocked(c, size)
+	checkPeak = !c.credit.covers(size) && h.chargeLocked(c, size)
+	return Buffer{record: r, generation: r.generation, addr: addr, size: size}, checkPeak
 }
 
 // restock makes records side by side, so that two streams seldom share a cache line.
@@ -72,9 +75,19 @@ func (r *record) addr() device.Addr {
 // freeLocked ends the buffer. If it is pinned, its work may not be queued yet,
 // so the last unpin gives the block back.
 func (r *record) freeLocked() {
-	c := r.lockCache()
 	r.generation += 2
 	r.live = false
+	// The usual case is spelt out, since the calls below would be a fifth of its cost.
+	if s, h := r.stream, r.heap; r.pins == nil && r.view == nil && len(r.others) == 0 &&
+		h == s.pool.device && !s.retired && s.cache.buffers > 1 && !h.mustGather(&s.cache, r.size) {
+		h.refundLocked(&s.cache, r.size)
+		s.cache.buffers--
+		s.cache.arena.Release(r.block, s.line.Now())
+		r.block, r.next, s.spare = nil, s.spare, r
+		h.freed.raise()
+		return
+	}
+	c := r.lockCache()
 	r.heap.refundLocked(c, r.size)
 	c.buffers--
 	if r.pins == nil {

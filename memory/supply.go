@@ -117,6 +117,8 @@ func least(bounds ...int64) int64 {
 	return limit
 }
 
+func (s *supply) blockSize(size int64) int64 { return place.RoundUp(size+s.padding, s.unit) }
+
 // room returns the size of the largest segment that the limit allows now.
 func (s *supply) room() int64 {
 	return (s.limit - s.reserved.now.Load() - s.slack.Load()) &^ (s.unit - 1)

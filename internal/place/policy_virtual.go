@@ -18,7 +18,7 @@ const (
 // idle parts can go back to the driver whatever lies between them.
 func VirtualRequest(size int64) Request {
 	if size <= virtualSmallMax {
-		return NewRequest(size, 0)
+		return Request{Size: size, class: small, maxSegment: Page}
 	}
 	return Uniform(size)
 }
