@@ -59,7 +59,7 @@ func (h *heap) issueLocked(s *Stream, c *cache, b *block, v *view, size int64) (
 
 // restock makes records side by side, so that two streams seldom share a cache line.
 func (s *Stream) restock() {
-	records := make([]record, 16)
+	records := make([]record, 18) // fills a size class of the Go heap
 	for i := range records {
 		records[i].stream, records[i].next, s.spare = s, s.spare, &records[i]
 	}

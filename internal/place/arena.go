@@ -152,7 +152,7 @@ func (a *Arena[T]) recycle(b *Block[T]) {
 
 // restock makes nodes side by side, so that two arenas seldom share a cache line.
 func (a *Arena[T]) restock() {
-	nodes := make([]Block[T], 16)
+	nodes := make([]Block[T], 17) // fills a size class of the Go heap
 	for i := range nodes {
 		a.random = a.random*1664525 + 1013904223
 		nodes[i].weight = a.random
