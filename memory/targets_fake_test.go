@@ -17,6 +17,14 @@ import (
 
 func targets(*testing.T) []target {
 	asItIs := []mix{everything}
+	if testing.Short() { // the sanitizers are slow, so one of each face must do
+		return []target{
+			simTarget("fake cuda", fake.Config{}, []mix{everything, noVirtual}),
+			simTarget("fake xre 4", fake.Config{Face: fake.XPU4}, asItIs),
+			simTarget("fake plugin", fake.Config{Face: fake.Plugin, NoStreamWait: true}, asItIs),
+			{"host", sameCard("host").claim, asItIs},
+		}
+	}
 	return []target{
 		sameCard("host"),
 		simTarget("fake cuda", fake.Config{}, mixes),

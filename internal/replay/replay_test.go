@@ -111,6 +111,9 @@ func TestFit(t *testing.T) {
 
 func TestFitAtTheExtremes(t *testing.T) {
 	for size, want := range map[int64]int64{1: page, 3 * bytesize.TiB: 3 * bytesize.TiB, math.MaxInt64: 0} {
+		if testing.Short() && size == 3*bytesize.TiB {
+			continue // its handles take the sanitizers many seconds
+		}
 		res, err := Run(t.Context(), parse(t, "a 1 %d 0", size), Config{Fit: true})
 		assert.Equal(t, size > defaultCapacity, errors.Is(err, device.ErrOutOfMemory), "%v", err)
 		assert.Equal(t, want, res.SmallestDevice)
