@@ -11,42 +11,42 @@ import (
 )
 
 // AllocGrowable is Alloc for a buffer that [Buffer.Grow] can lengthen in place,
-// up to max bytes. With virtual memory it sets aside only addresses for max, and
+// up to maximum. With virtual memory it sets aside only addresses for that, and
 // holds its size rounded up to the device's granule. Without, or with
-// [Config.NoViews], it takes max at once. Either way Allocated counts its size.
-func (p *Pool) AllocGrowable(s *Stream, size, max int64) (Buffer, error) {
+// [Config.NoViews], it takes its maximum at once. Either way Allocated counts its size.
+func (p *Pool) AllocGrowable(s *Stream, size, maximum int64) (Buffer, error) {
 	h := p.device
 	switch {
 	case !h.accepts(s, size):
 		return Buffer{}, h.refuse(s, size)
-	case max < size:
-		return Buffer{}, fmt.Errorf("%w: a maximum of %d bytes is less than the size, %d", ErrInvalid, max, size)
+	case maximum < size:
+		return Buffer{}, fmt.Errorf("%w: a maximum of %d bytes is less than the size, %d", ErrInvalid, maximum, size)
 	}
 	if _, err := s.enter(); err != nil {
 		return Buffer{}, err
 	}
 	defer s.exit()
-	if h.space == nil || !h.space.views || max <= h.space.vm.Granularity {
-		return h.allocMaximum(s, size, max, p.config.AllocTimeout)
+	if h.space == nil || !h.space.views || maximum <= h.space.vm.Granularity {
+		return h.allocMaximum(s, size, maximum, p.config.AllocTimeout)
 	}
-	if max > maxRange {
-		return Buffer{}, fmt.Errorf("%s: %w: a maximum of %d bytes, where the most is %d", p.info.Spec(), ErrTooLarge, max, int64(maxRange))
+	if maximum > maxRange {
+		return Buffer{}, fmt.Errorf("%s: %w: a maximum of %d bytes, where the most is %d", p.info.Spec(), ErrTooLarge, maximum, int64(maxRange))
 	}
 
-	b, err := h.allocView(s, size, max)
+	b, err := h.allocView(s, size, maximum)
 	if errors.Is(err, device.ErrOutOfMemory) {
 		// There may be a hole for all of it, where whole handles or addresses lack.
-		if whole, failure := h.allocMaximum(s, size, max, 0); !errors.Is(failure, device.ErrOutOfMemory) {
+		if whole, failure := h.allocMaximum(s, size, maximum, 0); !errors.Is(failure, device.ErrOutOfMemory) {
 			return whole, failure
 		}
 	}
 	return b, err
 }
 
-func (h *heap) allocView(s *Stream, size, max int64) (Buffer, error) {
+func (h *heap) allocView(s *Stream, size, maximum int64) (Buffer, error) {
 	patience := h.pool.config.AllocTimeout
 	busy := h.pruneViews(briefly)
-	r, err := h.space.reserve(h.granules(max))
+	r, err := h.space.reserve(h.granules(maximum))
 	if errors.Is(err, device.ErrOutOfMemory) { // freed buffers may still have the addresses
 		ctx, cancel := context.WithTimeout(context.Background(), patience)
 		defer cancel()
@@ -54,12 +54,12 @@ func (h *heap) allocView(s *Stream, size, max int64) (Buffer, error) {
 			return Buffer{}, err
 		}
 		h.pruneViews(grace)
-		r, err = h.space.reserve(h.granules(max))
+		r, err = h.space.reserve(h.granules(maximum))
 	}
 	if err != nil {
 		return Buffer{}, err
 	}
-	m := h.newExtension(s, &view{span: span{addr: r.addr}, addresses: r.size, max: max}, size, size)
+	m := h.newExtension(s, &view{span: span{addr: r.addr}, addresses: r.size, max: maximum}, size, size)
 	b, err := m.issue(m.serve(patience))
 	if err != nil {
 		h.pool.report(h.runChores([]chore{inOrder(0, h.space.unreserve(r))}))
@@ -67,17 +67,17 @@ func (h *heap) allocView(s *Stream, size, max int64) (Buffer, error) {
 	return b, err
 }
 
-func (h *heap) allocMaximum(s *Stream, size, max int64, patience time.Duration) (Buffer, error) {
-	if !h.accepts(s, max) {
-		return Buffer{}, h.refuse(s, max)
+func (h *heap) allocMaximum(s *Stream, size, maximum int64, patience time.Duration) (Buffer, error) {
+	if !h.accepts(s, maximum) {
+		return Buffer{}, h.refuse(s, maximum)
 	}
-	m := h.newMiss(s, max)
+	m := h.newMiss(s, maximum)
 	m.plain = true
 	b, err := m.serve(patience)
 	if err != nil {
 		return Buffer{}, err
 	}
-	m.size, m.view = size, &view{span: span{addr: b.Addr}, parts: []*block{b}, max: max}
+	m.size, m.view = size, &view{span: span{addr: b.Addr}, parts: []*block{b}, max: maximum}
 	return m.issue(b, nil)
 }
 
