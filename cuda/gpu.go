@@ -49,10 +49,7 @@ func (g *gpu) findCapabilities(d *driver) (err error) {
 	if d.has(C.SL_cuMemcpyPeerAsync) {
 		g.caps.Peer = &device.PeerCopy{Copy: g.queuePeerCopy, SharedEvents: g.caps.StreamWaitEvent != nil}
 	}
-	if g.caps.Virtual, err = g.findVirtual(d); err != nil {
-		return err
-	}
-	g.caps.StreamAlloc, err = g.findStreamAllocator(d)
+	g.caps.Virtual, err = g.findVirtual(d)
 	return err
 }
 

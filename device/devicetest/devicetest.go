@@ -43,7 +43,6 @@ var checks = []struct {
 	{"ZeroBytes", checkZeroBytes},
 	{"Fill", checkFill},
 	{"SyncFill", checkSyncFill},
-	{"StreamAlloc", checkStreamAlloc},
 	{"Pinned", checkPinned},
 	{"PortablePinned", checkPortablePinned},
 	{"AsyncCopy", checkAsyncCopy},

@@ -1,5 +1,0 @@
-//go:build !asan
-
-package memory_test
-
-const sanitized = false
