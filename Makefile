@@ -2,7 +2,7 @@ GO ?= go
 GOLANGCI_LINT ?= golangci-lint
 STRICT_CFLAGS := -O2 -g -Wall -Wextra -Werror
 
-.PHONY: test race asan nocgo lint gpu-bundle clean
+.PHONY: test race asan nocgo lint bench gpu-bundle clean
 
 # Without the tag the tests use the host, and any real card; with it, the simulator.
 test:
@@ -10,11 +10,11 @@ test:
 	$(GO) test -tags fake ./...
 
 race:
-	$(GO) test -tags fake -race -short ./...
+	$(GO) test -tags fake -race -short -vet=off ./...
 
 # gcc's leak checker can crash on the thread-local storage of a dlopened plugin.
 asan:
-	ASAN_OPTIONS=intercept_tls_get_addr=0 $(GO) test -tags fake -asan -short ./...
+	ASAN_OPTIONS=intercept_tls_get_addr=0 $(GO) test -tags fake -asan -short -vet=off ./...
 
 nocgo:
 	CGO_ENABLED=0 $(GO) vet ./...
@@ -33,6 +33,12 @@ lint:
 		echo "$(CC) $(STRICT_CFLAGS) $${file#$(CURDIR)/}"; \
 		$(CC) $(STRICT_CFLAGS) -c -o /dev/null $$file || exit 1; \
 	done
+
+# PEER runs PyTorch's allocator and TRACES has workloads; docs/performance.md says more.
+PEER ?= $(wildcard ../shared/peers/peer)
+TRACES ?= $(wildcard ../shared/traces)
+bench:
+	$(GO) run ./internal/bench/compare -peer '$(PEER)' -traces '$(TRACES)' $(BENCHFLAGS)
 
 # Everything that a GPU machine with no Go needs; run dist/gpu-check.sh there.
 gpu-bundle:

@@ -44,6 +44,8 @@
 	X(cuMemcpyPeerAsync, (CUdeviceptr dst, CUcontext to, CUdeviceptr src, CUcontext from, size_t size, CUstream stream)) \
 	X(cuMemHostAlloc, (void **memory, size_t size, unsigned int flags)) \
 	X(cuMemFreeHost, (void *memory)) \
+	X(cuMemAllocAsync, (CUdeviceptr *addr, size_t size, CUstream stream)) \
+	X(cuMemFreeAsync, (CUdeviceptr addr, CUstream stream)) \
 	X(cuDeviceGetAttribute, (int *value, CUdevice_attribute attribute, CUdevice device)) \
 	X(cuMemGetAllocationGranularity, (size_t *size, const CUmemAllocationProp *kind, CUmemAllocationGranularity_flags which)) \
 	X(cuMemAddressReserve, (CUdeviceptr *addr, size_t size, size_t align, CUdeviceptr hint, unsigned long long flags)) \

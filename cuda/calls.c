@@ -98,9 +98,9 @@ sl_result sl_cuda_capacity(const sl_card *c) {
 	RETURN(c, 0, size, cuDeviceTotalMem_v2, &size, c->device);
 }
 
-sl_result sl_cuda_has_virtual(const sl_card *c) {
+sl_result sl_cuda_attribute(const sl_card *c, CUdevice_attribute attribute) {
 	int has = 0;
-	RETURN(c, 0, has, cuDeviceGetAttribute, &has, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, c->device);
+	RETURN(c, 0, has, cuDeviceGetAttribute, &has, attribute, c->device);
 }
 
 sl_result sl_cuda_retain(const sl_card *c) {
@@ -132,6 +132,15 @@ sl_result sl_cuda_alloc(const sl_card *c, size_t size) {
 
 sl_result sl_cuda_free(const sl_card *c, CUdeviceptr addr) {
 	RETURN(c, BOUND | RELAXED, 0, cuMemFree_v2, addr);
+}
+
+sl_result sl_cuda_queue_alloc(const sl_card *c, uintptr_t stream, size_t size) {
+	CUdeviceptr addr = 0;
+	RETURN(c, BOUND, addr, cuMemAllocAsync, &addr, size, (CUstream)stream);
+}
+
+sl_result sl_cuda_queue_free(const sl_card *c, uintptr_t stream, CUdeviceptr addr) {
+	RETURN(c, BOUND, 0, cuMemFreeAsync, addr, (CUstream)stream);
 }
 
 sl_result sl_cuda_alloc_pinned(const sl_card *c, size_t size) {

@@ -41,7 +41,7 @@ sl_result sl_cuda_count(const sl_card *c);
 sl_result sl_cuda_device(const sl_card *c, int ordinal);
 sl_result sl_cuda_name(const sl_card *c, char *name, int size);
 sl_result sl_cuda_capacity(const sl_card *c);
-sl_result sl_cuda_has_virtual(const sl_card *c);
+sl_result sl_cuda_attribute(const sl_card *c, CUdevice_attribute attribute);
 sl_result sl_cuda_retain(const sl_card *c);
 sl_result sl_cuda_release(const sl_card *c);
 
@@ -51,6 +51,8 @@ sl_result sl_cuda_unbind(const sl_card *c);
 
 sl_result sl_cuda_alloc(const sl_card *c, size_t size);
 sl_result sl_cuda_free(const sl_card *c, CUdeviceptr addr);
+sl_result sl_cuda_queue_alloc(const sl_card *c, uintptr_t stream, size_t size);
+sl_result sl_cuda_queue_free(const sl_card *c, uintptr_t stream, CUdeviceptr addr);
 sl_result sl_cuda_alloc_pinned(const sl_card *c, size_t size);
 sl_result sl_cuda_free_pinned(const sl_card *c, uint8_t *memory);
 sl_result sl_cuda_memory_info(const sl_card *c); // free, total

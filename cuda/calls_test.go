@@ -52,11 +52,12 @@ func operations(dev device.Device) map[string]operation {
 	v := c.Virtual
 	stream := func(priority int) func() error { return func() error { return errOf(dev.NewStream(priority)) } }
 	return map[string]operation{
-		"Alloc":        {func() error { return errOf(dev.Alloc(5 << 30)) }, relaxed("cuMemAlloc_v2(5368709120)"), "cuMemFree_v2(0x10000000000)"},
-		"Free":         {func() error { return dev.Free(1<<40, 1) }, relaxed("cuMemFree_v2(0x10000000000)"), ""},
-		"Pinned.Alloc": {func() error { return errOf(c.Pinned.Alloc(8)) }, relaxed("cuMemHostAlloc(flags=1)"), "cuMemFreeHost"},
-		"Pinned.Free":  {func() error { return c.Pinned.Free(b) }, relaxed("cuMemFreeHost"), ""},
-		"MemoryInfo":   {func() error { _, _, err := c.MemoryInfo(); return err }, relaxed("cuMemGetInfo_v2"), ""},
+		"Alloc":            {func() error { return errOf(dev.Alloc(5 << 30)) }, relaxed("cuMemAlloc_v2(5368709120)"), "cuMemFree_v2(0x10000000000)"},
+		"Free":             {func() error { return dev.Free(1<<40, 1) }, relaxed("cuMemFree_v2(0x10000000000)"), ""},
+		"Pinned.Alloc":     {func() error { return errOf(c.Pinned.Alloc(8)) }, relaxed("cuMemHostAlloc(flags=1)"), "cuMemFreeHost"},
+		"Pinned.Free":      {func() error { return c.Pinned.Free(b) }, relaxed("cuMemFreeHost"), ""},
+		"StreamAlloc.Free": {func() error { return c.StreamAlloc.Free(s, 16) }, bound("cuMemFreeAsync"), ""},
+		"MemoryInfo":       {func() error { _, _, err := c.MemoryInfo(); return err }, relaxed("cuMemGetInfo_v2"), ""},
 
 		"Upload":         {func() error { return dev.Upload(16, b) }, relaxed("cuMemcpyHtoD_v2", "cuStreamSynchronize(0)"), ""},
 		"Download":       {func() error { return dev.Download(b, 16) }, relaxed("cuMemcpyDtoH_v2"), ""},

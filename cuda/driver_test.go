@@ -102,6 +102,7 @@ func TestS40_EachMissingSymbol(t *testing.T) {
 		"cuStreamWaitEvent": "StreamWaitEvent", "cuMemsetD8Async": "Fill", "cuMemcpyPeerAsync": "Peer",
 		"cuMemcpyHtoDAsync_v2": "Async", "cuMemcpyDtoHAsync_v2": "Async", "cuMemcpyDtoDAsync_v2": "Async",
 		"cuMemHostAlloc": "Pinned", "cuMemFreeHost": "Pinned",
+		"cuMemAllocAsync": "StreamAlloc", "cuMemFreeAsync": "StreamAlloc", "cuDeviceGetAttribute": "VirtualStreamAlloc",
 	}
 	r := newRecorder(t)
 	for i, symbol := range symbols {
@@ -131,7 +132,7 @@ func TestClaimsTheStrongerContract(t *testing.T) {
 
 func TestCardWithoutVirtualMemory(t *testing.T) {
 	r := newRecorder(t)
-	assert.Equal(t, "Virtual", absentCapabilities(r.open(1)), "the attribute is 0")
+	assert.Equal(t, "VirtualStreamAlloc", absentCapabilities(r.open(1)), "the attributes are 0")
 	r.fail("cuDeviceGetAttribute", 0, 1)
 	assert.Equal(t, "Virtual", absentCapabilities(r.open(0)), "the attribute is unknown")
 	r.fail("cuMemGetAllocationGranularity", 0, 801)

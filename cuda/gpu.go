@@ -49,7 +49,10 @@ func (g *gpu) findCapabilities(d *driver) (err error) {
 	if d.has(C.SL_cuMemcpyPeerAsync) {
 		g.caps.Peer = &device.PeerCopy{Copy: g.queuePeerCopy, SharedEvents: g.caps.StreamWaitEvent != nil}
 	}
-	g.caps.Virtual, err = g.findVirtual(d)
+	if g.caps.Virtual, err = g.findVirtual(d); err != nil {
+		return err
+	}
+	g.caps.StreamAlloc, err = g.findStreamAllocator(d)
 	return err
 }
 

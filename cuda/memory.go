@@ -4,6 +4,7 @@ package cuda
 import "C"
 
 import (
+	"cmp"
 	"unsafe"
 
 	"github.com/sluice/sluice/device"
@@ -25,6 +26,38 @@ func (g *gpu) Free(addr device.Addr, size int64) error {
 		return err
 	}
 	return g.leave(C.sl_cuda_free(&g.card, C.CUdeviceptr(addr)))
+}
+
+// findStreamAllocator returns nil if the driver or the card has no memory pools.
+func (g *gpu) findStreamAllocator(d *driver) (*device.StreamAllocator, error) {
+	if !d.has(C.SL_cuDeviceGetAttribute, C.SL_cuMemAllocAsync, C.SL_cuMemFreeAsync) {
+		return nil, nil
+	}
+	r := C.sl_cuda_attribute(&g.card, C.CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)
+	if r.status == C.CUDA_ERROR_INVALID_VALUE {
+		return nil, nil // the driver is older than the attribute
+	}
+	if err := g.failure(r); err != nil || r.value == 0 {
+		return nil, err
+	}
+	return &device.StreamAllocator{Alloc: g.queueAlloc, Free: g.queueFree}, nil
+}
+
+func (g *gpu) queueAlloc(s device.Stream, size int64) (device.Addr, error) {
+	const op = "StreamAlloc.Alloc"
+	if err := g.Enter(cmp.Or(g.checkStream(op, s), g.CheckRequest(op, size))); err != nil {
+		return 0, err
+	}
+	r := C.sl_cuda_queue_alloc(&g.card, C.uintptr_t(s), C.size_t(size))
+	addr, err := g.leaveMade(r, func() C.sl_result { return C.sl_cuda_queue_free(&g.card, C.uintptr_t(s), C.CUdeviceptr(r.value)) })
+	return device.Addr(addr), err
+}
+
+func (g *gpu) queueFree(s device.Stream, addr device.Addr) error {
+	if err := g.Enter(g.checkStream("StreamAlloc.Free", s)); err != nil {
+		return err
+	}
+	return g.leave(C.sl_cuda_queue_free(&g.card, C.uintptr_t(s), C.CUdeviceptr(addr)))
 }
 
 func (g *gpu) allocPinned(size int64) ([]byte, error) {

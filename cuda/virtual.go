@@ -23,7 +23,7 @@ func (g *gpu) findVirtual(d *driver) (*device.VirtualMemory, error) {
 		C.SL_cuMemMap, C.SL_cuMemSetAccess, C.SL_cuMemUnmap) {
 		return nil, nil
 	}
-	r := C.sl_cuda_has_virtual(&g.card)
+	r := C.sl_cuda_attribute(&g.card, C.CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)
 	if r.status == C.CUDA_ERROR_INVALID_VALUE {
 		return nil, nil // the driver is older than the attribute
 	}

@@ -30,11 +30,12 @@ type Capabilities struct {
 	SyncFill     func(dst Addr, value byte, size int64) error
 	SyncPeerCopy func(dst, src PeerAddr, size int64) error
 
-	Async   *AsyncCopy
-	L3      *L3Memory
-	Pinned  *PinnedMemory
-	Peer    *PeerCopy
-	Virtual *VirtualMemory
+	Async       *AsyncCopy
+	L3          *L3Memory
+	Pinned      *PinnedMemory
+	Peer        *PeerCopy
+	Virtual     *VirtualMemory
+	StreamAlloc *StreamAllocator
 }
 
 // AsyncCopy queues copies on a stream. A host slice must lie in
@@ -104,4 +105,12 @@ type VirtualMemory struct {
 	// Unmap removes one or more whole, adjacent mappings. Like [Device.Free],
 	// it does not protect queued work.
 	Unmap func(addr Addr, size int64) error
+}
+
+// StreamAllocator is the driver's own stream-ordered pool. Package memory does
+// not use it; it is there to be measured against. Memory is usable by work
+// queued on s after Alloc, and by work queued on s before Free.
+type StreamAllocator struct {
+	Alloc func(s Stream, size int64) (Addr, error)
+	Free  func(s Stream, addr Addr) error
 }

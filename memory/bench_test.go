@@ -2,41 +2,101 @@ package memory_test
 
 import (
 	"fmt"
-	"math/rand/v2"
+	"runtime"
 	"testing"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/sluice/sluice/internal/addressonly"
+	"github.com/sluice/sluice/internal/bench"
 	"github.com/sluice/sluice/memory"
 )
 
-// BenchmarkPair times a warm Alloc and Free among live blocks with holes between.
+// warmPool is on a device of addresses only, which any number of blocks fit.
+func warmPool(t testing.TB, config memory.Config, shape bench.Shape) (*memory.Pool, *bench.Pairs) {
+	pool, err := memory.New(addressonly.New(1<<40), config)
+	require.NoError(t, err)
+	pairs, err := bench.NewPairs(pool, shape)
+	require.NoError(t, err)
+	t.Cleanup(func() {
+		require.NoError(t, pairs.Close())
+		require.NoError(t, pool.Close())
+	})
+	return pool, pairs
+}
+
+// BenchmarkPair times a warm Alloc and Free, as one goroutine sees them.
 func BenchmarkPair(b *testing.B) {
-	random := rand.New(rand.NewPCG(1, 1))
-	var sizes [256]int64
-	for i := range sizes {
-		sizes[i] = (512 + random.Int64N(512)) << random.IntN(12)
+	for _, shape := range []bench.Shape{
+		{Goroutines: 1, Streams: 1, Live: 10},
+		{Goroutines: 1, Streams: 1, Live: 10_000, Holes: true},
+		{Goroutines: 1, Streams: 1, Live: 100_000, Holes: true},
+		{Goroutines: 2, Streams: 1, Live: 10},
+		{Goroutines: 1, Streams: 4},
+		{Goroutines: 1, Streams: 64},
+	} {
+		for _, config := range []memory.Config{{}, {NoVirtualMemory: true}} {
+			name := fmt.Sprintf("goroutines=%d/streams=%d/live=%d/virtual=%t", shape.Goroutines, shape.Streams, shape.Live, !config.NoVirtualMemory)
+			b.Run(name, func(b *testing.B) {
+				_, pairs := warmPool(b, config, shape)
+				b.ReportAllocs()
+				b.ResetTimer()
+				require.NoError(b, pairs.Run(b.N))
+				b.StopTimer()
+			})
+		}
 	}
-	for _, live := range []int{10, 10_000} {
-		b.Run(fmt.Sprint(live, " live"), func(b *testing.B) {
-			r := newRig(b, card{spec: "host"}, everything, memory.Config{})
-			s := r.stream()
-			var kept, holes []memory.Buffer
-			for i := range live {
-				kept, holes = append(kept, r.alloc(s, sizes[i%256])), append(holes, r.alloc(s, sizes[(i+7)%256]))
-			}
-			r.free(holes...)
-			b.ReportAllocs()
-			for i := 0; b.Loop(); i++ {
-				x, err := r.Alloc(s, sizes[i%256])
-				if err == nil {
-					err = x.Free()
-				}
-				if err != nil {
-					require.NoError(b, err)
-				}
-			}
-			r.free(kept...)
-		})
+}
+
+func BenchmarkLaunch(b *testing.B) {
+	r := newRig(b, card{spec: "host"}, everything, memory.Config{})
+	s := r.stream()
+	x, y, z := r.alloc(s, kib), r.alloc(s, kib), r.alloc(s, kib)
+	b.ReportAllocs()
+	for b.Loop() {
+		if err := s.Launch(noWork, x.Read(), y.Read(), z.Write()); err != nil {
+			b.Fatal(err)
+		}
+	}
+	r.free(x, y, z)
+}
+
+func TestBookkeepingStaysSmall(t *testing.T) {
+	const blocks = 50_000
+	heap := func() int64 {
+		var st runtime.MemStats
+		runtime.GC()
+		runtime.ReadMemStats(&st)
+		return int64(st.HeapAlloc)
+	}
+	pool, _ := warmPool(t, memory.Config{}, bench.Shape{Goroutines: 1, Streams: 1})
+	s, err := pool.NewStream(memory.StreamConfig{})
+	require.NoError(t, err)
+	buffers := make([]memory.Buffer, blocks)
+	var sizes bench.Sizes
+	before := heap()
+	for i := range buffers {
+		buffers[i], err = pool.Alloc(s, sizes.Next())
+		require.NoError(t, err)
+		require.NoError(t, s.Launch(noWork, buffers[i].Write()))
+	}
+	perBlock := (heap() - before) / blocks
+	t.Log(perBlock, "bytes a block")
+	if !sanitized {
+		require.Less(t, perBlock, int64(256))
+	}
+	for _, b := range buffers {
+		require.NoError(t, b.Free())
+	}
+}
+
+func TestStreamsThatTakeTurnsGetWarm(t *testing.T) {
+	const streams = 16
+	for _, config := range []memory.Config{{}, {NoVirtualMemory: true}} {
+		pool, pairs := warmPool(t, config, bench.Shape{Goroutines: 1, Streams: streams})
+		require.NoError(t, pairs.Run(8*bench.Cycle*streams))
+		// A miss allocates, so only Run's own goroutine may show here.
+		require.Less(t, testing.AllocsPerRun(1, func() { _ = pairs.Run(bench.Cycle * streams) }), 10.0)
+		require.LessOrEqual(t, pool.Stats().PeakReserved, int64(streams*16*mib))
 	}
 }

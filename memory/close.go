@@ -80,6 +80,7 @@ func (p *Pool) tearDown(idle []*Stream) {
 		h.awaitUnpinned()
 		p.persist(func() error { return trimHeaps(context.Background(), []*heap{h}) })
 	}
+	p.persist(p.device.unreserveHomes)
 }
 
 // persist tries step until it succeeds, and reports every failure.
@@ -123,18 +124,18 @@ func (r *record) freeLeaked() (Leak, bool) {
 		return Leak{}, false
 	}
 	kind := r.heap.supply.kind
-	leak := Leak{Addr: device.Addr(r.block.Addr), Size: r.size, Host: kind == hostMemory, L3: kind == l3Memory}
+	leak := Leak{Addr: r.addr(), Size: r.size, Host: kind == hostMemory, L3: kind == l3Memory}
 	r.freeLocked()
 	return leak, true
 }
 
-// usedRecords needs every stream to be down, so that each Used block has one.
+// usedRecords needs every stream to be down, so that none is still to be issued.
 func (h *heap) usedRecords() (records []*record) {
 	h.lockAll()
 	defer h.unlockAll()
 	for _, seg := range h.blocks.Segments() {
 		for b := range seg.Blocks() {
-			if b.State() == place.Used {
+			if b.State() == place.Used && b.Data.record != nil {
 				records = append(records, b.Data.record)
 			}
 		}
@@ -151,4 +152,22 @@ func (h *heap) awaitUnpinned() {
 		}
 		<-freed
 	}
+}
+
+// unreserveHomes gives back the ranges of addresses that have nothing mapped.
+func (h *heap) unreserveHomes() error {
+	h.lockAll()
+	chores := h.unreturned
+	h.unreturned = nil
+	for _, seg := range slices.Clone(h.blocks.Segments()) {
+		for b := range seg.Blocks() {
+			if b.Arena() == &h.blocks.Unmapped && b.State() == place.Free && b.Size == seg.Size {
+				h.blocks.Remove(seg)
+				chores = append(chores, inOrder(0, h.space.unreserve(span{seg.Addr, seg.Size})))
+			}
+			break
+		}
+	}
+	h.unlockAll()
+	return h.runChores(chores)
 }

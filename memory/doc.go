@@ -12,7 +12,9 @@
 //     the buffer's own stream before Free, may touch it. A live buffer's
 //     address never changes.
 //  3. A warm Alloc or Free on the buffer's own stream calls no driver, takes no
-//     pool-wide lock and allocates nothing on the Go heap.
+//     pool-wide lock and allocates nothing on the Go heap. (Once
+//     blocks of 8 MiB or more have had to share memory between streams, such a
+//     block is warm only while no other stream frees one, until the next Trim.)
 //  4. Idle memory belongs to the pool, not to a stream. Alloc fails only after
 //     trying all of it, and waiting up to [Config.AllocTimeout] for pending work.
 //  5. No driver call runs under a lock that a cache hit needs. Calls that take
@@ -25,7 +27,11 @@ package memory
 //
 //	heap     one kind of memory (main, L3, pinned or staging) with its limit
 //	supply   a heap's way to the driver, where Reserved is counted
-//	segment  one allocation from the driver
+//	segment  one allocation from the driver, or one range of its addresses
+//	space    a heap's virtual memory
+//	handle   a piece of physical memory, with its home in a segment of addresses
+//	view     a second mapping of several handles, side by side
+//	chore    a call that gives something back to the driver, and can be retried
 //	block    a range of a segment; see internal/place
 //	cache    the blocks that one stream can use under its own lock alone
 //	record   the state behind a Buffer and its copies
@@ -48,8 +54,9 @@ package memory
 //
 // Lock order
 //
-//	heap.growing or heap.trimming; only these are held across driver calls
+//	view.growing, then heap.growing; or heap.trimming. Only these are held
+//	across driver calls.
 //	heap.mu
 //	each stream's cache.mu, several only under heap.mu
 //	the common cache.mu
-//	Pool.mu, a signal's or a timeline's own lock
+//	Pool.mu, or the own lock of a space, a signal or a timeline

@@ -32,30 +32,49 @@ func busyProgram(r *rig) error {
 	data := make([]byte, 2*mib)
 	try(a.Upload(r.ctx, x, data))
 	try(b.Copy(y, x))
+	filler := buffer(r.Alloc(b, 2*mib))
 	try(x.Free())
 	x = buffer(r.Alloc(a, 2*mib)) // behind a wait
+	try(filler.Free())
 	try(a.Fill(x, 1))
 	try(b.Copy(host, x))
 	try(errorOf(host.Bytes(r.ctx)))
 	try(a.Download(r.ctx, data, y))
 	try(b.Fill(x, 2))
 	try(errors.Join(x.Free(), y.Free(), host.Free(), b.Close()))
-	x = buffer(r.Alloc(a, 4*mib)) // after giving both segments back
+	x = buffer(r.Alloc(a, 6*mib)) // after giving segments back
 	try(a.Fill(x, 3))
+	try(x.Free())
+
+	x, y = buffer(r.Alloc(a, 2*mib)), buffer(r.Alloc(a, 2*mib))
+	last := buffer(r.Alloc(a, 2*mib))
+	try(errors.Join(x.Free(), last.Free()))
+	x = buffer(r.Alloc(a, 4*mib)) // as a view, if it can
+	try(a.Fill(x, 4))
+	try(errors.Join(x.Free(), y.Free()))
+	x = buffer(buffer(r.AllocGrowable(a, mib, 4*mib)).Grow(3 * mib))
+	try(a.Fill(x, 5))
 	try(errors.Join(x.Free(), r.Trim(r.ctx), a.Wait(r.ctx), r.Close()))
 	return errors.Join(errs...)
 }
 
 func TestEveryFailedDriverCallSurfaces(t *testing.T) {
-	for _, kind := range []fake.Call{
-		fake.Malloc, fake.Free, fake.HostAlloc, fake.HostFree, fake.Copy, fake.Fill,
+	common := []fake.Call{
+		fake.HostAlloc, fake.HostFree, fake.Copy, fake.Fill,
 		fake.StreamCreate, fake.StreamDestroy, fake.StreamQuery, fake.StreamWaitEvent,
 		fake.EventCreate, fake.EventDestroy, fake.EventRecord, fake.EventQuery, fake.EventWait,
-	} {
+	}
+	failEach(t, noVirtual, append(common, fake.Malloc, fake.Free))
+	failEach(t, everything, append(common,
+		fake.Reserve, fake.Unreserve, fake.Create, fake.Release, fake.Map, fake.SetAccess, fake.Unmap))
+}
+
+func failEach(t *testing.T, m mix, kinds []fake.Call) {
+	for _, kind := range kinds {
 		for nth, reached := 1, true; reached; nth++ {
-			t.Run(fmt.Sprint(kind, " ", nth), func(t *testing.T) {
+			t.Run(fmt.Sprint(m.name, "/", kind, " ", nth), func(t *testing.T) {
 				reached = false
-				r := newSimRig(t, everything, memory.Config{Limit: 4 * mib})
+				r := newSimRig(t, m, memory.Config{Limit: 6 * mib})
 				before := r.calls(kind)
 				r.sim.Inject(fake.Fault{Call: kind, Nth: nth, Code: unknownError})
 				err := busyProgram(r.rig)
@@ -73,7 +92,7 @@ func TestEveryFailedDriverCallSurfaces(t *testing.T) {
 }
 
 func TestRefusedFreeStaysCountedAndUnused(t *testing.T) {
-	r := newSimRig(t, everything, memory.Config{})
+	r := newSimRig(t, noVirtual, memory.Config{})
 	s := r.stream()
 	x := r.alloc(s, 10*mib)
 	r.free(x)
@@ -90,7 +109,7 @@ func TestRefusedFreeStaysCountedAndUnused(t *testing.T) {
 
 // The free may have taken effect, and the address be someone else's by now.
 func TestFatalFreeIsNotRepeated(t *testing.T) {
-	r := newSimRig(t, everything, memory.Config{})
+	r := newSimRig(t, noVirtual, memory.Config{})
 	r.free(r.alloc(r.stream(), 10*mib))
 	r.sim.Inject(fake.Fault{Call: fake.Free, Sticky: true})
 	require.ErrorIs(t, r.Trim(r.ctx), device.ErrDeviceLost)
@@ -150,7 +169,7 @@ func TestCloseIsBoundedAndFinishesLater(t *testing.T) {
 }
 
 func TestStalledMallocStopsNoCacheHit(t *testing.T) {
-	r := newSimRig(t, everything, memory.Config{})
+	r := newSimRig(t, noVirtual, memory.Config{})
 	s := r.stream()
 	r.free(r.alloc(s, kib))
 	entered, release := r.sim.Stall(fake.Malloc)

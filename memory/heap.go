@@ -30,7 +30,11 @@ type cache struct {
 
 	mu      sync.Mutex
 	arena   arena
-	buffers int64 // live ones whose blocks are here
+	views   []*view
+	scratch []freeRange // for takeView
+	buffers int64       // live ones whose blocks are here
+	credit  credit
+	contention
 }
 
 // heap is one kind of memory. Only main memory uses the streams' caches. Stream
@@ -38,6 +42,7 @@ type cache struct {
 type heap struct {
 	pool   *Pool
 	supply *supply
+	space  *space // nil without virtual memory
 
 	// growing serialises the misses that may grow or fail, so that none fails
 	// for memory that another is just bringing in.
@@ -51,33 +56,38 @@ type heap struct {
 	// lingering is the size of the freed buffers that the pool's own
 	// operations, which end by themselves, still pin.
 	lingering atomic.Int64
+	gathering
+	creditors   atomic.Int32 // caches that may keep credit
+	falseAlarms uint         // written under lockAll, so any cache's lock will do to read it
 
 	// The rest needs lockAll.
 	mu         sync.Mutex
 	blocks     place.Map[tenant]
-	caches     []*cache // in locking order, which ends with common
-	arenas     []*arena // of caches
-	lines      map[*arena]*timeline.Timeline
-	leaving    int        // batches of segments on their way to the driver
-	unreturned []*segment // the driver refused them; never used again
+	caches     []*cache          // in locking order, which ends with common
+	arenas     []*arena          // of caches
+	owners     map[*arena]*cache // but for common
+	leaving    int               // batches of chores in progress
+	unreturned []chore           // the driver refused them; their memory is never used again
 
 	common    cache // what closed streams left, or all if the streams have no share
-	_         [64]byte
+	_         [128]byte
 	allocated gauge
 }
 
 func (p *Pool) addHeap(s *supply) *heap {
-	h := &heap{pool: p, supply: s, lines: make(map[*arena]*timeline.Timeline)}
+	h := &heap{pool: p, supply: s, owners: make(map[*arena]*cache)}
 	h.caches, h.arenas = []*cache{&h.common}, []*arena{&h.common.arena}
 	p.heaps = append(p.heaps, h)
 	return h
 }
 
-// lockAll stills every cache. No driver call is made until unlockAll.
+// lockAll stills and settles every cache. No driver call is made until unlockAll.
 func (h *heap) lockAll() {
 	h.mu.Lock()
 	for _, c := range h.caches {
 		c.mu.Lock()
+		c.arena.Settle()
+		h.settleLocked(c)
 	}
 }
 
@@ -94,7 +104,7 @@ func (h *heap) attach(c *cache) {
 	defer h.mu.Unlock()
 	h.caches = slices.Insert(h.caches, 0, c)
 	h.arenas = slices.Insert(h.arenas, 0, &c.arena)
-	h.lines[&c.arena] = c.line
+	h.owners[&c.arena] = c
 }
 
 // retire hands a closed stream's blocks, live ones too, to the common cache.
@@ -105,13 +115,15 @@ func (h *heap) retire(s *Stream) {
 	h.blocks.Merge(&c.arena, &h.common.arena, func(b *block) tenant {
 		return tenant{stamps: &timeline.Stamps{{Line: c.line, Count: b.Stamp}}}
 	})
+	c.giveViews(&h.common, func(*view) bool { return true })
+	h.revokeLocked(c)
 	h.common.buffers += c.buffers
 	c.arena, c.buffers, s.retired = arena{}, 0, true
 
 	i := slices.Index(h.caches, c)
 	h.caches = slices.Delete(h.caches, i, i+1)
 	h.arenas = slices.Delete(h.arenas, i, i+1)
-	delete(h.lines, &c.arena)
+	delete(h.owners, &c.arena)
 	c.mu.Unlock() // unlockAll no longer knows it
 }
 
@@ -150,7 +162,7 @@ func (h *heap) stampsLocked(b *block) iter.Seq[timeline.Stamp] {
 				}
 			}
 		} else if b.Stamp != 0 {
-			if st := (timeline.Stamp{Line: h.lines[b.Arena()], Count: b.Stamp}); !st.Passed() {
+			if st := (timeline.Stamp{Line: h.owners[b.Arena()].line, Count: b.Stamp}); !st.Passed() {
 				yield(st)
 			}
 		}
@@ -172,7 +184,11 @@ func (h *heap) reclaimLocked() (pending int64) {
 }
 
 func (h *heap) request(size int64) place.Request {
-	return place.NewRequest(place.RoundUp(size+h.supply.padding, h.supply.unit), h.allocated.highest())
+	size = h.supply.blockSize(size)
+	if h.space != nil {
+		return place.VirtualRequest(size)
+	}
+	return place.NewRequest(size, h.allocated.highest())
 }
 
 // accepts reports whether a request could ever succeed.

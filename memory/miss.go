@@ -3,6 +3,7 @@ package memory
 import (
 	"context"
 	"errors"
+	"math"
 	"time"
 
 	"github.com/sluice/sluice/device"
@@ -28,7 +29,11 @@ func (h *heap) allocOpen(s *Stream, size int64) (Buffer, error) {
 	}
 	defer s.exit()
 	m := h.newMiss(s, size)
-	return m.issue(m.serve(h.pool.config.AllocTimeout))
+	buf, err := m.issue(m.serve(h.pool.config.AllocTimeout))
+	if m.built {
+		h.pruneViews(briefly)
+	}
+	return buf, err
 }
 
 // miss is the search for a block that the stream's cache could not supply. The
@@ -41,6 +46,15 @@ type miss struct {
 	size    int64              // as asked for
 	request place.Request
 
+	plain       bool            // a view will not do
+	extends     *view           // the growable view that needs the memory, if any
+	view        *view           // that the block is the first part of, if any
+	refused     int64           // the least growth that the driver refused in this attempt
+	built       bool            // it mapped a view
+	busy        timeline.Stamps // the work that stood in the way of the last search
+	noAddresses bool            // the driver refused to reserve any
+
+	apart    bool              // it must not take from other streams
 	aloof    bool              // it must not put its stream behind another
 	choosy   bool              // it would rather wait than harm the pool
 	spared   map[*segment]bool // idle segments that a choosy miss leaves whole
@@ -51,7 +65,7 @@ type miss struct {
 }
 
 func (h *heap) newMiss(s *Stream, size int64) miss {
-	m := miss{heap: h, stream: s, cache: h.cacheFor(s), size: size, request: h.request(size)}
+	m := miss{heap: h, stream: s, cache: h.cacheFor(s), size: size, request: h.request(size), refused: math.MaxInt64}
 	if h.supply.kind != hostMemory {
 		m.line = s.line
 	}
@@ -63,15 +77,29 @@ func (m *miss) issue(b *block, err error) (Buffer, error) {
 		return Buffer{}, err
 	}
 	m.stream.cache.mu.Lock()
-	defer m.stream.cache.mu.Unlock()
 	if m.cache == &m.common {
 		m.common.mu.Lock()
-		defer m.common.mu.Unlock()
 	}
-	return m.issueLocked(m.stream, m.cache, b, m.size), nil
+	buf, check := m.issueLocked(m.stream, m.cache, b, m.view, m.size)
+	if m.cache == &m.common {
+		m.common.mu.Unlock()
+	}
+	m.stream.cache.mu.Unlock()
+	if check {
+		m.checkPeak()
+	}
+	return buf, nil
 }
 
 func (m *miss) serve(patience time.Duration) (*block, error) {
+	if m.extends == nil && m.mustGather(m.cache, m.size) {
+		if err := m.gather(); err != nil {
+			return nil, err
+		}
+	}
+	if b, err := m.keepToItself(); b != nil || err != nil {
+		return b, err
+	}
 	if b, err := m.reuse(m.request); b != nil || err != nil {
 		return b, err
 	}
@@ -114,31 +142,47 @@ func (m *miss) tryEverything() (b *block, hopeful bool, err error) {
 	m.growing.Lock()
 	defer m.growing.Unlock()
 	frees := m.supply.frees.Load()
-	m.spared = nil
+	m.spared, m.refused = nil, math.MaxInt64
 	// The miss before this one may have left room.
-	if b, _ = m.takeReady(m.request); b != nil {
+	if b = m.takeReady(m.request); b != nil {
 		return b, false, nil
 	}
 	if m.backlogged() {
 		if m.supply.kind == hostMemory && m.choosy {
 			return nil, true, nil
 		}
-		if b, err = m.takePending(m.request); b != nil || err != nil {
+		if b, err = m.takePending(m.request); b == nil && err == nil && m.isVirtual() {
+			b, err = m.growBehindWait()
+		}
+		if b != nil || err != nil {
 			return b, false, err
 		}
 	}
-	for _, step := range [...]func() (*block, error){
-		m.grow,
-		func() (*block, error) { return m.takePending(m.request) },
-		m.evict,
-		m.takeAnywhere,
-	} {
+	takePending := func() (*block, error) { return m.takePending(m.request) }
+	steps := []func() (*block, error){m.grow, takePending, m.evict, m.takeAnywhere}
+	if m.extends != nil {
+		steps = []func() (*block, error){m.growVirtual, m.growBehindWait, m.evict}
+	} else if m.isVirtual() {
+		steps = []func() (*block, error){m.growVirtual, takePending, m.growBehindWait, m.evict, m.growOdd, m.takeAnywhere}
+	}
+	for _, step := range steps {
 		if b, err = step(); b != nil || err != nil || m.evicting != nil {
 			return b, false, err
 		}
 	}
 	hopeful, err = m.explain()
 	return nil, hopeful || m.supply.frees.Load() != frees, err
+}
+
+func (m *miss) isVirtual() bool { return m.space != nil && !m.request.Small() }
+
+// withinReach reports whether the request might fit once idle bytes have gone
+// back to the driver. Virtual memory can use parts of pinned handles as well.
+func (m *miss) withinReach(idle int64) bool {
+	if m.isVirtual() {
+		return m.supply.limit-m.allocated.now.Load() >= m.request.Size
+	}
+	return idle+m.supply.room() >= m.request.Size
 }
 
 // backlogged reports that the host has run so far ahead of the device that
@@ -167,13 +211,21 @@ func (m *miss) grow() (*block, error) {
 	return nil, nil
 }
 
+// growOdd falls back on malloc for what virtual memory cannot reach.
+func (m *miss) growOdd() (*block, error) {
+	if m.noAddresses || m.supply.room() < place.RoundUp(m.request.Size, m.space.vm.Granularity) {
+		return m.growBy(m.request.Size)
+	}
+	return nil, nil
+}
+
 func (m *miss) growBy(size int64) (*block, error) {
 	seg, err := m.supply.take(size)
 	if seg == nil {
 		return nil, m.unlessRefused(err)
 	}
 	if err != nil {
-		m.keepRefused(seg, err)
+		m.keepRefused(m.freeing(seg), err)
 		return nil, err
 	}
 	m.relieved()
@@ -182,8 +234,14 @@ func (m *miss) growBy(size int64) (*block, error) {
 	return m.blocks.Add(&m.cache.arena, seg, m.request), nil
 }
 
+// errNoRoom ends a step that the driver was not to blame for.
+var errNoRoom = errors.New("no room")
+
 // unlessRefused drops a lack of memory, which the next step may get around.
 func (m *miss) unlessRefused(err error) error {
+	if errors.Is(err, errNoRoom) {
+		return nil
+	}
 	if errors.Is(err, device.ErrOutOfMemory) {
 		m.refusal = err
 		return nil
@@ -196,7 +254,7 @@ func (m *miss) unlessRefused(err error) error {
 // and from this one's deadline.
 func (m *miss) evict() (*block, error) {
 	idle, busy := m.idleStamps()
-	if m.noEvict || idle == 0 || idle+m.supply.room() < m.request.Size {
+	if m.noEvict || idle == 0 || !m.withinReach(idle) {
 		return nil, nil
 	}
 	if err := m.poll(busy); err != nil {
@@ -204,7 +262,11 @@ func (m *miss) evict() (*block, error) {
 	}
 	// Where the limit has room it is the driver that refused, and only trying
 	// tells how much it lacks. Doubling keeps the tries few.
-	leaving := m.detach(max(1, m.request.Size-m.supply.room(), m.evicted))
+	want := max(1, m.evicted)
+	if m.space == nil || !m.space.views {
+		want = max(want, m.request.Size-m.supply.room())
+	}
+	leaving := m.detach(want)
 	if len(leaving) == 0 {
 		return nil, nil
 	}
@@ -241,8 +303,8 @@ func (m *miss) takeAnywhere() (*block, error) {
 		// These can go back once their work has run; one small block would pin them.
 		m.spared = make(map[*segment]bool)
 		m.lockAll()
-		for seg := range m.idleLocked {
-			m.spared[seg] = seg.Size > max(2*m.request.Size, place.Page)
+		for s := range m.sparesLocked {
+			m.spared[s.seg] = s.size > max(2*m.request.Size, place.Page)
 		}
 		m.unlockAll()
 	}
@@ -280,11 +342,12 @@ func (m *miss) explain() (hopeful bool, err error) {
 		}
 	}
 	var idle int64
-	for seg := range m.idleLocked {
-		idle += seg.Taken
+	for s := range m.sparesLocked {
+		idle += s.held()
 	}
-	need := m.request.Size
-	return oom.LargestFree >= need || idle > 0 && idle+m.supply.room() >= need || m.leaving > 0 || lingering > 0, oom
+	fits := oom.LargestFree >= m.request.Size && m.extends == nil
+	mayFit := (idle > 0 && !m.noEvict || oom.Pending > 0 && m.isVirtual()) && m.withinReach(idle)
+	return fits || mayFit || m.leaving > 0 || lingering > 0 || m.space != nil && m.space.pruning.Load(), oom
 }
 
 // earliestStamps returns, for each stream, the first point at which some freed

@@ -20,7 +20,7 @@ import (
 // model in which each operation completes before the next begins. Limits are
 // tight, so that memory keeps moving between streams.
 const (
-	modelLimit   = 6 * mib
+	modelLimit   = 12 * mib
 	modelStreams = 3 // to a pool
 )
 
@@ -31,6 +31,7 @@ type modelBuffer struct {
 	pool int
 	host bool
 	l3   bool
+	max  int64 // if it can grow
 }
 
 type model struct {
@@ -77,7 +78,7 @@ func runModel(t *rapid.T, target target, mix mix) {
 		"":      m.checkStats,
 		"alloc": m.alloc, "alloc again": m.alloc, "replace": m.replace, "replace again": m.replace, "free": m.free,
 		"scratch": m.scratch, "launch": m.launch, "copy": m.copy, "copy again": m.copy, "write": m.write,
-		"read": m.read, "host access": m.hostAccess, "housekeeping": m.housekeeping,
+		"grow": m.grow, "scatter": m.scatter, "read": m.read, "host access": m.hostAccess, "housekeeping": m.housekeeping,
 	})
 
 	for _, b := range m.live {
@@ -122,8 +123,8 @@ func (m *model) part(t *rapid.T, b modelBuffer, size int64) modelBuffer {
 func drawSize(t *rapid.T) int64 {
 	return rapid.OneOf(
 		rapid.Int64Range(1, 4*kib),
-		rapid.Int64Range(200*kib, 3*mib),
-		rapid.SampledFrom([]int64{mib, 2 * mib}),
+		rapid.Int64Range(200*kib, 5*mib),
+		rapid.SampledFrom([]int64{2 * mib, 4 * mib, mib}),
 	).Draw(t, "size")
 }
 
@@ -141,13 +142,20 @@ func (m *model) tryAlloc(t *rapid.T, s *memory.Stream, pool int, host bool, size
 	if !host && r.dev.Capabilities().L3 != nil && rapid.IntRange(0, 2).Draw(t, "L3") == 2 {
 		alloc = r.AllocPreferL3
 	}
+	var most int64
+	if !host && rapid.IntRange(0, 4).Draw(t, "growable") == 4 {
+		size, most = min(size, 3*mib), 5*mib
+		alloc = func(s *memory.Stream, size int64) (memory.Buffer, error) { return r.AllocGrowable(s, size, most) }
+	}
 	b, err := alloc(s, size)
 	if oom := new(memory.OOMError); errors.As(err, &oom) {
-		need := size
+		need := max(size, most)
 		if info := r.dev.Info(); !host {
 			need += info.Padding + 2*info.Alignment
 		}
-		require.Less(t, oom.LargestFree, need)
+		if most == 0 { // a growable buffer needs whole handles
+			require.Less(t, oom.LargestFree, need)
+		}
 		require.Less(t, oom.Limit-oom.Reserved, need)
 		require.NotZero(t, oom.Allocated)
 		return modelBuffer{}, false
@@ -159,7 +167,7 @@ func (m *model) tryAlloc(t *rapid.T, s *memory.Stream, pool int, host bool, size
 	if !host && !b.InL3() {
 		m.peak[pool] = max(m.peak[pool], m.allocated(pool, false, false)+size)
 	}
-	return modelBuffer{b, make([]byte, size), pool, host, b.InL3()}, true
+	return modelBuffer{b, make([]byte, size), pool, host, b.InL3(), most}, true
 }
 
 func (m *model) alloc(t *rapid.T) {
@@ -195,6 +203,37 @@ func (m *model) replace(t *rapid.T) {
 	old := m.freeOne(t)
 	m.allocLike(t, old.pool, old.host, old.Size())
 	require.ErrorIs(t, old.Free(), memory.ErrFreed)
+}
+
+func (m *model) grow(t *rapid.T) {
+	b := &m.live[m.pick(t, func(b modelBuffer) bool { return b.Size() < b.max })]
+	old := b.Buffer
+	grown, err := b.Grow(rapid.SampledFrom([]int64{b.max, old.Size() + 1, min(b.max, old.Size()+2*mib)}).Draw(t, "to"))
+	if errors.Is(err, device.ErrOutOfMemory) || errors.Is(err, memory.ErrClosed) {
+		require.Equal(t, old, grown)
+		return
+	}
+	require.NoError(t, err)
+	require.Equal(t, old.Addr(), grown.Addr())
+	b.Buffer, b.want = grown, append(b.want, make([]byte, grown.Size()-old.Size())...)
+	m.peak[b.pool] = max(m.peak[b.pool], m.allocated(b.pool, false, false))
+	added := *b
+	added.Buffer, added.want = m.rigs[b.pool].slice(grown, old.Size(), grown.Size()-old.Size()), b.want[old.Size():]
+	m.overwrite(t, added)
+}
+
+// scatter leaves two holes with work pending, and asks for what only both can
+// hold. With virtual memory that makes a view.
+func (m *model) scatter(t *rapid.T) {
+	pool, first := m.pool(t), len(m.live)
+	for range 3 {
+		m.allocLike(t, pool, false, 2*mib)
+	}
+	if len(m.live) == first+3 {
+		m.rigs[pool].free(m.live[first].Buffer, m.live[first+2].Buffer)
+		m.live = append(m.live[:first], m.live[first+1])
+		m.allocLike(t, pool, false, rapid.SampledFrom([]int64{4 * mib, 3 * mib}).Draw(t, "size"))
+	}
 }
 
 // scratch uses a buffer on its own stream without declaring it.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
 	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/internal/timeline"
@@ -25,6 +24,17 @@ type operation struct {
 type pin struct {
 	by operation
 	Access
+	next *pin
+}
+
+// findPin returns the link to r's first pin that matches, or nil.
+func (r *record) findPin(match func(*pin) bool) **pin {
+	for link := &r.pins; *link != nil; link = &(*link).next {
+		if match(*link) {
+			return link
+		}
+	}
+	return nil
 }
 
 // pin pins all of accesses or none, and adds the work that they must come
@@ -65,7 +75,7 @@ func (o operation) pinOne(a Access, earlier timeline.Stamps) (_ timeline.Stamps,
 		return earlier, nil, err
 	}
 	if a.mode != keep {
-		for _, p := range r.pins {
+		for p := r.pins; p != nil; p = p.next {
 			switch {
 			case p.by == o && o.stream != nil, p.mode == keep, p.mode == read && a.mode == read, !p.buffer.overlaps(a.buffer):
 			case !p.by.launch:
@@ -78,15 +88,21 @@ func (o operation) pinOne(a Access, earlier timeline.Stamps) (_ timeline.Stamps,
 		}
 		earlier = r.withEarlier(earlier, a.mode)
 	}
-	r.pins = append(r.pins, pin{o, a})
+	// Spare pins are the stream's, so that an idle record stays small.
+	p := r.stream.sparePins
+	if p == nil {
+		p = new(pin)
+	}
+	r.stream.sparePins = p.next
+	*p, r.pins = pin{o, a, r.pins}, p
 	return earlier, nil, nil
 }
 
 // keeps reports whether o took hold of b before it was freed. It needs the lock.
 func (o operation) keeps(b Buffer) bool {
-	return slices.ContainsFunc(b.record.pins, func(p pin) bool {
+	return b.record.findPin(func(p *pin) bool {
 		return p.by == o && p.mode == keep && p.buffer.generation|isSlice == b.generation|isSlice
-	})
+	}) != nil
 }
 
 // unpin undoes pin, after stamping the buffers if work may have been queued.
@@ -97,9 +113,11 @@ func (o operation) unpin(accesses []Access, queued bool) {
 		if queued {
 			r.stamp(o.stream.line, a.mode)
 		}
-		i := slices.Index(r.pins, pin{o, a})
-		r.pins = slices.Delete(r.pins, i, i+1)
-		if !r.live && len(r.pins) == 0 {
+		link := r.findPin(func(p *pin) bool { return p.by == o && p.Access == a })
+		p := *link
+		*link = p.next
+		*p, r.stream.sparePins = pin{next: r.stream.sparePins}, p
+		if !r.live && r.pins == nil {
 			c := r.lockCache()
 			r.recycleLocked(c)
 			r.unlockCache(c)

@@ -96,7 +96,7 @@ func TestBytesWaitsForItsBufferOnly(t *testing.T) {
 }
 
 func TestIdleStreamGivesUpItsMemoryBeforeThePoolGrows(t *testing.T) {
-	r := newSimRig(t, everything, memory.Config{})
+	r := newSimRig(t, noVirtual, memory.Config{})
 	a, b := r.stream(), r.stream()
 	x := r.filled(a, 10*mib, 1)
 	require.NoError(t, a.Wait(r.ctx))
@@ -106,7 +106,7 @@ func TestIdleStreamGivesUpItsMemoryBeforeThePoolGrows(t *testing.T) {
 }
 
 func TestStuckStreamDoesNotStarveOthers(t *testing.T) {
-	r := newSimRig(t, everything, memory.Config{StagingLimit: 2 * mib, AllocTimeout: time.Minute})
+	r := newSimRig(t, noVirtual, memory.Config{StagingLimit: 2 * mib, AllocTimeout: time.Minute})
 	stuck, busy, s := r.stream(), r.stream(), r.stream()
 	r.pauseStream(stuck)
 	x := r.alloc(stuck, 40*mib)
@@ -130,7 +130,7 @@ func TestStuckStreamDoesNotStarveOthers(t *testing.T) {
 
 func TestAllocWaitsABoundedTime(t *testing.T) {
 	for _, timeout := range []time.Duration{-1, 10 * time.Millisecond} {
-		r := newSimRig(t, everything, memory.Config{AllocTimeout: timeout})
+		r := newSimRig(t, noVirtual, memory.Config{AllocTimeout: timeout})
 		s := r.stream()
 		resume := r.pause()
 		r.free(r.filled(s, 60*mib, 1))

@@ -97,7 +97,7 @@ func (d bounded) Alloc(size int64) (device.Addr, error) {
 
 func TestNoSegmentPassesMaxAlloc(t *testing.T) {
 	r := newSimRig(t, everything, memory.Config{})
-	pool, err := memory.New(bounded{r.dev, t}, memory.Config{})
+	pool, err := memory.New(bounded{r.dev, t}, memory.Config{NoVirtualMemory: true})
 	require.NoError(t, err)
 	r.Pool = pool
 	s := r.stream()

@@ -40,6 +40,14 @@ type Config struct {
 	AllocTimeout time.Duration
 	// CloseTimeout is how long Close waits for the device. Zero means 5 s.
 	CloseTimeout time.Duration
+
+	// NoVirtualMemory makes the pool take whole segments from the driver's
+	// malloc, as it does on a device without virtual memory. That wastes more,
+	// but suits code that needs such memory, as CUDA's legacy IPC does.
+	NoVirtualMemory bool
+	// NoViews keeps virtual memory, but never maps it at two addresses at once.
+	// Growable buffers then take their maximum at once.
+	NoViews bool
 }
 
 // Pool hands out one device's memory.
@@ -89,6 +97,13 @@ func New(dev device.Device, config Config) (*Pool, error) {
 		return nil, fmt.Errorf("%w: %s declares a padding of %d, which is not from 0 to 2 MiB", ErrInvalid, p.info.Spec(), p.info.Padding)
 	}
 	p.device = p.addHeap(cardSupply(mainMemory, p.info, p.info.Memory, config.Limit, dev.Alloc, dev.Free))
+	if vm := p.caps.Virtual; vm != nil && !config.NoVirtualMemory {
+		if vm.Granularity < p.device.supply.unit || bits.OnesCount64(uint64(vm.Granularity)) != 1 {
+			return nil, fmt.Errorf("%w: %s declares a granularity of %d, which is no power of two above its alignment",
+				ErrInvalid, p.info.Spec(), vm.Granularity)
+		}
+		p.device.space = &space{vm: vm, supply: p.device.supply, views: !config.NoViews}
+	}
 	p.host = p.addHeap(hostSupply(p.info, p.caps.Pinned, config.HostLimit))
 	p.staging = p.addHeap(hostSupply(p.info, p.caps.Pinned, config.StagingLimit))
 	if l3 := p.caps.L3; l3 != nil {
@@ -121,21 +136,43 @@ func (p *Pool) Alloc(s *Stream, size int64) (Buffer, error) {
 	if !h.accepts(s, size) {
 		return Buffer{}, h.refuse(s, size)
 	}
-	r := h.request(size)
+	var r place.Request
+	if h.space != nil { // request is too long to be inlined
+		r = place.VirtualRequest(h.supply.blockSize(size))
+	} else {
+		r = h.request(size)
+	}
 	s.cache.mu.Lock()
-	if !s.closed {
+	if !s.closed && !h.mustGather(&s.cache, size) {
+		var v *view
 		b := s.cache.arena.Alloc(r)
-		if b == nil && h.full.Load() {
-			b = s.cache.arena.AllocInUse(r)
+		if b == nil {
+			b, v = h.secondChanceLocked(&s.cache, r)
 		}
 		if b != nil {
-			buf := h.issueLocked(s, &s.cache, b, size)
+			buf, check := h.issueLocked(s, &s.cache, b, v, size)
 			s.cache.mu.Unlock()
+			if check {
+				h.checkPeak()
+			}
 			return buf, nil
 		}
 	}
 	s.cache.mu.Unlock()
 	return h.allocOpen(s, size)
+}
+
+// secondChanceLocked is for the hits that a plain fit does not find.
+func (h *heap) secondChanceLocked(c *cache, r place.Request) (*block, *view) {
+	if len(c.views) > 0 && !r.Small() {
+		if v := c.takeView(r.Size, h.space.vm.Granularity); v != nil {
+			return v.parts[0], v
+		}
+	}
+	if h.full.Load() {
+		return c.arena.AllocInUse(r), nil
+	}
+	return nil, nil
 }
 
 // AllocHost is Alloc for host memory that the device can copy to and from

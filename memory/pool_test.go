@@ -1,6 +1,7 @@
 package memory_test
 
 import (
+	"math/rand/v2"
 	"sync"
 	"testing"
 
@@ -52,6 +53,30 @@ func TestPeakIsExactAcrossGoroutines(t *testing.T) {
 		done.Wait()
 		require.EqualValues(t, workers*1000, r.Stats().PeakAllocated)
 	})
+}
+
+// Long runs of small frees are kept as credit, which must never show.
+func TestPeakIsExactOverLongRuns(t *testing.T) {
+	r := newRig(t, card{spec: "host"}, everything, memory.Config{})
+	streams := []*memory.Stream{r.stream(), r.stream(), r.stream()}
+	random := rand.New(rand.NewPCG(1, 2))
+	var slots [6]memory.Buffer
+	var live, peak int64
+	for step := 1; step <= 100_000; step++ {
+		slot := &slots[random.IntN(len(slots))]
+		live -= slot.Size()
+		r.free(*slot)
+		*slot = r.alloc(streams[random.IntN(len(streams))], 1+random.Int64N(100*kib))
+		live += slot.Size()
+		peak = max(peak, live)
+		if step%5000 == 0 {
+			st := r.Stats()
+			require.Equal(t, [2]int64{live, peak}, [2]int64{st.Allocated, st.PeakAllocated})
+			r.ResetPeaks()
+			peak = live
+		}
+	}
+	r.free(slots[:]...)
 }
 
 func TestTheWholeLimitCanBeUsed(t *testing.T) {

@@ -41,10 +41,10 @@ func (d onRefusal) Alloc(size int64) (device.Addr, error) {
 }
 
 func TestTrimThatEndsDuringAMissCausesNoFailure(t *testing.T) {
-	r := newSimRig(t, everything, memory.Config{})
+	r := newSimRig(t, noVirtual, memory.Config{})
 	r.sim.Occupy(30 * mib)
 	var refused func()
-	pool, err := memory.New(onRefusal{r.dev, func() { refused() }}, memory.Config{})
+	pool, err := memory.New(onRefusal{r.dev, func() { refused() }}, memory.Config{NoVirtualMemory: true})
 	require.NoError(t, err)
 	r.Pool = pool
 	s := r.stream()
@@ -58,7 +58,7 @@ func TestTrimThatEndsDuringAMissCausesNoFailure(t *testing.T) {
 }
 
 func TestAllocWaitsForADownloadOfAFreedBuffer(t *testing.T) {
-	r := newSimRig(t, everything, memory.Config{AllocTimeout: time.Minute})
+	r := newSimRig(t, noVirtual, memory.Config{AllocTimeout: time.Minute})
 	s := r.stream()
 	resume := r.pause()
 	x := r.filled(s, 60*mib, 1)
@@ -76,7 +76,7 @@ func TestAllocWaitsForADownloadOfAFreedBuffer(t *testing.T) {
 }
 
 func TestStalledEvictionIsBoundedAndStopsNoOtherMiss(t *testing.T) {
-	r := newSimRig(t, everything, memory.Config{AllocTimeout: -1})
+	r := newSimRig(t, noVirtual, memory.Config{AllocTimeout: -1})
 	s := r.stream()
 	r.free(r.alloc(s, 60*mib))
 	entered, release := r.sim.Stall(fake.Free)
@@ -89,7 +89,7 @@ func TestStalledEvictionIsBoundedAndStopsNoOtherMiss(t *testing.T) {
 }
 
 func TestRefusedEvictionFailsOnlyTrim(t *testing.T) {
-	r := newSimRig(t, everything, memory.Config{})
+	r := newSimRig(t, noVirtual, memory.Config{})
 	s := r.stream()
 	r.free(r.alloc(s, 96*mib), r.alloc(s, 4*mib))
 	r.sim.Inject(fake.Fault{Call: fake.Free, Nth: 1})
@@ -98,7 +98,7 @@ func TestRefusedEvictionFailsOnlyTrim(t *testing.T) {
 }
 
 func TestEvictionForATenantTakesFewTries(t *testing.T) {
-	r := newSimRig(t, everything, memory.Config{})
+	r := newSimRig(t, noVirtual, memory.Config{})
 	s := r.stream()
 	var all []memory.Buffer
 	for range 80 {
@@ -140,7 +140,7 @@ func TestStuckRecordStopsNoOtherStream(t *testing.T) {
 }
 
 func TestS13_PendingSegmentIsNotPinnedEither(t *testing.T) {
-	r := newSimRig(t, everything, memory.Config{})
+	r := newSimRig(t, noVirtual, memory.Config{})
 	s := r.stream()
 	rest := r.alloc(s, 40*mib)
 	resume := r.pause()
@@ -157,7 +157,7 @@ func TestS13_PendingSegmentIsNotPinnedEither(t *testing.T) {
 }
 
 func TestStuckStreamStillGetsItsOwnMemory(t *testing.T) {
-	r := newSimRig(t, everything, memory.Config{AllocTimeout: 10 * time.Millisecond})
+	r := newSimRig(t, noVirtual, memory.Config{AllocTimeout: 10 * time.Millisecond})
 	s := r.stream()
 	r.pause()
 	r.free(r.filled(s, 100*mib, 1))
@@ -166,7 +166,7 @@ func TestStuckStreamStillGetsItsOwnMemory(t *testing.T) {
 }
 
 func TestWarmAllocOnAFullCardCallsNoDriver(t *testing.T) {
-	r := newSimRig(t, everything, memory.Config{})
+	r := newSimRig(t, noVirtual, memory.Config{})
 	s := r.stream()
 	r.free(r.alloc(s, 96*mib))
 	live := r.alloc(s, 50*mib)

@@ -12,17 +12,18 @@ import (
 type record struct {
 	stream *Stream
 
-	// Guarded by stream.cache.mu. While the record has a pin, heap and block
-	// stay as they are and may be read without it.
+	// Guarded by stream.cache.mu. While the record has a pin, heap, block
+	// and view stay as they are and may be read without it.
 	generation uint64 // rises by two at Free, leaving room for isSlice
 	live       bool
 	lingering  bool // counted in heap.lingering
 	heap       *heap
 	block      *block
+	view       *view // if set, block is the first of its parts
 	size       int64
 	own        counts // on the buffer's own stream
 	others     []use
-	pins       []pin
+	pins       *pin
 	next       *record
 }
 
@@ -35,33 +36,63 @@ type use struct {
 }
 
 // issueLocked makes a buffer of a Used block in c. It needs the locks of c and s.
-func (h *heap) issueLocked(s *Stream, c *cache, b *block, size int64) Buffer {
-	r := s.spare
-	if r == nil {
-		r = &record{stream: s}
-	} else {
-		s.spare = r.next
+func (h *heap) issueLocked(s *Stream, c *cache, b *block, v *view, size int64) (_ Buffer, checkPeak bool) {
+	if s.spare == nil {
+		s.restock()
 	}
+	r := s.spare
+	s.spare = r.next
 	r.live, r.heap, r.block, r.size = true, h, b, size
 	// The last owner's work counts as a write, so other streams wait for it.
 	r.own = counts{write: b.Stamp, access: b.Stamp}
 	b.Data.record = r
 	c.buffers++
-	h.allocated.add(size)
-	return Buffer{record: r, generation: r.generation, addr: device.Addr(b.Addr), size: size}
+	c.allocs++
+	addr := device.Addr(b.Addr)
+	if v != nil {
+		r.view = v
+		addr = r.addr()
+	}
+	checkPeak = !c.credit.covers(size) && h.chargeLocked(c, size)
+	return Buffer{record: r, generation: r.generation, addr: addr, size: size}, checkPeak
+}
+
+// restock makes records side by side, so that two streams seldom share a cache line.
+func (s *Stream) restock() {
+	records := make([]record, 18) // fills a size class of the Go heap
+	for i := range records {
+		records[i].stream, records[i].next, s.spare = s, s.spare, &records[i]
+	}
+}
+
+func (r *record) addr() device.Addr {
+	if v := r.view; v != nil {
+		return device.Addr(v.addr) + device.Addr(v.offset)
+	}
+	return device.Addr(r.block.Addr)
 }
 
 // freeLocked ends the buffer. If it is pinned, its work may not be queued yet,
 // so the last unpin gives the block back.
 func (r *record) freeLocked() {
-	c := r.lockCache()
 	r.generation += 2
 	r.live = false
-	r.heap.allocated.sub(r.size)
+	// The usual case is spelt out, since the calls below would be a fifth of its cost.
+	if s, h := r.stream, r.heap; r.pins == nil && r.view == nil && len(r.others) == 0 &&
+		h == s.pool.device && !s.retired && s.cache.buffers > 1 && !h.mustGather(&s.cache, r.size) {
+		h.refundLocked(&s.cache, r.size)
+		s.cache.buffers--
+		s.cache.arena.Release(r.block, s.line.Now())
+		r.block, r.next, s.spare = nil, s.spare, r
+		h.freed.raise()
+		return
+	}
+	c := r.lockCache()
+	r.heap.refundLocked(c, r.size)
 	c.buffers--
-	if len(r.pins) == 0 {
+	if r.pins == nil {
 		r.recycleLocked(c)
-	} else if !slices.ContainsFunc(r.pins, func(p pin) bool { return p.by.launch }) {
+	} else if r.findPin(func(p *pin) bool { return p.by.launch }) == nil {
 		r.lingering = true
 		r.heap.lingering.Add(r.size)
 	}
@@ -90,10 +121,21 @@ func (r *record) recycleLocked(c *cache) {
 	}
 	// The own stream's count is read last, so that it covers the waits that
 	// forgetFollowed relied on, and any work that was queued undeclared.
+	var own timeline.Stamp
+	var all *timeline.Stamps
 	if len(r.others) == 0 && c.line != nil {
-		c.arena.Free(r.block, c.line.Now())
+		own = timeline.Stamp{Line: c.line, Count: c.line.Now()}
 	} else {
-		c.arena.Hold(r.block, tenant{stamps: r.takeStamps()})
+		all = r.takeStamps()
+	}
+	if r.view == nil {
+		c.put(r.block, own.Count, all)
+	} else {
+		r.view.vacate(c, r.heap.space, own, all)
+		r.view = nil
+	}
+	if r.heap.mustGather(c, r.size) {
+		r.heap.gatherer.Store(nil)
 	}
 	if r.lingering {
 		r.lingering = false
@@ -101,6 +143,19 @@ func (r *record) recycleLocked(c *cache) {
 	}
 	r.block, r.next, r.stream.spare = nil, r.stream.spare, r
 	r.heap.freed.raise()
+}
+
+// put makes a block Held if there are stamps, and else Free as of count.
+func (c *cache) put(b *block, count uint64, stamps *timeline.Stamps) {
+	switch {
+	case stamps != nil:
+		c.arena.Hold(b, tenant{stamps: stamps})
+	case c.buffers > 0:
+		c.arena.Release(b, count)
+	default: // between jobs, start afresh, so that the same job gets the same places
+		c.arena.Free(b, count)
+		c.arena.Settle()
+	}
 }
 
 // takeStamps returns all the work that may touch the buffer, and forgets it.

@@ -10,15 +10,13 @@ import (
 
 // reuse takes memory that needs no wait, asking the device if need be.
 func (m *miss) reuse(r place.Request) (*block, error) {
-	b, busy := m.takeReady(r)
-	if b != nil || len(busy) == 0 {
+	if b := m.takeReady(r); b != nil || len(m.busy) == 0 {
 		return b, nil
 	}
-	if err := m.poll(busy); err != nil {
+	if err := m.poll(m.busy); err != nil {
 		return nil, err
 	}
-	b, _ = m.takeReady(r)
-	return b, nil
+	return m.takeReady(r), nil
 }
 
 // poll asks which stamps have passed. Another card's failure does not fail
@@ -42,55 +40,66 @@ func (p *Pool) onCard(line *timeline.Timeline) bool {
 // writtenOff reports that line is of another card, and will never move again.
 func (p *Pool) writtenOff(line *timeline.Timeline) bool { return line.Lost() && !p.onCard(line) }
 
-// ready reports whether the new owner is already ordered after st.
-func (m *miss) ready(st timeline.Stamp) bool {
-	return m.line != nil && m.line.Follows(st)
+// isReady reports whether the new owner could use b with no wait, and notes in
+// m.busy the work that stands in the way.
+func (m *miss) isReady(b *block) bool {
+	if m.apart && b.Arena() != &m.cache.arena && m.owners[b.Arena()] != nil {
+		return false
+	}
+	ready := !m.spared[b.Segment()]
+	for st := range m.stampsLocked(b) {
+		if m.line == nil || !m.line.Follows(st) {
+			m.busy, ready = m.busy.With(st), false
+		}
+	}
+	return ready
 }
 
-// takeReady takes memory that is known to need no wait. If there is none, it
-// returns the work that stood in the way.
-func (m *miss) takeReady(r place.Request) (b *block, busy timeline.Stamps) {
+// isFollowable reports whether waits on the device would make b ready.
+func (m *miss) isFollowable(b *block) bool {
+	for st := range m.stampsLocked(b) {
+		if (!m.line.CanFollow(st.Line) || m.pool.writtenOff(st.Line)) && !m.line.Follows(st) {
+			return false
+		}
+	}
+	return !m.spared[b.Segment()]
+}
+
+// takeReady takes memory that is known to need no wait.
+func (m *miss) takeReady(r place.Request) *block {
 	m.lockAll()
 	defer m.unlockAll()
+	m.busy = m.busy[:0]
+	if m.extends != nil { // only growth will do, but it must know what to poll
+		m.reclaimLocked()
+		m.idleRunsLocked(m.isReady)
+		return nil
+	}
 	// Pinned memory has no fast path, so spare it the cost of reclaiming.
-	if b = m.cache.arena.Alloc(r); b != nil {
-		return b, nil
+	if b := m.cache.arena.Alloc(r); b != nil {
+		return b
 	}
 	m.reclaimLocked()
-	found := m.blocks.Find(m.arenas, r, func(b *block) bool {
-		usable := !m.spared[b.Segment()]
-		for st := range m.stampsLocked(b) {
-			if !m.ready(st) {
-				busy, usable = busy.With(st), false
-			}
-		}
-		return usable
-	})
-	if found.Size == 0 {
-		return nil, busy
+	if found := m.blocks.Find(m.arenas, r, m.isReady); found.Size > 0 {
+		m.noteStealLocked(found)
+		b, stamps := m.claimLocked(found)
+		return m.adoptLocked(b, stamps)
 	}
-	b, stamps := m.claimLocked(found)
-	m.adoptLocked(b, stamps)
-	return b, nil
+	if m.space != nil && m.space.views && !m.plain && !r.Small() {
+		return m.reuseViewLocked()
+	}
+	return nil
 }
 
 // takePending takes memory that queued work still uses, and puts the stream
 // behind that work. The block is claimed first, or its old stream could take
 // it back meanwhile.
 func (m *miss) takePending(r place.Request) (*block, error) {
-	line := m.line
-	if line == nil || m.aloof {
+	if m.line == nil || m.aloof || m.extends != nil {
 		return nil, nil
 	}
 	m.lockAll()
-	found := m.blocks.Find(m.arenas, r, func(b *block) bool {
-		for st := range m.stampsLocked(b) {
-			if (!line.CanFollow(st.Line) || m.pool.writtenOff(st.Line)) && !line.Follows(st) {
-				return false
-			}
-		}
-		return !m.spared[b.Segment()]
-	})
+	found := m.blocks.Find(m.arenas, r, m.isFollowable)
 	if found.Size == 0 {
 		m.unlockAll()
 		return nil, nil
@@ -98,26 +107,32 @@ func (m *miss) takePending(r place.Request) (*block, error) {
 	b, stamps := m.claimLocked(found)
 	m.unlockAll()
 
+	err := m.follow(stamps)
+	m.cache.mu.Lock()
+	defer m.cache.mu.Unlock()
+	if err != nil {
+		m.cache.arena.Hold(b, tenant{stamps: &stamps})
+		return nil, m.unlessRefused(err)
+	}
+	return m.adoptLocked(b, stamps), nil
+}
+
+// follow puts the stream behind stamps, on the device.
+func (m *miss) follow(stamps timeline.Stamps) error {
+	if len(stamps) == 0 {
+		return nil
+	}
 	// Another goroutine may be stuck recording an event on the old stream.
 	ctx, cancel := context.WithTimeout(context.Background(), grace)
 	defer cancel()
-	var err error
 	for _, st := range stamps {
-		if err = line.Follow(ctx, st); err != nil {
-			break
+		if err := m.line.Follow(ctx, st); errors.Is(err, context.DeadlineExceeded) {
+			return errNoRoom
+		} else if err != nil {
+			return err
 		}
 	}
-	m.cache.mu.Lock()
-	defer m.cache.mu.Unlock()
-	if err == nil {
-		m.adoptLocked(b, stamps)
-		return b, nil
-	}
-	m.cache.arena.Hold(b, tenant{stamps: &stamps})
-	if errors.Is(err, context.DeadlineExceeded) {
-		return nil, nil
-	}
-	return nil, err
+	return nil
 }
 
 // claimLocked cuts a block from found, and returns the work that may touch it.
@@ -126,24 +141,36 @@ func (m *miss) claimLocked(found run) (b *block, stamps timeline.Stamps) {
 	if m.cache != &m.common { // whose Free blocks can carry no stamp
 		size = m.request.Share(found.Size)
 	}
-	for part := range found.Covering(size) {
-		for st := range m.stampsLocked(part) {
-			stamps = stamps.With(st)
-		}
-	}
-	return m.blocks.Take(found, size, &m.cache.arena), stamps
+	b = m.claimAtLocked(found, span{found.Addr(), size}, &stamps)
+	return b, stamps
 }
 
-// adoptLocked turns stamps, which the stream now follows, into one of its own,
-// and leaves in its cache what the request does not need.
-func (m *miss) adoptLocked(b *block, stamps timeline.Stamps) {
+// claimAtLocked takes a range within r, and adds its work to stamps.
+func (m *miss) claimAtLocked(r run, s span, stamps *timeline.Stamps) *block {
+	*stamps = m.withStampsLocked(*stamps, r, s)
+	return m.blocks.TakeAt(r, s.addr, s.size, &m.cache.arena)
+}
+
+// ownStamp turns stamps, which the stream now follows, into one of its own.
+func (m *miss) ownStamp(stamps timeline.Stamps) (count uint64) {
 	for _, st := range stamps {
 		if st.Line != m.line {
-			st.Count = m.line.Now()
+			return m.line.Now()
 		}
-		b.Stamp = max(b.Stamp, st.Count)
+		count = st.Count
 	}
-	if b.Size > m.request.Size {
-		m.cache.arena.Free(m.cache.arena.Split(b, m.request.Size), b.Stamp)
+	return count
+}
+
+func (m *miss) adoptLocked(b *block, stamps timeline.Stamps) *block {
+	b.Stamp = m.ownStamp(stamps)
+	m.shorten(b, m.request.Size)
+	return b
+}
+
+// shorten leaves in the cache what lies past size.
+func (m *miss) shorten(b *block, size int64) {
+	if b.Size > size {
+		m.cache.arena.Free(m.cache.arena.Split(b, size), b.Stamp)
 	}
 }

@@ -64,9 +64,10 @@ var (
 	noQuery    = mix{"no query", func(c *device.Capabilities) { c.QueryEvent, c.QueryStream = nil, nil }}
 	noWait     = mix{"no stream wait", func(c *device.Capabilities) { c.StreamWaitEvent = nil }}
 	nothing    = mix{"nothing", func(c *device.Capabilities) { *c = device.Capabilities{} }}
+	noVirtual  = mix{"no virtual memory", func(c *device.Capabilities) { c.Virtual = nil }}
 	mixes      = []mix{
-		everything, noQuery, noWait,
-		{"events only", func(c *device.Capabilities) { c.QueryStream, c.Fill, c.Peer = nil, nil, nil }},
+		everything, noVirtual, noQuery, noWait,
+		{"events only", func(c *device.Capabilities) { c.QueryStream, c.Fill, c.Peer, c.Virtual = nil, nil, nil, nil }},
 		{"no async copy", func(c *device.Capabilities) { c.Async = nil }},
 		nothing,
 	}

@@ -23,8 +23,9 @@ import (
 
 // withAndWithoutRoom runs test where the pool can grow, and where it must reuse.
 func withAndWithoutRoom(t *testing.T, limit int64, test func(t *testing.T, r simRig, tight bool)) {
-	t.Run("room", func(t *testing.T) { test(t, newSimRig(t, everything, memory.Config{}), false) })
-	t.Run("no room", func(t *testing.T) { test(t, newSimRig(t, everything, memory.Config{Limit: limit}), true) })
+	for _, limit := range []int64{0, limit} {
+		onBothPolicies(t, memory.Config{Limit: limit}, func(t *testing.T, r simRig) { test(t, r, limit > 0) })
+	}
 }
 
 func TestS1_ReadOnAnotherStreamNeedsNoMarking(t *testing.T) {
@@ -72,20 +73,21 @@ func TestS2_BlockWithAPendingCopyIsNotShared(t *testing.T) {
 }
 
 func TestS3_FirstWriteFromAnotherStreamFollowsTheLastOwner(t *testing.T) {
-	r := newSimRig(t, everything, memory.Config{})
-	compute, uploads := r.stream(), r.stream()
-	resume := r.pauseStream(compute)
-	temporary := r.alloc(compute, mib)
-	require.NoError(t, compute.Launch(r.rawFill(temporary, 1)))
-	r.free(temporary)
+	onBothPolicies(t, memory.Config{}, func(t *testing.T, r simRig) {
+		compute, uploads := r.stream(), r.stream()
+		resume := r.pauseStream(compute)
+		temporary := r.alloc(compute, mib)
+		require.NoError(t, compute.Launch(r.rawFill(temporary, 1)))
+		r.free(temporary)
 
-	x := r.alloc(compute, mib)
-	require.Equal(t, temporary.Addr(), x.Addr())
-	require.NoError(t, uploads.Upload(r.ctx, x, noise(3, mib)))
-	r.sim.Drain()
-	resume()
-	r.expect(compute, x, noise(3, mib))
-	r.free(x)
+		x := r.alloc(compute, mib)
+		require.Equal(t, temporary.Addr(), x.Addr())
+		require.NoError(t, uploads.Upload(r.ctx, x, noise(3, mib)))
+		r.sim.Drain()
+		resume()
+		r.expect(compute, x, noise(3, mib))
+		r.free(x)
+	})
 }
 
 func TestS4_PinnedBufferIsNotRecycledInFlight(t *testing.T) {
@@ -109,17 +111,18 @@ func TestS4_PinnedBufferIsNotRecycledInFlight(t *testing.T) {
 }
 
 func TestS6_TrimWaitsForQueuedWork(t *testing.T) {
-	r := newSimRig(t, everything, memory.Config{})
-	s, idle := r.stream(), r.stream()
-	resume := r.pauseStream(s)
-	busy := r.filled(s, 10*mib, 1)
-	r.free(r.alloc(idle, 20*mib), busy)
+	onBothPolicies(t, memory.Config{}, func(t *testing.T, r simRig) {
+		s, idle := r.stream(), r.stream()
+		resume := r.pauseStream(s)
+		busy := r.filled(s, 10*mib, 1)
+		r.free(r.alloc(idle, 20*mib), busy)
 
-	r.requireBlocks(r.Trim)
-	require.EqualValues(t, 10*mib, r.sim.Ledger().Bytes, "only the idle stream's memory has gone")
-	resume()
-	require.NoError(t, r.Trim(r.ctx))
-	require.Zero(t, r.sim.Ledger().Bytes)
+		r.requireBlocks(r.Trim)
+		require.EqualValues(t, 10*mib, r.sim.Ledger().Bytes, "only the idle stream's memory has gone")
+		resume()
+		require.NoError(t, r.Trim(r.ctx))
+		require.Zero(t, r.sim.Ledger().Bytes)
+	})
 }
 
 func TestS7_PeerWriteKeepsItsDestination(t *testing.T) {
@@ -138,22 +141,23 @@ func TestS7_PeerWriteKeepsItsDestination(t *testing.T) {
 }
 
 func TestS8_BufferOutlivesAStreamWithPendingWork(t *testing.T) {
-	r := newSimRig(t, everything, memory.Config{})
-	home, user, next := r.stream(), r.stream(), r.stream()
-	resume := r.pause()
-	x := r.filled(home, 60*mib, 1)
-	require.NoError(t, user.Fill(x, 2))
-	require.NoError(t, home.Close())
-	require.NoError(t, user.Close())
-	require.Equal(t, 1, r.sim.Ledger().Streams) // naming either now is a violation
-	r.free(x)
-	require.EqualValues(t, 60*mib, r.Stats().Pending)
+	onBothPolicies(t, memory.Config{}, func(t *testing.T, r simRig) {
+		home, user, next := r.stream(), r.stream(), r.stream()
+		resume := r.pause()
+		x := r.filled(home, 60*mib, 1)
+		require.NoError(t, user.Fill(x, 2))
+		require.NoError(t, home.Close())
+		require.NoError(t, user.Close())
+		require.Equal(t, 1, r.sim.Ledger().Streams) // naming either now is a violation
+		r.free(x)
+		require.EqualValues(t, 60*mib, r.Stats().Pending)
 
-	resume()
-	y := r.filled(next, 60*mib, 3)
-	require.Equal(t, x.Addr(), y.Addr())
-	r.expectFilled(next, r.slice(y, 0, kib), 3)
-	r.free(y)
+		resume()
+		y := r.filled(next, 60*mib, 3)
+		require.Equal(t, x.Addr(), y.Addr())
+		r.expectFilled(next, r.slice(y, 0, kib), 3)
+		r.free(y)
+	})
 }
 
 func TestS9_RecycledHandleInheritsNothing(t *testing.T) {
@@ -202,15 +206,16 @@ func TestS10_EventsAndQueriesStayBounded(t *testing.T) {
 }
 
 func TestS13_SmallBlocksDoNotPinALargeSegment(t *testing.T) {
-	r := newSimRig(t, everything, memory.Config{})
-	s := r.stream()
-	r.free(r.filled(s, 60*mib, 1))
-	var kept []memory.Buffer
-	for range 5 {
-		kept = append(kept, r.alloc(s, 2*mib))
-	}
-	r.free(append(kept, r.alloc(s, 60*mib))...)
-	require.EqualValues(t, 70*mib, r.sim.Ledger().PeakBytes)
+	onBothPolicies(t, memory.Config{}, func(t *testing.T, r simRig) {
+		s := r.stream()
+		r.free(r.filled(s, 60*mib, 1))
+		var kept []memory.Buffer
+		for range 5 {
+			kept = append(kept, r.alloc(s, 2*mib))
+		}
+		r.free(append(kept, r.alloc(s, 60*mib))...)
+		require.EqualValues(t, 70*mib, r.sim.Ledger().PeakBytes)
+	})
 }
 
 func TestS14_OnlyFitIsPendingInALiveSegment(t *testing.T) {
@@ -282,22 +287,23 @@ func TestS17_PinnedMemoryIsTightAndHasItsOwnLimit(t *testing.T) {
 }
 
 func TestS20_FailedAllocationIsOnlyAnError(t *testing.T) {
-	r := newSimRig(t, everything, memory.Config{})
-	s := r.stream()
-	kept := r.alloc(s, 60*mib)
-	r.free(r.alloc(s, 10*mib))
-	before := r.Stats()
-	for size, want := range map[int64]error{
-		200 * mib: memory.ErrTooLarge, math.MaxInt64: memory.ErrTooLarge, -1: memory.ErrInvalid, 50 * mib: device.ErrOutOfMemory,
-	} {
-		require.ErrorIs(t, errorOf(r.Alloc(s, size)), want)
-		require.Equal(t, before, r.Stats())
-	}
-	r.free(r.alloc(s, 40*mib), kept)
+	onBothPolicies(t, memory.Config{}, func(t *testing.T, r simRig) {
+		s := r.stream()
+		kept := r.alloc(s, 60*mib)
+		r.free(r.alloc(s, 10*mib))
+		before := r.Stats()
+		for size, want := range map[int64]error{
+			200 * mib: memory.ErrTooLarge, math.MaxInt64: memory.ErrTooLarge, -1: memory.ErrInvalid, 50 * mib: device.ErrOutOfMemory,
+		} {
+			require.ErrorIs(t, errorOf(r.Alloc(s, size)), want)
+			require.Equal(t, before, r.Stats())
+		}
+		r.free(r.alloc(s, 40*mib), kept)
+	})
 }
 
 func TestS29_StalledDriverFreeStopsNobodyElse(t *testing.T) {
-	r := newSimRig(t, everything, memory.Config{})
+	r := newSimRig(t, noVirtual, memory.Config{})
 	s, other := r.stream(), r.stream()
 	anchor := r.alloc(s, kib)
 	r.free(r.alloc(s, 20*mib))
@@ -373,23 +379,24 @@ func TestS34_WaitersShareAThread(t *testing.T) {
 }
 
 func TestS36_CollectorFreesNothing(t *testing.T) {
-	r := newSimRig(t, everything, memory.Config{})
-	s := r.stream()
-	resume := r.pause()
-	addr := r.filled(s, 10*mib, 7).Addr()
-	var last byte
-	require.NoError(t, s.Launch(func(h device.Stream) error {
-		return fake.Kernel(h, func(mem [][]byte) { last = mem[0][10*mib-1] }, fake.Read(addr, 10*mib))
-	}))
-	runtime.GC()
-	runtime.GC()
+	onBothPolicies(t, memory.Config{}, func(t *testing.T, r simRig) {
+		s := r.stream()
+		resume := r.pause()
+		addr := r.filled(s, 10*mib, 7).Addr()
+		var last byte
+		require.NoError(t, s.Launch(func(h device.Stream) error {
+			return fake.Kernel(h, func(mem [][]byte) { last = mem[0][10*mib-1] }, fake.Read(addr, 10*mib))
+		}))
+		runtime.GC()
+		runtime.GC()
 
-	next := r.filled(s, 10*mib, 8)
-	require.NotEqual(t, addr, next.Addr())
-	r.free(next)
-	resume()
-	var leak *memory.LeakError
-	require.ErrorAs(t, r.Close(), &leak)
-	require.Equal(t, []memory.Leak{{Addr: addr, Size: 10 * mib}}, leak.Leaks)
-	require.EqualValues(t, 7, last)
+		next := r.filled(s, 10*mib, 8)
+		require.NotEqual(t, addr, next.Addr())
+		r.free(next)
+		resume()
+		var leak *memory.LeakError
+		require.ErrorAs(t, r.Close(), &leak)
+		require.Equal(t, []memory.Leak{{Addr: addr, Size: 10 * mib}}, leak.Leaks)
+		require.EqualValues(t, 7, last)
+	})
 }

@@ -12,11 +12,12 @@ type Stats struct {
 	// Pending was freed, but work that its own stream does not wait for is not
 	// yet known to be done with it.
 	Pending int64
-	// LargestFree is the longest reserved range that no buffer holds.
+	// LargestFree is the longest reserved range that no buffer holds. With
+	// virtual memory, a larger request may fit without growth all the same.
 	LargestFree int64
 	// Buffers counts the live device buffers.
 	Buffers int64
-	// DriverAllocs and DriverFrees count the successful calls that changed Reserved.
+	// DriverAllocs and DriverFrees count the segments and handles taken and given back.
 	DriverAllocs, DriverFrees int64
 
 	// HostAllocated and HostReserved are the same figures for AllocHost.
@@ -58,19 +59,21 @@ func (p *Pool) Stats() Stats {
 // ResetPeaks sets every peak in Stats to its current value.
 func (p *Pool) ResetPeaks() {
 	for _, h := range p.heaps {
+		h.lockAll()
 		h.allocated.resetPeak()
 		h.supply.reserved.resetPeak()
+		h.unlockAll()
 	}
 }
 
 // gauge is a total with its exact peak.
 type gauge struct {
 	now atomic.Int64
-	_   [56]byte // every stream writes now, but mostly only reads the rest
+	_   [120]byte // every stream writes now, but mostly only reads the rest
 
 	peak     atomic.Int64
 	previous atomic.Int64 // the highest peak before the last reset
-	_        [48]byte
+	_        [112]byte
 }
 
 func (g *gauge) add(n int64) { raise(&g.peak, g.now.Add(n)) }

@@ -24,13 +24,14 @@ type Stream struct {
 
 	// cache.mu also guards the fields below, and the records of this stream's
 	// buffers.
-	cache    cache
-	spare    *record // chained by next
-	open     int     // calls that may still name the handle
-	tickets  uint64
-	closed   bool
-	retired  bool   // the cache's blocks have moved to the common cache
-	unpinned signal // one of the records lost a pin
+	cache     cache
+	spare     *record // chained by next
+	sparePins *pin
+	open      int // calls that may still name the handle
+	tickets   uint64
+	closed    bool
+	retired   bool   // the cache's blocks have moved to the common cache
+	unpinned  signal // one of the records lost a pin
 
 	// Owned in turn by shutDown, by reap and by Pool.Close.
 	sealed, destroyed bool

@@ -28,8 +28,8 @@ const (
 	hostMemory
 )
 
-// supply is the only code that takes memory from the driver or gives it back,
-// so that Reserved cannot drift from what the driver holds.
+// supply and space are the only code that takes memory from the driver or gives
+// it back, so that Reserved cannot drift from what the driver holds.
 type supply struct {
 	// Fixed at birth.
 	kind      kind
@@ -116,6 +116,8 @@ func least(bounds ...int64) int64 {
 	}
 	return limit
 }
+
+func (s *supply) blockSize(size int64) int64 { return place.RoundUp(size+s.padding, s.unit) }
 
 // room returns the size of the largest segment that the limit allows now.
 func (s *supply) room() int64 {

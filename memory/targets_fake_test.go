@@ -17,6 +17,14 @@ import (
 
 func targets(*testing.T) []target {
 	asItIs := []mix{everything}
+	if testing.Short() { // the sanitizers are slow, so one of each face must do
+		return []target{
+			simTarget("fake cuda", fake.Config{}, []mix{everything, noVirtual}),
+			simTarget("fake xre 4", fake.Config{Face: fake.XPU4}, asItIs),
+			simTarget("fake plugin", fake.Config{Face: fake.Plugin, NoStreamWait: true}, asItIs),
+			{"host", sameCard("host").claim, asItIs},
+		}
+	}
 	return []target{
 		sameCard("host"),
 		simTarget("fake cuda", fake.Config{}, mixes),
@@ -71,6 +79,13 @@ func newSimRig(t *testing.T, m mix, config memory.Config) simRig {
 func newSimRigOn(t *testing.T, card fake.Config, m mix, config memory.Config) simRig {
 	sim := fake.New(t, card)
 	return simRig{newRig(t, simCard(sim), m, config), sim}
+}
+
+// onBothPolicies runs test with virtual memory and with segments.
+func onBothPolicies(t *testing.T, config memory.Config, test func(*testing.T, simRig)) {
+	for _, m := range []mix{everything, noVirtual} {
+		t.Run(m.name, func(t *testing.T) { test(t, newSimRig(t, m, config)) })
+	}
 }
 
 // pause stops the card, at the latest until the test ends.

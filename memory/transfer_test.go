@@ -9,10 +9,11 @@ import (
 )
 
 func TestRoundTrips(t *testing.T) {
-	for _, staging := range []int64{0, 1, 3 * mib} {
+	// Each size is more than a download keeps queued at once.
+	for staging, large := range map[int64]int64{0: 17*mib + 3, 1: 5*mib + 3, 3 * mib: 7*mib + 3} {
 		onEachMix(t, memory.Config{StagingLimit: staging}, func(t *testing.T, r *rig) {
 			up, down := r.stream(), r.stream()
-			for _, size := range []int64{1, 513, 21*mib + 3} {
+			for _, size := range []int64{1, 513, large} {
 				b, data := r.alloc(up, size), noise(1, size)
 				require.NoError(t, up.Upload(r.ctx, b, data))
 				clear(data)

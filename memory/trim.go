@@ -3,17 +3,15 @@ package memory
 import (
 	"cmp"
 	"context"
-	"errors"
 	"math"
 	"slices"
 
-	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/internal/place"
 	"github.com/sluice/sluice/internal/timeline"
 )
 
-// Trim gives back to the driver all memory, of every kind, that shares no segment
-// with a live buffer. What is idle goes at once. For the rest it waits, until
+// Trim gives back to the driver all memory, of every kind, that shares no
+// segment or handle with a live buffer. What is idle goes at once. For the rest it waits, until
 // ctx ends, for the work that was queued before it was freed.
 //
 // Trim also returns the failures since the last Trim that had no caller to go
@@ -39,6 +37,9 @@ func (p *Pool) trim(ctx context.Context, heaps ...*heap) error {
 	go func() {
 		defer p.calls.Done()
 		p.reap(math.MaxInt)
+		for _, h := range heaps {
+			h.pruneViews(p.config.AllocTimeout)
+		}
 		err := trimHeaps(ctx, heaps)
 		select {
 		case result <- err:
@@ -87,6 +88,7 @@ func releaseAll(heaps []*heap) (err error) {
 	for _, h := range heaps {
 		// The lock makes a Trim wait for the frees that another has begun.
 		h.trimming.Lock()
+		h.crowded.Store(false)
 		_, failure := h.release(h.detach(math.MaxInt64))
 		h.trimming.Unlock()
 		err = join(err, failure)
@@ -94,24 +96,56 @@ func releaseAll(heaps []*heap) (err error) {
 	return err
 }
 
-// idleLocked yields the segments that have no Used block.
-func (h *heap) idleLocked(yield func(*segment) bool) {
+// spare is memory that no buffer uses, and that the driver would take back: a
+// whole segment, or a handle.
+type spare struct {
+	span
+	run    run // from the block that it starts in
+	seg    *segment
+	handle *handle
+}
+
+// held returns what the driver would get back.
+func (s spare) held() int64 {
+	if s.seg != nil {
+		return s.seg.Taken
+	}
+	return s.size
+}
+
+// sparesLocked yields them whether or not work is pending on them.
+func (h *heap) sparesLocked(yield func(spare) bool) {
 segments:
 	for _, seg := range h.blocks.Segments() {
+		if seg.Virtual {
+			continue
+		}
+		var first *block
 		for b := range seg.Blocks() {
-			if b.State() == place.Used {
+			if first = cmp.Or(first, b); b.State() == place.Used {
 				continue segments
 			}
 		}
-		if !yield(seg) {
+		if !yield(spare{span: span{seg.Addr, seg.Size}, run: place.Whole(first), seg: seg}) {
 			return
+		}
+	}
+	if h.space == nil {
+		return
+	}
+	for r := range h.blocks.Runs(h.arenas, h.space.vm.Granularity, func(*block) bool { return true }) {
+		for _, handle := range h.space.within(span{r.Addr(), r.Size}) {
+			if r = r.From(handle.addr); !yield(spare{span: handle.span, run: r, handle: handle}) {
+				return
+			}
 		}
 	}
 }
 
-// withStampsLocked adds the work that may touch an idle segment to set.
-func (h *heap) withStampsLocked(set timeline.Stamps, seg *segment) timeline.Stamps {
-	for b := range seg.Blocks() {
+// withStampsLocked adds to set the work that may touch a range within r.
+func (h *heap) withStampsLocked(set timeline.Stamps, r run, s span) timeline.Stamps {
+	r = r.From(s.addr)
+	for b := range r.Covering(int64(s.end() - r.Addr())) {
 		for st := range h.stampsLocked(b) {
 			set = set.With(st)
 		}
@@ -124,70 +158,62 @@ func (h *heap) withStampsLocked(set timeline.Stamps, seg *segment) timeline.Stam
 func (h *heap) idleStamps() (size int64, busy timeline.Stamps) {
 	h.lockAll()
 	defer h.unlockAll()
-	for seg := range h.idleLocked {
-		size += seg.Taken
-		busy = h.withStampsLocked(busy, seg)
+	for s := range h.sparesLocked {
+		size += s.held()
+		busy = h.withStampsLocked(busy, s.run, s.span)
 	}
-	for _, seg := range h.unreturned {
-		size += seg.Size
+	for _, c := range h.unreturned {
+		size += c.size
 	}
 	return size, busy
 }
 
-// release gives the driver what detach returned.
-func (h *heap) release(leaving []*segment) (released int64, err error) {
-	if len(leaving) == 0 {
-		return 0, nil
-	}
-	for _, seg := range leaving {
-		if failure := h.supply.giveBack(seg); failure != nil {
-			h.keepRefused(seg, failure)
-			err = cmp.Or(err, failure)
-		} else {
-			released += seg.Size
-		}
-	}
-	h.mu.Lock()
-	h.leaving--
-	h.mu.Unlock()
-	h.relieved()
-	h.freed.raise()
-	return released, err
-}
-
-// keepRefused saves for another try a segment that the driver failed to free,
-// unless that free may have taken effect.
-func (h *heap) keepRefused(seg *segment, failure error) {
-	if !errors.Is(failure, device.ErrDeviceLost) {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		h.unreturned = append(h.unreturned, seg)
-	}
-}
-
-// detach takes idle segments that no work can touch out of the heap, largest
-// first, until that makes want bytes or none is left. It adds those that the
-// driver has refused, for another try.
-func (h *heap) detach(want int64) []*segment {
+// detach takes spare memory that no work can touch out of the heap, until that
+// makes want bytes or none is left: segments before handles, since a view can
+// use those as they are, and the largest first. It returns the chores that give
+// it back, after those that the driver has refused before.
+func (h *heap) detach(want int64) []chore {
 	h.lockAll()
 	defer h.unlockAll()
-	var idle []*segment
-	for seg := range h.idleLocked {
-		if len(h.withStampsLocked(nil, seg)) == 0 {
-			idle = append(idle, seg)
+	var idle []spare
+	for s := range h.sparesLocked {
+		if len(h.withStampsLocked(nil, s.run, s.span)) == 0 {
+			idle = append(idle, s)
 		}
 	}
-	slices.SortStableFunc(idle, func(a, b *segment) int { return cmp.Compare(b.Size, a.Size) })
+	slices.SortFunc(idle, func(a, b spare) int {
+		if (a.seg == nil) != (b.seg == nil) {
+			if a.seg == nil {
+				return 1
+			}
+			return -1
+		}
+		return cmp.Or(cmp.Compare(b.size, a.size), cmp.Compare(b.addr, a.addr))
+	})
+	n := 0
+	for ; n < len(idle) && want > 0; n++ {
+		want -= idle[n].size
+	}
+	// From the top down, a cut never takes the block that a later one starts from.
+	idle = idle[:n]
+	slices.SortFunc(idle, func(a, b spare) int { return cmp.Compare(b.addr, a.addr) })
 
 	leaving := h.unreturned
 	h.unreturned = nil
-	for _, seg := range idle {
-		if want <= 0 {
-			break
+	for _, s := range idle {
+		if s.seg != nil {
+			h.blocks.Remove(s.seg)
+			leaving = append(leaving, h.freeing(s.seg))
+			continue
 		}
-		h.blocks.Remove(seg)
-		leaving = append(leaving, seg)
-		want -= seg.Size
+		for len(s.handle.views) > 0 {
+			leaving = append(leaving, h.space.dropViewLocked(s.handle.views[0]))
+		}
+		i := h.space.index(s.addr)
+		h.space.handles = slices.Delete(h.space.handles, i, i+1)
+		home := h.blocks.TakeAt(s.run, s.addr, s.size, &h.blocks.Unmapped)
+		leaving = append(leaving, inOrder(s.size,
+			h.space.unmapAll(s.addr, []*handle{s.handle}), h.makeBare(home), h.space.release(s.handle)))
 	}
 	if len(leaving) > 0 {
 		h.leaving++

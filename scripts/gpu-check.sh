@@ -22,8 +22,9 @@ step() {
 
 step devices 20 "$here/sluice" devices
 step smoke 70 "$here/sluice" smoke --timeout 60s
-step conformance 150 "$here/conformance.test" -test.v -test.timeout 145s -test.run '^TestConformance'
-step memory 210 "$here/memory.test" -test.v -test.timeout 205s -rapid.checks 25
+step bench 40 "$here/sluice" bench
+step conformance 130 "$here/conformance.test" -test.v -test.timeout 125s -test.run '^TestConformance'
+step memory 190 "$here/memory.test" -test.v -test.timeout 185s -rapid.checks 25
 
 echo "logs are in $logs"
 if [ -n "$failed" ]; then

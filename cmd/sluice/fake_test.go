@@ -95,3 +95,25 @@ func TestRaceOnADefaultDeviceFailsTheRun(t *testing.T) {
 	assert.Equal(t, exitFailed, code)
 	assert.Contains(t, stderr, "race")
 }
+
+func TestBench(t *testing.T) {
+	code, stdout, stderr := execute(fakeApp(), "bench", "--json")
+	require.Zero(t, code, stderr)
+	doc := decode[benchDocument](t, stdout)
+	assert.True(t, doc.OK && doc.Simulated)
+	var names []string
+	for _, a := range doc.Pairs {
+		assert.Positive(t, a.NsPerPair*a.TimesPool)
+		names = append(names, a.Name)
+	}
+	for _, c := range doc.Calls {
+		assert.Positive(t, c.Microseconds)
+		names = append(names, c.Name)
+	}
+	assert.Subset(t, names, []string{"sluice", "cuMemAlloc", "cuMemAllocAsync", "create", "map", "set access", "unmap", "release", "record event"})
+
+	code, stdout, stderr = execute(fakeApp(), "bench", "--device", "xpu:1")
+	require.Zero(t, code, stderr)
+	assert.Regexp(t, `(?s)xpu:1 \(simulated\).*\ndriver malloc +\d+.*\nfree +32 MiB.*say nothing about hardware`, stdout)
+	assert.NotContains(t, stdout, "unmap")
+}

@@ -1,5 +1,5 @@
-// Command sluice lists devices, checks them, and replays allocation traces on
-// them. docs/cli.md is its manual.
+// Command sluice lists devices, checks and times them, and replays allocation
+// traces on them. docs/cli.md is its manual.
 package main
 
 import (
@@ -57,14 +57,14 @@ func (a *app) run(args []string, stdout, stderr io.Writer) int {
 	a.out = bufio.NewWriter(stdout)
 	root := &cobra.Command{
 		Use:               "sluice",
-		Short:             "List accelerators, check them, and replay allocation traces",
+		Short:             "List accelerators, check and time them, and replay allocation traces",
 		SilenceErrors:     true,
 		SilenceUsage:      true,
 		CompletionOptions: cobra.CompletionOptions{HiddenDefaultCmd: true},
 		PersistentPreRun:  func(*cobra.Command, []string) { a.started = true },
 	}
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print one JSON object instead of text")
-	root.AddCommand(a.devicesCommand(), a.smokeCommand(), a.replayCommand())
+	root.AddCommand(a.devicesCommand(), a.smokeCommand(), a.replayCommand(), a.benchCommand())
 	root.SetArgs(args)
 	root.SetOut(a.out)
 

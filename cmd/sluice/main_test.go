@@ -159,8 +159,8 @@ func TestReplay(t *testing.T) {
 	timing := regexp.MustCompile(`"ns_per_op": [0-9.e+]+`)
 	assert.JSONEq(t, `{"ok": true, "device": "address-only", "simulated": true, "events": 3, "skipped": 0, "streams": 2,
 		"peak_live": 12582912, "smallest_device": 12582912, "verified_blocks": 0,
-		"passes": [{"peak_reserved": 12582912, "driver_calls": 2, "modelled_driver_ms": 0.4, "ns_per_op": 0,
-			"calls": {"malloc": 2, "free": 0, "create": 0, "release": 0, "map": 0, "unmap": 0, "set_access": 0}}]}`,
+		"passes": [{"peak_reserved": 12582912, "driver_calls": 6, "modelled_driver_ms": 0.461, "ns_per_op": 0,
+			"calls": {"malloc": 0, "free": 0, "create": 2, "release": 0, "map": 2, "unmap": 0, "set_access": 2}}]}`,
 		timing.ReplaceAllString(stdout, `"ns_per_op": 0`))
 
 	code, stdout, stderr = execute(testApp(), "replay", "-", "--device", "host", "--verify", "--no-vmm", "--passes", "2")

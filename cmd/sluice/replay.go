@@ -66,7 +66,7 @@ which needs no hardware and no memory.`,
 	flags.IntVar(&cfg.Passes, "passes", 1, "times to run the trace; the first finds the pool cold")
 	flags.BoolVar(&cfg.Fit, "fit", false, "also find the smallest address-only device that completes a cold pass")
 	flags.BoolVar(&cfg.Verify, "verify", false, "check that blocks never overlap and keep their bytes; needs --device")
-	flags.BoolVar(&cfg.NoVMM, "no-vmm", false, "hide the device's virtual memory from the pool")
+	flags.BoolVar(&cfg.NoVMM, "no-vmm", false, "place blocks in segments from the driver's malloc, not in virtual memory")
 	return cmd
 }
 

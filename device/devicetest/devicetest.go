@@ -43,6 +43,7 @@ var checks = []struct {
 	{"ZeroBytes", checkZeroBytes},
 	{"Fill", checkFill},
 	{"SyncFill", checkSyncFill},
+	{"StreamAlloc", checkStreamAlloc},
 	{"Pinned", checkPinned},
 	{"PortablePinned", checkPortablePinned},
 	{"AsyncCopy", checkAsyncCopy},

@@ -1,6 +1,7 @@
 package devicetest
 
 import (
+	"bytes"
 	"fmt"
 	"math"
 	"slices"
@@ -284,4 +285,21 @@ func checkAsyncCopy(f *fixture) {
 		f.equal("Async.Download", down, slices.Concat([]byte{0}, data, []byte{0}))
 		return data
 	})
+}
+
+func checkStreamAlloc(f *fixture) {
+	pool := f.caps.StreamAlloc
+	f.need(pool != nil, "StreamAlloc")
+	const size = 4096
+	s, write := f.stream(), f.writer(7, size)
+	addr, err := pool.Alloc(s, size)
+	f.must("StreamAlloc.Alloc", err)
+	write(s, addr)
+	f.must("WaitStream", f.dev.WaitStream(s))
+	f.holds("after a write in stream order", addr, bytes.Repeat([]byte{7}, size))
+	write(s, addr)
+	f.must("StreamAlloc.Free", pool.Free(s, addr))
+	f.must("WaitStream", f.dev.WaitStream(s))
+	_, err = pool.Alloc(s, 0)
+	f.fails("StreamAlloc.Alloc of 0 bytes", err, device.ErrInvalid)
 }

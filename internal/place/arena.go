@@ -6,6 +6,7 @@ import "iter"
 // others. The zero Arena is empty and ready.
 type Arena[T any] struct {
 	free      [classes]index[T]
+	recent    recent[T]
 	held      list[T]
 	heldBytes int64
 
@@ -15,10 +16,16 @@ type Arena[T any] struct {
 
 // Alloc cuts the best fit for r from the arena's free blocks, or returns nil.
 func (a *Arena[T]) Alloc(r Request) *Block[T] {
+	if r.Size <= recentMax && r.class == small {
+		if b := a.recent.pop(r.Size); b != nil {
+			return b
+		}
+	}
 	free := &a.free[r.class]
-	b := free.atLeast(r.Size)
-	for b != nil && b.segment.Size > r.maxSegment {
-		b = free.following(b)
+	b := free.fit(r)
+	if b == nil && r.class == small && a.recent.count > 0 {
+		a.Settle()
+		b = free.fit(r)
 	}
 	if b == nil {
 		return nil
@@ -128,11 +135,10 @@ func (a *Arena[T]) unlist(b *Block[T]) {
 
 // newBlock returns a Used block of this arena that is linked to nothing.
 func (a *Arena[T]) newBlock() *Block[T] {
-	b := a.spare
-	if b == nil {
-		a.random = a.random*1664525 + 1013904223
-		return &Block[T]{arena: a, weight: a.random}
+	if a.spare == nil {
+		a.restock()
 	}
+	b := a.spare
 	a.spare, b.next = b.next, nil
 	return b
 }
@@ -142,4 +148,14 @@ func (a *Arena[T]) recycle(b *Block[T]) {
 	b.Data, b.Stamp, b.state = none, 0, Used
 	b.prev, b.segment, b.arena = nil, nil, a
 	b.next, a.spare = a.spare, b
+}
+
+// restock makes nodes side by side, so that two arenas seldom share a cache line.
+func (a *Arena[T]) restock() {
+	nodes := make([]Block[T], 17) // fills a size class of the Go heap
+	for i := range nodes {
+		a.random = a.random*1664525 + 1013904223
+		nodes[i].weight = a.random
+		a.recycle(&nodes[i])
+	}
 }

@@ -28,21 +28,22 @@ const (
 type Block[T any] struct {
 	Addr uint64
 	Size int64
+
+	// left and right are a Free block's children in its bin, and chain the
+	// lists of Held blocks and of seams. A search reads only down to here.
+	left, right, parent *Block[T]
+	weight              uint32 // keeps a bin's tree balanced
+	state               State
+
+	prev, next *Block[T] // address order within the segment
+	segment    *Segment[T]
+	arena      *Arena[T]
+
 	// Stamp is the caller's mark on a free block. Both halves of a split keep
 	// it, and a merge keeps the larger.
 	Stamp uint64
 	// Data is the caller's while the block is Used or Held.
 	Data T
-
-	prev, next *Block[T] // address order within the segment
-	// left and right are a Free block's children in its bin, and chain the
-	// lists of Held blocks and of seams.
-	left, right, parent *Block[T]
-
-	segment *Segment[T]
-	arena   *Arena[T]
-	weight  uint32 // keeps a bin's tree balanced
-	state   State
 }
 
 // State returns the block's state.

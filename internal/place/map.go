@@ -15,6 +15,9 @@ type Segment[T any] struct {
 	// Bytes is the segment's memory, if the host can touch it.
 	Bytes []byte
 
+	// Virtual says that the segment is addresses, mapped in parts.
+	Virtual bool
+
 	class class
 	index int      // in Map.segments
 	head  Block[T] // a seam below the first block
@@ -31,6 +34,9 @@ func (s *Segment[T]) Blocks() iter.Seq[*Block[T]] {
 
 // Map is a set of segments shared out among arenas. The zero Map is empty.
 type Map[T any] struct {
+	// Unmapped has the addresses with no memory behind them. Only Runs finds them.
+	Unmapped Arena[T]
+
 	segments []*Segment[T]
 	seams    list[T] // all but the segments' heads
 }
@@ -114,7 +120,9 @@ func (m *Map[T]) Find(arenas []*Arena[T], r Request, usable func(*Block[T]) bool
 	if best.first != nil {
 		return best
 	}
-	allowed := func(b *Block[T]) bool { return r.allows(b.segment.class, b.segment.Size) && usable(b) }
+	allowed := func(b *Block[T]) bool {
+		return b.arena != &m.Unmapped && r.allows(b.segment.class, b.segment.Size) && usable(b)
+	}
 	for run := range m.joinedRuns(arenas, allowed) {
 		if run.Size >= r.Size {
 			best.keepBetter(run.first, run.Size)
@@ -130,7 +138,7 @@ func (m *Map[T]) Largest(arenas []*Arena[T]) (size int64) {
 			size = max(size, a.free[c].largest())
 		}
 	}
-	for run := range m.joinedRuns(arenas, func(*Block[T]) bool { return true }) {
+	for run := range m.joinedRuns(arenas, func(b *Block[T]) bool { return b.arena != &m.Unmapped }) {
 		size = max(size, run.Size)
 	}
 	return size
@@ -171,6 +179,10 @@ func (m *Map[T]) joinedRuns(arenas []*Arena[T], usable func(*Block[T]) bool) ite
 // Data. What is left of the last block keeps its arena, state, Stamp and Data.
 func (m *Map[T]) Take(run Run[T], size int64, a *Arena[T]) *Block[T] {
 	taken := run.first
+	// A node is paid back, or an arena that keeps taking would hoard spares.
+	if taken.arena != a && a.spare != nil {
+		taken.arena.recycle(a.newBlock())
+	}
 	for b, need := taken, size; need > 0; {
 		owner, state := b.arena, b.state
 		owner.unlist(b)

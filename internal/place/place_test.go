@@ -227,6 +227,47 @@ func TestStampsSurviveSplitAndMerge(t *testing.T) {
 	}
 }
 
+func TestReleasedBlocksAreReusedAsTheyAreOrMerged(t *testing.T) {
+	w := newWorld(1)
+	a, r := w.arenas[0], NewRequest(recentMax, 0)
+	blocks := []*Block[int]{w.grow(a, r, Page)}
+	for b := a.Alloc(r); b != nil; b = a.Alloc(r) {
+		blocks = append(blocks, b)
+	}
+	for i, b := range blocks {
+		a.Release(b, uint64(i))
+	}
+	last := a.Alloc(r)
+	require.Same(t, blocks[len(blocks)-1], last)
+	require.EqualValues(t, len(blocks)-1, last.Stamp)
+
+	merged := a.Alloc(NewRequest(mib, 0))
+	require.EqualValues(t, len(blocks)-2, merged.Stamp)
+	w.used = append(w.used, last, merged)
+	w.check(t)
+}
+
+func TestTakingDoesNotHoardNodes(t *testing.T) {
+	w := newWorld(2)
+	giver, taker, r := w.arenas[0], w.arenas[1], NewRequest(4*mib, 1<<40)
+	giver.Free(w.grow(giver, r, 8*mib), 0)
+	all := func(*Block[int]) bool { return true }
+	for range 1000 {
+		low, high := giver.Alloc(r), giver.Alloc(r)
+		giver.Free(high, 0)
+		taken := w.m.Take(w.m.Find(w.arenas, r, all), r.Size, taker)
+		giver.Free(low, 0)
+		taker.Free(w.m.Take(Whole(low), r.Size, taker), 0)
+		taker.Free(taken, 0)
+		giver.Free(w.m.Take(w.m.Find(w.arenas, r, all), 8*mib, giver), 0)
+	}
+	spares := 0
+	for b := taker.spare; b != nil; b = b.next {
+		spares++
+	}
+	require.Less(t, spares, 50)
+}
+
 func TestManyLikeHolesStayShallow(t *testing.T) {
 	const holes = 1 << 14
 	w := newWorld(1)

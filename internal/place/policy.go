@@ -51,6 +51,9 @@ func NewRequest(size, peak int64) Request {
 // needs no rules.
 func Uniform(size int64) Request { return Request{Size: size, class: large, maxSegment: math.MaxInt64} }
 
+// Small reports whether the request is kept apart from the large ones.
+func (r Request) Small() bool { return r.class == small }
+
 // Anywhere returns r without its rules, for when nothing else is left.
 func (r Request) Anywhere() Request {
 	r.anywhere = true

@@ -7,6 +7,7 @@ import (
 	"math"
 
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/addressonly"
 	"github.com/sluice/sluice/internal/trace"
 )
 
@@ -16,7 +17,7 @@ import (
 func fit(ctx context.Context, tr *trace.Trace, noVMM bool) (int64, error) {
 	const mostPages = math.MaxInt64 / page
 	// Both bounds count pages. The lower cannot even hold the live bytes.
-	fails, works := pages(tr.PeakLive)-1, int64(0)
+	fails, works := addressonly.Pages(tr.PeakLive)-1, int64(0)
 	step := fails/8 + 1
 	for works != fails+1 {
 		if fails == mostPages {

@@ -10,10 +10,17 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/addressonly"
 	"github.com/sluice/sluice/internal/bytesize"
 	"github.com/sluice/sluice/internal/meter"
 	"github.com/sluice/sluice/internal/trace"
 	"github.com/sluice/sluice/memory"
+)
+
+const (
+	page = addressonly.Page
+	// defaultCapacity is the address-only device's size unless the user names one.
+	defaultCapacity = bytesize.TiB
 )
 
 // Config says how to replay. The zero value is one pass on a roomy
@@ -86,20 +93,17 @@ func measure(ctx context.Context, tr *trace.Trace, cfg Config) (res Result, err 
 	var metered *meter.Device
 	var poolCfg memory.Config
 	if cfg.Device == nil {
-		metered = meter.New(newAddressOnly(cmp.Or(cfg.Capacity, defaultCapacity)), page)
-		res.Device = addressOnlyName
+		metered = meter.New(addressonly.New(cmp.Or(cfg.Capacity, defaultCapacity)), page)
+		res.Device = addressonly.Name
 	} else {
 		metered = meter.New(cfg.Device, 1)
 		res.Device = cfg.Device.Info().Spec()
 		poolCfg.Limit = cfg.Capacity
 	}
 	res.Simulated = metered.Info().Simulated
-	var dev device.Device = metered
-	if cfg.NoVMM {
-		dev = withoutVirtual{dev}
-	}
+	poolCfg.NoVirtualMemory = cfg.NoVMM
 
-	pool, err := memory.New(dev, poolCfg)
+	pool, err := memory.New(metered, poolCfg)
 	if err != nil {
 		return res, err
 	}
@@ -217,12 +221,4 @@ func (p *player) close() error {
 		}
 	}
 	return errors.Join(first, p.pool.Close())
-}
-
-type withoutVirtual struct{ device.Device }
-
-func (d withoutVirtual) Capabilities() device.Capabilities {
-	caps := d.Device.Capabilities()
-	caps.Virtual = nil
-	return caps
 }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/host"
+	"github.com/sluice/sluice/internal/addressonly"
 	"github.com/sluice/sluice/internal/bytesize"
 	"github.com/sluice/sluice/internal/meter"
 	"github.com/sluice/sluice/internal/trace"
@@ -76,7 +77,7 @@ func TestPasses(t *testing.T) {
 	assert.Equal(t, Result{
 		Device: "address-only", Simulated: true, Events: 3, Skipped: 1, Streams: 2, PeakLive: 13 * mib,
 		Passes: []Pass{
-			{PeakReserved: 14 * mib, DriverCalls: 2, ModelledDriverMS: 0.4, Calls: meter.Calls{Malloc: 2}},
+			{PeakReserved: 14 * mib, DriverCalls: 6, ModelledDriverMS: 0.461, Calls: meter.Calls{Create: 2, Map: 2, SetAccess: 2}},
 			{PeakReserved: 14 * mib},
 		},
 	}, res)
@@ -110,6 +111,9 @@ func TestFit(t *testing.T) {
 
 func TestFitAtTheExtremes(t *testing.T) {
 	for size, want := range map[int64]int64{1: page, 3 * bytesize.TiB: 3 * bytesize.TiB, math.MaxInt64: 0} {
+		if testing.Short() && size == 3*bytesize.TiB {
+			continue // its handles take the sanitizers many seconds
+		}
 		res, err := Run(t.Context(), parse(t, "a 1 %d 0", size), Config{Fit: true})
 		assert.Equal(t, size > defaultCapacity, errors.Is(err, device.ErrOutOfMemory), "%v", err)
 		assert.Equal(t, want, res.SmallestDevice)
@@ -117,7 +121,7 @@ func TestFitAtTheExtremes(t *testing.T) {
 }
 
 func TestAddressOnlyChargesWholePages(t *testing.T) {
-	dev := newAddressOnly(3*page + 1)
+	dev := addressonly.New(3*page + 1)
 	first, err := dev.Alloc(page + 1)
 	require.NoError(t, err)
 	second, err := dev.Alloc(1)
@@ -135,12 +139,13 @@ func TestAddressOnlyChargesWholePages(t *testing.T) {
 	assert.NoError(t, err)
 }
 
-func TestNoVMMHidesOnlyVirtualMemory(t *testing.T) {
-	dev := openHost(t)
-	require.NotNil(t, dev.Capabilities().Virtual)
-	caps := withoutVirtual{dev}.Capabilities()
-	assert.Nil(t, caps.Virtual)
-	assert.NotNil(t, caps.Fill)
+func TestNoVMMChoosesThePolicy(t *testing.T) {
+	tr := parse(t, "a 1 %d 0\n", 3*page)
+	for noVMM, want := range map[bool]meter.Calls{false: {Create: 1, Map: 1, SetAccess: 1}, true: {Malloc: 1}} {
+		res, err := Run(t.Context(), tr, Config{NoVMM: noVMM})
+		require.NoError(t, err)
+		assert.Equal(t, want, res.Passes[0].Calls)
+	}
 }
 
 func TestReferenceTraces(t *testing.T) {

@@ -41,7 +41,7 @@ func (d *nested) Free(addr device.Addr, size int64) error {
 
 func TestOverlapFromTheDriverNamesItsLine(t *testing.T) {
 	tr := parse(t, "a 1 %d 0\na 2 %d 0\n", 16*mib, 4*mib)
-	_, err := Run(t.Context(), tr, Config{Device: &nested{Device: openHost(t)}, Verify: true})
+	_, err := Run(t.Context(), tr, Config{Device: &nested{Device: openHost(t)}, Verify: true, NoVMM: true})
 	require.ErrorContains(t, err, "t.trace:2: ")
 	assert.ErrorContains(t, err, "overlap")
 }

@@ -107,12 +107,13 @@ API cuDeviceTotalMem_v2(size_t *size, int device) {
 
 // Any other feature is absent.
 static int attribute_of(const sim_device *d, int attribute) {
-	enum { MULTIPROCESSORS = 16, MAPS_HOST = 19, UNIFIED_ADDRESSING = 41, MAJOR = 75, PRIORITIES = 78, VIRTUAL_MEMORY = 102 };
+	enum { MULTIPROCESSORS = 16, MAPS_HOST = 19, UNIFIED_ADDRESSING = 41, MAJOR = 75, PRIORITIES = 78, VIRTUAL_MEMORY = 102, MEMORY_POOLS = 115 };
 	switch (attribute) {
 	case MULTIPROCESSORS: return 108;
 	case MAJOR: return 8;
 	case MAPS_HOST:
 	case UNIFIED_ADDRESSING:
+	case MEMORY_POOLS:
 	case PRIORITIES: return 1;
 	case VIRTUAL_MEMORY: return sim_cu_virtual_symbols[0].name && !d->config.no_virtual_memory;
 	default: return 0;

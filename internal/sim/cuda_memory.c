@@ -66,6 +66,24 @@ static int queue_copy(sim_call *c, sim_stream *s, sim_place dst, sim_place src, 
 	return sim_code(c, sim_copy(c, s, dst, src, c->record.size, synchronous));
 }
 
+// The stream-ordered allocator has no pool here, and its free waits for the stream.
+API cuMemAllocAsync(uint64_t *addr, size_t size, uint64_t stream) {
+	sim_call c = CALL(SIM_MALLOC, .stream = stream, .size = size);
+	sim_stream *s;
+	int r = begin_work(&c, &s);
+	if (!r) r = !s ? CU_NOT_SUPPORTED : addr ? sim_code(&c, sim_malloc(&c, sim_main_arena(c.device), size, addr)) : CU_INVALID_VALUE;
+	return sim_end(&c, r);
+}
+
+API cuMemFreeAsync(uint64_t addr, uint64_t stream) {
+	sim_call c = CALL(SIM_FREE, .stream = stream, .addr = addr);
+	sim_stream *s;
+	int r = begin_work(&c, &s);
+	if (!r) r = s ? sim_code(&c, sim_stream_wait(s)) : CU_NOT_SUPPORTED;
+	if (!r) r = sim_code(&c, sim_free(&c, addr));
+	return sim_end(&c, r);
+}
+
 API cuMemcpyHtoDAsync_v2(uint64_t dst, const void *src, size_t size, uint64_t stream) {
 	sim_call c = CALL(SIM_COPY, .stream = stream, .addr = dst, .size = size);
 	sim_stream *s;
@@ -152,5 +170,6 @@ const sim_symbol sim_cu_memory_symbols[] = {
 	SYMBOL(cuMemAlloc_v2), SYMBOL(cuMemFree_v2), SYMBOL(cuMemGetInfo_v2), SYMBOL(cuMemHostAlloc), SYMBOL(cuMemFreeHost),
 	SYMBOL(cuMemcpyHtoDAsync_v2), SYMBOL(cuMemcpyDtoHAsync_v2), SYMBOL(cuMemcpyDtoDAsync_v2), SYMBOL(cuMemcpyPeerAsync),
 	SYMBOL(cuMemsetD8Async), SYMBOL(cuMemcpyHtoD_v2), SYMBOL(cuMemcpyDtoH_v2), SYMBOL(cuMemcpyDtoD_v2),
+	SYMBOL(cuMemAllocAsync), SYMBOL(cuMemFreeAsync),
 	{0},
 };

@@ -86,6 +86,13 @@ func TestChecksFailOnBrokenDevices(t *testing.T) {
 				}
 				return a, stuck
 			}
+			create := d.caps.Virtual.Create
+			d.caps.Virtual.Create = func(n int64) (device.Physical, error) {
+				if stuck != nil {
+					return 0, stuck
+				}
+				return create(n)
+			}
 		}},
 		{"every mapping gets memory of its own", (*target).virtual, "at the second address", func(d *rigged) {
 			v := *d.caps.Virtual
@@ -93,6 +100,10 @@ func TestChecksFailOnBrokenDevices(t *testing.T) {
 				p, err := v.Create(n)
 				return errors.Join(err, v.Map(a, n, p), v.Release(p))
 			}
+		}},
+		{"queued downloads do nothing, so views read wrong", (*target).virtual, "two holes", func(d *rigged) {
+			d.info.MaxAlloc = 0
+			d.caps.Async.Download = func(device.Stream, []byte, device.Addr) error { return nil }
 		}},
 		{"set-access fails", (*target).virtual, "set access: not supported", func(d *rigged) {
 			d.caps.Virtual.SetAccess = func(device.Addr, int64) error { return device.ErrUnsupported }

@@ -155,6 +155,7 @@ func TestNoAccelerator(t *testing.T) {
 func TestLostDeviceEndsItsChecks(t *testing.T) {
 	report, err := Run(t.Context(), riggedConfig("host", func(d *rigged) {
 		d.alloc = func(int64) (device.Addr, error) { return 0, device.ErrDeviceLost }
+		d.caps.Virtual.Create = func(int64) (device.Physical, error) { return 0, device.ErrDeviceLost }
 	}))
 	assert.ErrorIs(t, err, device.ErrDeviceLost)
 	assert.Equal(t, []string{"round trip"}, named(report.Devices[0], Fail))

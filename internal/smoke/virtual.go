@@ -7,6 +7,7 @@ import (
 
 	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/internal/bytesize"
+	"github.com/sluice/sluice/memory"
 )
 
 // virtual maps two handles at one range and, swapped, at another. It uses
@@ -82,5 +83,43 @@ func (t *target) virtual(ctx context.Context) (string, error) {
 	for _, step := range slices.Backward(undo) {
 		step()
 	}
-	return r.finish("handles of %s read the same at two addresses, and after a remap", bytesize.Format(page))
+	detail, err := r.finish("handles of %s read the same at two addresses, and after a remap", bytesize.Format(page))
+	if err != nil || 4*page > t.budget || t.info.MaxAlloc > 0 {
+		return detail, err
+	}
+	more, err := t.views(ctx, page)
+	return detail + more, err
+}
+
+// views has the pool use both addresses of its memory from two streams, with
+// nothing but its own ordering between them.
+func (t *target) views(ctx context.Context, page int64) (string, error) {
+	r := t.newRig(ctx, 4*page)
+	a, b := r.stream(0), r.stream(0)
+	var row [4]filled
+	for i := range row {
+		row[i] = r.withNoise(a, r.alloc(a, page))
+	}
+	for range 8 {
+		r.free(row[0].Buffer)
+		r.free(row[2].Buffer)
+		joined := r.alloc(b, 2*page)
+		r.expect("a buffer made of two holes", a, joined, r.withNoise(b, joined).data)
+		r.fill(b, joined, 0xee)
+		r.free(joined)
+		row[0], row[2] = r.withNoise(a, r.alloc(a, page)), r.withNoise(a, r.alloc(a, page))
+		for _, f := range row {
+			r.expect("the holes' next owners and their neighbours", b, f.Buffer, f.data)
+		}
+	}
+	r.require(r.stats().DriverFrees == 0, "the pool gave memory back instead of mapping it twice")
+
+	r.freeAll()
+	kv := get(r, "growable allocation", func() (memory.Buffer, error) { return r.pool.AllocGrowable(a, 1000, 4*page) })
+	r.buffers = append(r.buffers, kv)
+	start := r.withNoise(a, kv)
+	grown := get(r, "growth", func() (memory.Buffer, error) { return kv.Grow(4 * page) })
+	rest := r.withNoise(b, r.slice(grown, 1000, 4*page-1000))
+	r.expect("a buffer that grew", a, grown, slices.Concat(start.data, rest.data))
+	return r.finish("; so do the pool's views and a growing buffer")
 }

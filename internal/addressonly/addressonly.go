@@ -1,4 +1,6 @@
-package replay
+// Package addressonly is a device with no memory behind its addresses, for
+// measuring the pool alone.
+package addressonly
 
 import (
 	"fmt"
@@ -11,12 +13,10 @@ import (
 )
 
 const (
-	// page is the unit in which the address-only device charges for memory.
-	page = 2 * bytesize.MiB
-	// defaultCapacity is its size unless the user names one.
-	defaultCapacity = bytesize.TiB
-
-	addressOnlyName = "address-only"
+	// Page is the unit in which the address-only device charges for memory.
+	Page = 2 * bytesize.MiB
+	// Name is its backend.
+	Name = "address-only"
 )
 
 var errNoBytes = fmt.Errorf("%w: the address-only device holds no bytes", device.ErrUnsupported)
@@ -25,23 +25,30 @@ var errNoBytes = fmt.Errorf("%w: the address-only device holds no bytes", device
 // them. It can queue no work, so every stream and event is always complete.
 type addressOnly struct {
 	capacity int64
-	handles  atomic.Uintptr // the last stream or event
+	handles  atomic.Uintptr // the last stream, event or physical handle
 
 	mu        sync.Mutex // guards what follows
 	next      device.Addr
 	usedPages int64
 	sizes     map[device.Addr]int64
+	physicals map[device.Physical]*physical
+	mappings  map[device.Addr]*physical
 	closed    bool
 }
 
-func newAddressOnly(capacity int64) *addressOnly {
-	return &addressOnly{capacity: capacity, next: device.Addr(page), sizes: map[device.Addr]int64{}}
+// New returns a device of capacity bytes.
+func New(capacity int64) device.Device {
+	return &addressOnly{
+		capacity: capacity, next: device.Addr(Page), sizes: map[device.Addr]int64{},
+		physicals: map[device.Physical]*physical{}, mappings: map[device.Addr]*physical{},
+	}
 }
 
-func pages(size int64) int64 { return (size-1)/page + 1 }
+// Pages returns how many pages size is charged.
+func Pages(size int64) int64 { return (size-1)/Page + 1 }
 
 func (d *addressOnly) Info() device.Info {
-	return device.Info{Backend: addressOnlyName, Name: "address-only device", Memory: d.capacity, Alignment: 512, Simulated: true}
+	return device.Info{Backend: Name, Name: "address-only device", Memory: d.capacity, Alignment: 512, Simulated: true}
 }
 
 func (d *addressOnly) Capabilities() device.Capabilities {
@@ -50,6 +57,7 @@ func (d *addressOnly) Capabilities() device.Capabilities {
 		QueryStream:     func(device.Stream) (bool, error) { return true, nil },
 		StreamWaitEvent: func(device.Stream, device.Event) error { return nil },
 		DestroyPending:  true,
+		Virtual:         d.virtual(),
 	}
 }
 
@@ -58,22 +66,36 @@ func (d *addressOnly) Capabilities() device.Capabilities {
 func (d *addressOnly) Alloc(size int64) (device.Addr, error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	n := pages(size)
+	if err := d.roomLocked(size); err != nil {
+		return 0, err
+	}
+	addr, err := d.addressesLocked(Pages(size))
+	if err == nil {
+		d.usedPages += Pages(size)
+		d.sizes[addr] = size
+	}
+	return addr, err
+}
+
+func (d *addressOnly) roomLocked(size int64) error {
 	switch {
 	case d.closed:
-		return 0, device.ErrUnavailable
+		return device.ErrUnavailable
 	case size < 1:
-		return 0, fmt.Errorf("%w: allocation of %d bytes", device.ErrInvalid, size)
-	case n > d.capacity/page-d.usedPages:
-		return 0, fmt.Errorf("%w: %s of the device's %s are in use", device.ErrOutOfMemory,
-			bytesize.Format(d.usedPages*page), bytesize.Format(d.capacity))
-	case device.Addr(n*page) > math.MaxUint64-d.next:
+		return fmt.Errorf("%w: allocation of %d bytes", device.ErrInvalid, size)
+	case Pages(size) > d.capacity/Page-d.usedPages:
+		return fmt.Errorf("%w: %s of the device's %s are in use", device.ErrOutOfMemory,
+			bytesize.Format(d.usedPages*Page), bytesize.Format(d.capacity))
+	}
+	return nil
+}
+
+func (d *addressOnly) addressesLocked(pages int64) (device.Addr, error) {
+	if device.Addr(pages*Page) > math.MaxUint64-d.next {
 		return 0, fmt.Errorf("%w: the device has run out of addresses", device.ErrOutOfMemory)
 	}
 	addr := d.next
-	d.next += device.Addr(n * page)
-	d.usedPages += n
-	d.sizes[addr] = size
+	d.next += device.Addr(pages * Page)
 	return addr, nil
 }
 
@@ -87,7 +109,7 @@ func (d *addressOnly) Free(addr device.Addr, size int64) error {
 		return fmt.Errorf("%w: no allocation of %d bytes at %#x", device.ErrInvalid, size, addr)
 	}
 	delete(d.sizes, addr)
-	d.usedPages -= pages(size)
+	d.usedPages -= Pages(size)
 	return nil
 }
 

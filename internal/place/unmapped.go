@@ -1,0 +1,102 @@
+package place
+
+import "iter"
+
+// A segment of virtual memory starts as bare addresses. Those are the Free
+// blocks of the Map's own Unmapped arena, and a range moves in and out of that
+// arena as memory is mapped there and taken away.
+
+// AddUnmapped adds a segment of bare addresses, for large requests.
+func (m *Map[T]) AddUnmapped(s *Segment[T]) {
+	s.Virtual = true
+	m.Unmapped.Free(m.Add(&m.Unmapped, s, Uniform(s.Size)), 0)
+}
+
+// Runs yields, in no order, the longest runs of usable blocks for large
+// requests that have at least size bytes. They include bare addresses if
+// Unmapped is among the arenas.
+func (m *Map[T]) Runs(arenas []*Arena[T], size int64, usable func(*Block[T]) bool) iter.Seq[Run[T]] {
+	return func(yield func(Run[T]) bool) {
+		bare := arenas[len(arenas)-1] == &m.Unmapped
+		ok := func(b *Block[T]) bool {
+			return b != nil && b.state != Used && b.segment.Virtual && (bare || b.arena != &m.Unmapped) && usable(b)
+		}
+		for _, a := range arenas {
+			for b := range a.FreeAtLeast(size) {
+				joinable := b.next != nil && b.next.state != Used
+				if !joinable && ok(b) && !ok(b.before()) && !yield(Run[T]{b, b.Size}) {
+					return
+				}
+			}
+		}
+		for run := range m.joinedRuns(arenas, ok) {
+			if run.Size >= size && !yield(run) {
+				return
+			}
+		}
+	}
+}
+
+// Addr returns where the run starts.
+func (r Run[T]) Addr() uint64 { return r.first.Addr }
+
+// From returns the blocks of the run from the one that holds addr. It still
+// works after Take or TakeAt has taken other parts of the run.
+func (r Run[T]) From(addr uint64) Run[T] {
+	for r.first.Addr+uint64(r.first.Size) <= addr {
+		r.Size -= r.first.Size
+		r.first = r.first.after()
+	}
+	return r
+}
+
+// Whole returns a run that starts at b and claims to reach the segment's end.
+func Whole[T any](b *Block[T]) Run[T] {
+	return Run[T]{b, int64(b.segment.Addr-b.Addr) + b.segment.Size}
+}
+
+// TakeAt is Take for the size bytes at addr.
+func (m *Map[T]) TakeAt(run Run[T], addr uint64, size int64, a *Arena[T]) *Block[T] {
+	b := run.From(addr).first
+	if b.Addr < addr {
+		owner, state := b.arena, b.state
+		owner.unlist(b)
+		upper := owner.Split(b, int64(addr-b.Addr))
+		upper.Data = b.Data
+		owner.enlist(b, state)
+		owner.enlist(upper, state)
+		b = upper
+	}
+	return m.Take(Run[T]{first: b}, size, a)
+}
+
+// FreeAtLeast yields the Free blocks for large requests that have size bytes.
+func (a *Arena[T]) FreeAtLeast(size int64) iter.Seq[*Block[T]] {
+	return func(yield func(*Block[T]) bool) {
+		free := &a.free[large]
+		for b := free.atLeast(size); b != nil && yield(b); {
+			b = free.following(b)
+		}
+	}
+}
+
+// CutAt makes Used the size bytes at addr, which lie in the Free block b or in
+// what earlier cuts have left of it.
+func (a *Arena[T]) CutAt(b *Block[T], addr uint64, size int64) *Block[T] {
+	for b.Addr+uint64(b.Size) <= addr {
+		b = b.next
+	}
+	a.unlist(b)
+	if b.Addr < addr {
+		upper := a.Split(b, int64(addr-b.Addr))
+		a.enlist(b, Free)
+		b = upper
+	}
+	if b.Size > size {
+		a.enlist(a.Split(b, size), Free)
+	}
+	return b
+}
+
+// Join extends the Used block low over its Used upper neighbour.
+func (a *Arena[T]) Join(low *Block[T]) { a.absorb(low, low.next) }

@@ -1,0 +1,5 @@
+//go:build !asan
+
+package memory_test
+
+const sanitized = false

@@ -1,0 +1,82 @@
+package memory
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/internal/place"
+	"github.com/sluice/sluice/internal/timeline"
+)
+
+// briefly is how long an allocation waits for unmaps that it does not need. A
+// driver's unmap may wait for the whole device.
+const briefly = 10 * time.Millisecond
+
+// pruneViews unmaps the views of freed growable buffers, and the least recently
+// used ones that are over budget. It returns the work that kept some of them.
+// The caller keeps the pool from closing.
+func (h *heap) pruneViews(patience time.Duration) (busy timeline.Stamps) {
+	if h.space == nil || !h.space.pruning.CompareAndSwap(false, true) {
+		return nil
+	}
+	chores, busy := h.dropViews()
+	if len(busy) > 0 {
+		h.pool.report(h.poll(busy))
+		var more []chore
+		more, busy = h.dropViews()
+		chores = append(chores, more...)
+	}
+	if len(chores) == 0 {
+		h.space.pruning.Store(false)
+		return busy
+	}
+
+	done := make(chan struct{})
+	h.pool.calls.Go(func() {
+		defer close(done)
+		defer h.freed.raise() // a released handle may have lived on in these views
+		defer h.space.pruning.Store(false)
+		h.pool.report(h.runChores(chores))
+	})
+	select {
+	case <-done:
+	case <-time.After(patience):
+	}
+	return busy
+}
+
+func (h *heap) dropViews() (chores []chore, busy timeline.Stamps) {
+	s := h.space
+	drop := func(v *view) bool {
+		if !v.dropped && v.stamps().Passed() {
+			chores = append(chores, s.dropViewLocked(v))
+		}
+		for _, st := range v.stamps() {
+			busy = busy.With(st)
+		}
+		return v.dropped
+	}
+
+	h.lockAll()
+	defer h.unlockAll()
+	s.mu.Lock()
+	s.spent = slices.DeleteFunc(s.spent, drop)
+	s.mu.Unlock()
+	if excess := s.viewBytes - place.ViewBudget(h.allocated.highest()); excess > 0 {
+		var all []*view
+		for _, c := range h.caches {
+			all = append(all, c.views...)
+		}
+		slices.SortFunc(all, func(a, b *view) int {
+			return cmp.Or(cmp.Compare(a.lastUsed, b.lastUsed), cmp.Compare(a.addr, b.addr))
+		})
+		for _, v := range all {
+			if excess > 0 && len(v.parts) == 0 {
+				excess -= v.size
+				drop(v)
+			}
+		}
+	}
+	return chores, busy
+}

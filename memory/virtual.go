@@ -1,0 +1,189 @@
+package memory
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/sluice/sluice/internal/place"
+)
+
+// growVirtual serves a large request from ready memory and new handles.
+func (m *miss) growVirtual() (*block, error) {
+	b, err := m.tryGrowth(m.isReady, false)
+	if err != nil && m.unlessRefused(err) == nil {
+		b, err = m.tryGrowth(m.isReady, true)
+	}
+	return b, m.unlessRefused(err)
+}
+
+// growBehindWait also uses memory that other streams' work is pending on.
+func (m *miss) growBehindWait() (*block, error) {
+	if len(m.busy) == 0 {
+		return nil, nil
+	}
+	b, err := m.tryGrowth(m.isFollowable, true)
+	return b, m.unlessRefused(err)
+}
+
+// tryGrowth makes one plan and carries it out.
+func (m *miss) tryGrowth(usable func(*block) bool, tight bool) (*block, error) {
+	if m.extends != nil && m.extends.broken != nil {
+		return nil, m.extends.broken
+	}
+	m.lockAll()
+	g := m.planLocked(usable, tight)
+	if g == nil {
+		m.unlockAll()
+		seg, err := m.space.reserveHome(place.RoundUp(m.request.Size, place.MaxHandle))
+		if m.noAddresses = err != nil; m.noAddresses {
+			return nil, err
+		}
+		m.lockAll()
+		m.blocks.AddUnmapped(seg)
+		g = m.planLocked(usable, tight)
+	}
+	if g == nil || g.newBytes() > m.supply.room() || g.newBytes() >= m.refused {
+		m.unlockAll()
+		return nil, errNoRoom
+	}
+	for i, p := range g.idle {
+		g.idle[i].block = m.claimAtLocked(p.run, p.span, &g.stamps)
+	}
+	for i, p := range g.gaps {
+		g.gaps[i].block = m.blocks.TakeAt(p.run, p.addr, p.size, &m.cache.arena)
+	}
+	m.unlockAll()
+	return m.carryOut(g)
+}
+
+// carryOut makes the driver calls for a claimed growth. If one fails, it undoes
+// the others.
+func (m *miss) carryOut(g *growth) (*block, error) {
+	var undo []chore
+	fresh, err := m.mapGaps(g, &undo)
+	if err != nil {
+		m.refused = g.newBytes()
+	}
+	var v *view
+	if g.asView && err == nil {
+		v, err = m.mapView(inViewOrder(g, g.reused, fresh), &undo)
+		m.plain = m.plain || err != nil // it may lack only addresses
+	}
+	if err == nil {
+		err = m.follow(g.stamps)
+	}
+	if err != nil {
+		m.rollBack(g, undo)
+		return nil, err
+	}
+
+	m.lockAll()
+	defer m.unlockAll()
+	for _, h := range fresh {
+		m.space.handles = slices.Insert(m.space.handles, m.space.index(h.addr), h)
+	}
+	if len(fresh) > 0 {
+		m.relieved()
+	}
+	pieces, stamp := inViewOrder(g, g.idle, g.gaps), m.ownStamp(g.stamps)
+	if !g.asView {
+		slices.SortFunc(pieces, func(a, b piece) int { return cmp.Compare(a.addr, b.addr) })
+		b := pieces[0].block
+		for range pieces[1:] {
+			m.cache.arena.Join(b)
+		}
+		b.Stamp = stamp
+		m.shorten(b, m.request.Size)
+		return b, nil
+	}
+
+	left := m.request.Size
+	for _, p := range pieces {
+		m.shorten(p.block, left)
+		left -= p.block.Size
+		v.parts = append(v.parts, p.block)
+	}
+	if m.extends == nil {
+		v.offset = g.offset
+	}
+	v.extend(inViewOrder(g, g.reused, fresh))
+	if m.extends == nil {
+		m.space.viewBytes += v.size
+		m.noteCrowding()
+		m.cache.list(v)
+	}
+	m.space.epoch.Add(1)
+	m.view, m.built = v, true
+	pieces[0].block.Stamp = stamp
+	return pieces[0].block, nil
+}
+
+// mapGaps puts new handles at home in the gaps.
+func (m *miss) mapGaps(g *growth, undo *[]chore) (fresh []*handle, err error) {
+	s := m.space
+	for i, gap := range g.gaps {
+		first := len(fresh)
+		for addr, most := gap.addr, place.RoundUp(place.HandleSize(gap.size), s.vm.Granularity); addr < gap.end(); {
+			h, err := s.create(gap.block.Segment(), span{addr, min(int64(gap.end()-addr), most)})
+			if err != nil {
+				return nil, err
+			}
+			fresh, addr = append(fresh, h), h.end()
+			*undo = append(*undo, inOrder(h.size, s.release(h)))
+		}
+		mapped, err := s.mapAll(gap.addr, fresh[first:])
+		// The addresses are not bare again unless the unmap succeeds.
+		*undo = append(*undo, inOrder(0, s.unmapAll(gap.addr, mapped), m.makeBare(gap.block)))
+		g.touched = i + 1
+		if err != nil {
+			return nil, err
+		}
+	}
+	return fresh, nil
+}
+
+// mapView maps handles at the end of the miss's growable view, or as a new one.
+func (m *miss) mapView(handles []*handle, undo *[]chore) (*view, error) {
+	s, v := m.space, m.extends
+	var unreserve []func() error
+	if v == nil {
+		r, err := s.reserve(totalSize(handles))
+		if err != nil {
+			return nil, err
+		}
+		v = &view{span: span{addr: r.addr}, addresses: r.size}
+		unreserve = append(unreserve, s.unreserve(r))
+	}
+	mapped, err := s.mapAll(v.end(), handles)
+	*undo = append(*undo, inOrder(0, append([]func() error{s.unmapAll(v.end(), mapped)}, unreserve...)...))
+	return v, err
+}
+
+func (m *miss) rollBack(g *growth, undo []chore) {
+	m.lockAll()
+	for _, p := range g.idle {
+		m.cache.arena.Hold(p.block, tenant{stamps: &g.stamps})
+	}
+	m.unlockAll()
+	for _, gap := range g.gaps[g.touched:] {
+		undo = append(undo, inOrder(0, m.makeBare(gap.block)))
+	}
+	slices.Reverse(undo)
+	err := m.runChores(undo)
+	m.pool.report(err)
+	if err != nil && m.extends != nil {
+		m.extends.broken = fmt.Errorf("the buffer cannot grow, since undoing a failed growth failed too: %w", err)
+	}
+}
+
+// makeBare returns the step that hands back the addresses of a Used block.
+func (h *heap) makeBare(b *block) func() error {
+	return func() error {
+		h.lockAll()
+		defer h.unlockAll()
+		bare := &h.blocks.Unmapped
+		bare.Free(h.blocks.Take(place.Whole(b), b.Size, bare), 0)
+		return nil
+	}
+}
