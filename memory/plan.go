@@ -18,10 +18,9 @@ type idleRun struct {
 
 // idleRunsLocked leaves out ranges too short to hold a handle.
 func (m *miss) idleRunsLocked(usable func(*block) bool) (runs idleRuns) {
-	for r := range m.blocks.Runs(m.arenas, m.space.vm.Granularity, usable) {
+	for _, r := range m.blocks.DisjointRuns(m.arenas, m.space.vm.Granularity, usable) {
 		runs = append(runs, idleRun{span{r.Addr(), r.Size}, r})
 	}
-	slices.SortFunc(runs, func(a, b idleRun) int { return cmp.Compare(a.addr, b.addr) })
 	return runs
 }
 

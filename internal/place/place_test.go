@@ -311,3 +311,33 @@ func TestSegmentsPolicy(t *testing.T) {
 	require.False(t, r.allows(large, 60*mib))
 	require.True(t, r.Anywhere().allows(large, 60*mib))
 }
+
+// Work completes whenever it likes, also in the middle of a search. A block
+// that was in two runs would be mapped twice into one view.
+func TestRunsStayDisjointWhileBlocksBecomeUsable(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w := newWorld(3)
+		w.m.AddUnmapped(&Segment[int]{Addr: Page, Size: 16 * Page})
+		usableAt := map[uint64]int{}
+		for addr := uint64(Page); addr < 16*Page; addr += Page {
+			a := rapid.SampledFrom(w.arenas).Draw(t, "arena")
+			bare := slices.Collect(w.m.Unmapped.FreeAtLeast(Page))[0]
+			switch b := w.m.Take(Whole(bare), Page, a); rapid.SampledFrom([]State{Free, Held, Held, Used}).Draw(t, "state") {
+			case Free:
+				a.Free(b, 0)
+			case Held:
+				a.Hold(b, 0)
+			}
+			usableAt[addr] = rapid.IntRange(0, 30).Draw(t, "usable at")
+		}
+		var questions int
+		var end uint64
+		for _, run := range w.m.DisjointRuns(w.arenas, Page, func(b *Block[int]) bool {
+			questions++
+			return questions > usableAt[b.Addr]
+		}) {
+			require.GreaterOrEqual(t, run.Addr(), end)
+			end = run.Addr() + uint64(run.Size)
+		}
+	})
+}

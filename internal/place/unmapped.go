@@ -1,6 +1,10 @@
 package place
 
-import "iter"
+import (
+	"cmp"
+	"iter"
+	"slices"
+)
 
 // A segment of virtual memory starts as bare addresses. Those are the Free
 // blocks of the Map's own Unmapped arena, and a range moves in and out of that
@@ -14,7 +18,8 @@ func (m *Map[T]) AddUnmapped(s *Segment[T]) {
 
 // Runs yields, in no order, the longest runs of usable blocks for large
 // requests that have at least size bytes. They include bare addresses if
-// Unmapped is among the arenas.
+// Unmapped is among the arenas. If usable changes its mind meanwhile, as it does
+// when work completes, runs can overlap: to take from several, use DisjointRuns.
 func (m *Map[T]) Runs(arenas []*Arena[T], size int64, usable func(*Block[T]) bool) iter.Seq[Run[T]] {
 	return func(yield func(Run[T]) bool) {
 		bare := arenas[len(arenas)-1] == &m.Unmapped
@@ -35,6 +40,19 @@ func (m *Map[T]) Runs(arenas []*Arena[T], size int64, usable func(*Block[T]) boo
 			}
 		}
 	}
+}
+
+// DisjointRuns is Runs in address order, with no block in two of them.
+func (m *Map[T]) DisjointRuns(arenas []*Arena[T], size int64, usable func(*Block[T]) bool) []Run[T] {
+	runs := slices.SortedFunc(m.Runs(arenas, size, usable), func(a, b Run[T]) int { return cmp.Compare(a.Addr(), b.Addr()) })
+	var end uint64
+	return slices.DeleteFunc(runs, func(r Run[T]) bool {
+		if r.Addr() < end {
+			return true
+		}
+		end = r.Addr() + uint64(r.Size)
+		return false
+	})
 }
 
 // Addr returns where the run starts.
