@@ -53,7 +53,7 @@ func (b Buffer) Free() error {
 	if r == nil {
 		return nil
 	}
-	mu := &r.stream.cache.mu
+	mu := &r.stream.mu
 	mu.Lock()
 	if r.generation == b.generation {
 		r.freeLocked()
@@ -112,8 +112,8 @@ func (b Buffer) check() error {
 	if b.record == nil {
 		return errZeroBuffer
 	}
-	b.record.stream.cache.mu.Lock()
-	defer b.record.stream.cache.mu.Unlock()
+	b.record.stream.mu.Lock()
+	defer b.record.stream.mu.Unlock()
 	return b.checkLocked()
 }
 

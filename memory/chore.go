@@ -48,7 +48,7 @@ func (h *heap) release(leaving []chore) (released int64, err error) {
 // effect. It returns the first failure.
 func (h *heap) runChores(chores []chore) (err error) {
 	for _, c := range chores {
-		failure := c.run()
+		failure := h.pool.health.Note(c.run())
 		h.keepRefused(c, failure)
 		err = cmp.Or(err, failure)
 	}
@@ -57,9 +57,9 @@ func (h *heap) runChores(chores []chore) (err error) {
 
 func (h *heap) keepRefused(c chore, failure error) {
 	if failure != nil && !errors.Is(failure, device.ErrDeviceLost) {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		h.unreturned = append(h.unreturned, c)
+		h.top.mu.Lock()
+		defer h.top.mu.Unlock()
+		h.top.unreturned = append(h.top.unreturned, c)
 	}
 }
 

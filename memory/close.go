@@ -17,7 +17,7 @@ import (
 // does not strand memory.
 const closeAttempts = 3
 
-// Close closes every stream, waits for their work and gives all memory back.
+// Close closes every scope and stream, waits for their work and gives all memory back.
 // Buffers that are still live are freed, and listed in a [*LeakError]. The
 // device stays open.
 //
@@ -31,6 +31,7 @@ func (p *Pool) Close() error {
 	streams := slices.Collect(maps.Keys(p.streams))
 	p.mu.Unlock()
 	if first {
+		close(p.stop)
 		// New work is refused from here on, even if the driver hangs.
 		go p.tearDown(slices.DeleteFunc(streams, func(s *Stream) bool { return !s.refuseWork() }))
 	}
@@ -59,9 +60,7 @@ func (p *Pool) tearDown(idle []*Stream) {
 	for _, s := range idle {
 		p.report(s.shutDown())
 	}
-	p.mu.Lock()
-	streams := slices.Collect(maps.Keys(p.streams))
-	p.mu.Unlock()
+	streams := p.allStreams()
 	for _, s := range streams {
 		<-s.down
 	}
@@ -100,6 +99,7 @@ func (p *Pool) persist(step func() error) bool {
 
 func (p *Pool) freeLeaks() {
 	var leaks []Leak
+	p.tree.root.close(func(leak Leak) { leaks = append(leaks, leak) })
 	for _, h := range p.heaps {
 		for _, rec := range h.usedRecords() {
 			if leak, ok := rec.freeLeaked(); ok {
@@ -118,18 +118,26 @@ func (p *Pool) freeLeaks() {
 
 // freeLeaked frees the buffer if nobody has. No record is issued again by now.
 func (r *record) freeLeaked() (Leak, bool) {
-	r.stream.cache.mu.Lock()
-	defer r.stream.cache.mu.Unlock()
+	r.stream.mu.Lock()
+	defer r.stream.mu.Unlock()
 	if !r.live {
 		return Leak{}, false
 	}
-	kind := r.heap.supply.kind
-	leak := Leak{Addr: r.addr(), Size: r.size, Host: kind == hostMemory, L3: kind == l3Memory}
+	leak := r.asLeak()
 	r.freeLocked()
 	return leak, true
 }
 
-// usedRecords needs every stream to be down, so that none is still to be issued.
+func (r *record) asLeak() Leak {
+	kind := r.heap.supply.kind
+	leak := Leak{Addr: r.addr(), Size: r.size, Host: kind == hostMemory, L3: kind == l3Memory}
+	if r.tab != nil {
+		leak.Scope = r.tab.scope.name
+	}
+	return leak
+}
+
+// usedRecords needs every miss to have ended, so that none is still to be issued.
 func (h *heap) usedRecords() (records []*record) {
 	h.lockAll()
 	defer h.unlockAll()

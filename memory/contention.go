@@ -26,25 +26,23 @@ type contention struct {
 
 // noteStealLocked is called when the miss takes from what found starts with.
 func (m *miss) noteStealLocked(found run) {
-	for b := range found.Covering(1) {
-		victim, c := m.owners[b.Arena()], m.cache
-		if victim == nil || victim == c {
-			return
-		}
-		if m.size >= place.Bulky {
-			m.noteCrowding()
-			return
-		}
-		victim.robbed = true
-		if !c.robbed {
-			return
-		}
-		if c.allocs-c.since > thrashWindow {
-			c.since, c.steals = c.allocs, 0
-		}
-		c.steals++
-		c.thrashing = c.thrashing || c.steals >= thrashSteals
+	victim, c := m.owners[found.Arena()], m.cache
+	if victim == nil || victim == c || m.stream == nil || m.lease != nil {
+		return
 	}
+	if m.size >= place.Bulky {
+		m.noteCrowding()
+		return
+	}
+	victim.robbed = true
+	if !c.robbed {
+		return
+	}
+	if c.allocs-c.since > thrashWindow {
+		c.since, c.steals = c.allocs, 0
+	}
+	c.steals++
+	c.thrashing = c.thrashing || c.steals >= thrashSteals
 }
 
 // keepToItself serves a thrashing stream without the other streams' memory.
@@ -61,7 +59,7 @@ func (m *miss) keepToItself() (*block, error) {
 	plain := m.plain
 	m.apart, m.plain = true, true
 	defer func() { m.apart, m.plain = false, plain }()
-	if b := m.takeReady(m.request); b != nil || m.full.Load() || m.supply.room() < thrashAllowance {
+	if b := m.takeReady(m.request); b != nil || m.full.Load() || m.room() < thrashAllowance {
 		return b, nil
 	}
 

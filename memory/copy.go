@@ -31,26 +31,31 @@ func (s *Stream) Copy(dst, src Buffer) error {
 
 // Fill queues the setting of every byte of dst to value.
 func (s *Stream) Fill(dst Buffer, value byte) error {
-	ctx := context.Background()
 	return s.keeping(func(o operation) error {
 		if err := o.checkOwn(dst); err != nil || dst.size == 0 {
 			return err
 		}
-		if fill := s.pool.caps.Fill; fill != nil && dst.hostBytes() == nil {
-			return o.onStream(ctx, func() error { return fill(s.handle, dst.addr, value, dst.size) }, dst.Write())
-		}
-		if fill := s.pool.caps.SyncFill; fill != nil && dst.hostBytes() == nil {
-			return o.onHost(ctx, func() error { return fill(dst.addr, value, dst.size) }, dst.Write())
-		}
-		pattern := bytes.Repeat([]byte{value}, int(min(dst.size, maxChunk)))
-		for offset := int64(0); offset < dst.size; offset += maxChunk {
-			n := min(maxChunk, dst.size-offset)
-			if err := o.upload(ctx, dst.part(offset, n), pattern[:n]); err != nil {
-				return err
-			}
-		}
-		return nil
+		return o.fill(dst, value)
 	}, dst)
+}
+
+// fill needs dst to be kept.
+func (o operation) fill(dst Buffer, value byte) error {
+	ctx, s := context.Background(), o.stream
+	if fill := s.pool.caps.Fill; fill != nil && dst.hostBytes() == nil {
+		return o.onStream(ctx, func() error { return fill(s.handle, dst.addr, value, dst.size) }, dst.Write())
+	}
+	if fill := s.pool.caps.SyncFill; fill != nil && dst.hostBytes() == nil {
+		return o.onHost(ctx, func() error { return fill(dst.addr, value, dst.size) }, dst.Write())
+	}
+	pattern := bytes.Repeat([]byte{value}, int(min(dst.size, maxChunk)))
+	for offset := int64(0); offset < dst.size; offset += maxChunk {
+		n := min(maxChunk, dst.size-offset)
+		if err := o.upload(ctx, dst.part(offset, n), pattern[:n]); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // side is one end of a copy.

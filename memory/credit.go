@@ -71,6 +71,7 @@ func (h *heap) revokeLocked(c *cache) {
 }
 
 func (h *heap) checkPeak() {
+	h = h.top
 	h.lockAll()
 	defer h.unlockAll()
 	if total := h.allocated.now.Load(); total > h.allocated.peak.Load() {

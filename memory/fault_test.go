@@ -113,7 +113,7 @@ func TestFatalFreeIsNotRepeated(t *testing.T) {
 	r.free(r.alloc(r.stream(), 10*mib))
 	r.sim.Inject(fake.Fault{Call: fake.Free, Sticky: true})
 	require.ErrorIs(t, r.Trim(r.ctx), device.ErrDeviceLost)
-	require.NoError(t, r.Trim(r.ctx))
+	require.ErrorIs(t, r.Trim(r.ctx), device.ErrDeviceLost)
 	require.ErrorIs(t, r.Close(), device.ErrDeviceLost)
 	require.EqualValues(t, 1, r.calls(fake.Free))
 }

@@ -26,7 +26,7 @@ func (g *gathering) mustGather(c *cache, size int64) bool {
 }
 
 func (m *miss) noteCrowding() {
-	if m.size >= place.Bulky && m.extends == nil {
+	if m.size >= place.Bulky && m.extends == nil && m.stream != nil && m.lease == nil {
 		m.crowded.Store(true)
 	}
 }

@@ -15,70 +15,93 @@ import (
 // holds its size rounded up to the device's granule. Without, or with
 // [Config.NoViews], it takes its maximum at once. Either way Allocated counts its size.
 func (p *Pool) AllocGrowable(s *Stream, size, maximum int64) (Buffer, error) {
-	h := p.device
+	return p.tree.root.AllocGrowable(s, size, maximum)
+}
+
+// AllocGrowable is [Pool.AllocGrowable] in the scope. A buffer that takes its
+// maximum at once counts for that against the scope's limit.
+func (sc *Scope) AllocGrowable(s *Stream, size, maximum int64) (Buffer, error) {
+	if sc == nil || sc.pool == nil {
+		return Buffer{}, errNoScope
+	}
 	switch {
-	case !h.accepts(s, size):
-		return Buffer{}, h.refuse(s, size)
+	case !sc.heap.accepts(s, size):
+		return Buffer{}, sc.heap.refuse(s, size)
 	case maximum < size:
 		return Buffer{}, fmt.Errorf("%w: a maximum of %d bytes is less than the size, %d", ErrInvalid, maximum, size)
 	}
-	if _, err := s.enter(); err != nil {
-		return Buffer{}, err
-	}
-	defer s.exit()
-	if h.space == nil || !h.space.views || maximum <= h.space.vm.Granularity {
-		return h.allocMaximum(s, size, maximum, p.config.AllocTimeout)
+	return sc.allocating(s, func(t *tab) (Buffer, error) { return sc.allocGrowable(s, t, size, maximum) })
+}
+
+func (sc *Scope) allocGrowable(s *Stream, t *tab, size, maximum int64) (Buffer, error) {
+	p := sc.pool
+	if p.Granule() == 0 || maximum <= p.Granule() {
+		return sc.allocMaximum(s, t, size, maximum, p.config.AllocTimeout)
 	}
 	if maximum > maxRange {
 		return Buffer{}, fmt.Errorf("%s: %w: a maximum of %d bytes, where the most is %d", p.info.Spec(), ErrTooLarge, maximum, int64(maxRange))
 	}
 
-	b, err := h.allocView(s, size, maximum)
+	b, err := sc.allocView(s, t, size, maximum)
 	if errors.Is(err, device.ErrOutOfMemory) {
 		// There may be a hole for all of it, where whole handles or addresses lack.
-		if whole, failure := h.allocMaximum(s, size, maximum, 0); !errors.Is(failure, device.ErrOutOfMemory) {
+		if whole, failure := sc.allocMaximum(s, t, size, maximum, 0); !errors.Is(failure, device.ErrOutOfMemory) {
 			return whole, failure
 		}
 	}
 	return b, err
 }
 
-func (h *heap) allocView(s *Stream, size, maximum int64) (Buffer, error) {
-	patience := h.pool.config.AllocTimeout
+func (sc *Scope) allocView(s *Stream, t *tab, size, maximum int64) (Buffer, error) {
+	h, patience := sc.heap, sc.pool.config.AllocTimeout
 	busy := h.pruneViews(briefly)
 	r, err := h.space.reserve(h.granules(maximum))
 	if errors.Is(err, device.ErrOutOfMemory) { // freed buffers may still have the addresses
+		if h.lease != nil {
+			busy = busy.Union(h.top.pruneViews(briefly))
+		}
 		ctx, cancel := context.WithTimeout(context.Background(), patience)
 		defer cancel()
 		if err := busy.Wait(ctx); err != nil && ctx.Err() == nil {
 			return Buffer{}, err
 		}
 		h.pruneViews(grace)
+		h.top.pruneViews(grace)
 		r, err = h.space.reserve(h.granules(maximum))
 	}
 	if err != nil {
 		return Buffer{}, err
 	}
-	m := h.newExtension(s, &view{span: span{addr: r.addr}, addresses: r.size, max: maximum}, size, size)
-	b, err := m.issue(m.serve(patience))
+	m := sc.newExtension(s, t, &view{span: span{addr: r.addr}, addresses: r.size, max: maximum}, size, size)
+	b, err := m.supplyScope(patience)
 	if err != nil {
 		h.pool.report(h.runChores([]chore{inOrder(0, h.space.unreserve(r))}))
+		return Buffer{}, err
 	}
-	return b, err
+	return m.issue(b)
 }
 
-func (h *heap) allocMaximum(s *Stream, size, maximum int64, patience time.Duration) (Buffer, error) {
-	if !h.accepts(s, maximum) {
-		return Buffer{}, h.refuse(s, maximum)
+func (sc *Scope) allocMaximum(s *Stream, t *tab, size, maximum int64, patience time.Duration) (Buffer, error) {
+	if !sc.heap.accepts(s, maximum) {
+		return Buffer{}, sc.heap.refuse(s, maximum)
 	}
-	m := h.newMiss(s, maximum)
+	m := sc.newMiss(sc.heap, s, t, maximum)
 	m.plain = true
-	b, err := m.serve(patience)
+	b, err := m.supplyScope(patience)
 	if err != nil {
 		return Buffer{}, err
 	}
 	m.size, m.view = size, &view{span: span{addr: b.Addr}, parts: []*block{b}, max: maximum}
-	return m.issue(b, nil)
+	return m.issue(b)
+}
+
+// Granule returns the unit in which growable buffers and requests take device
+// memory, or zero if the pool cannot map memory as they need it.
+func (p *Pool) Granule() int64 {
+	if s := p.device.space; s != nil && s.views {
+		return s.vm.Granularity
+	}
+	return 0
 }
 
 // granules returns how much must be mapped for a growable buffer of size.
@@ -87,9 +110,9 @@ func (h *heap) granules(size int64) int64 {
 }
 
 // newExtension makes the miss that lets v hold size bytes, more of them new.
-func (h *heap) newExtension(s *Stream, v *view, size, more int64) miss {
-	m := h.newMiss(s, more)
-	m.extends, m.request = v, place.Uniform(h.granules(size)-v.size)
+func (sc *Scope) newExtension(s *Stream, t *tab, v *view, size, more int64) miss {
+	m := sc.newMiss(sc.heap, s, t, more)
+	m.extends, m.request = v, place.Uniform(sc.heap.granules(size)-v.size)
 	return m
 }
 
@@ -108,7 +131,7 @@ func (b Buffer) Grow(size int64) (Buffer, error) {
 	if err := b.check(); err != nil {
 		return b, err
 	}
-	err := r.stream.keeping(func(operation) error {
+	err := r.stream.keeping(func(o operation) error {
 		switch v := r.view; {
 		case v == nil || v.max == 0 || b.generation&isSlice != 0:
 			return fmt.Errorf("%w: Grow needs a whole buffer from AllocGrowable", ErrInvalid)
@@ -119,38 +142,47 @@ func (b Buffer) Grow(size int64) (Buffer, error) {
 		case size > r.heap.supply.largest:
 			return r.heap.refuse(r.stream, size)
 		}
-		return r.grow(b, size)
+		return r.grow(o, b, size)
 	}, b)
 	if err == nil {
 		b.size = size
 	}
-	return b, err
+	return b, b.pool().diagnose(err)
 }
 
 // grow needs b, which is r's, to be kept.
-func (r *record) grow(b Buffer, size int64) error {
-	h, s, v := r.heap, r.stream, r.view
+func (r *record) grow(o operation, b Buffer, size int64) error {
+	h, s, v, sc := r.heap, r.stream, r.view, r.scope()
 	v.growing.Lock()
 	defer v.growing.Unlock()
-	var stamp uint64
 	if len(v.handles) > 0 && h.granules(size) > v.size {
-		m := h.newExtension(s, v, size, size-r.size)
-		part, err := m.serve(h.pool.config.AllocTimeout)
+		m := sc.newExtension(s, r.tab, v, size, size-r.size)
+		part, err := m.supplyScope(h.pool.config.AllocTimeout)
 		if err != nil {
 			return err
 		}
-		stamp = part.Stamp
+		s.mu.Lock()
+		// As in a new buffer, the last owner's work counts as a write.
+		r.own = counts{write: max(r.own.write, part.Stamp), access: max(r.own.access, part.Stamp)}
+		s.mu.Unlock()
+	}
+	if h.tenure != nil {
+		if err := sc.clear(o, b); err != nil {
+			return err
+		}
 	}
 
-	s.cache.mu.Lock()
-	// As in a new buffer, the last owner's work counts as a write.
-	r.own = counts{write: max(r.own.write, stamp), access: max(r.own.access, stamp)}
+	s.mu.Lock()
 	err, check := b.checkLocked(), false
-	if err == nil && size > r.size {
-		check = !s.cache.credit.covers(size-r.size) && h.chargeLocked(&s.cache, size-r.size)
-		r.size = size
+	if more := size - r.size; err == nil && more > 0 {
+		if full := sc.charge(sc.charged(v, size)-sc.charged(v, r.size), more); full != nil {
+			err = full.overQuota(more)
+		} else {
+			check = !s.cache.credit.covers(more) && h.top.chargeLocked(&s.cache, more)
+			r.size = size
+		}
 	}
-	s.cache.mu.Unlock()
+	s.mu.Unlock()
 	if check {
 		h.checkPeak()
 	}

@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"cmp"
 	"fmt"
 	"iter"
 	"slices"
@@ -28,7 +29,7 @@ type tenant struct {
 type cache struct {
 	line *timeline.Timeline // what Free blocks' stamps count; nil in a common cache
 
-	mu      sync.Mutex
+	mu      *sync.Mutex // its stream's, or its top heap's commonMu
 	arena   arena
 	views   []*view
 	scratch []freeRange // for takeView
@@ -43,6 +44,11 @@ type heap struct {
 	pool   *Pool
 	supply *supply
 	space  *space // nil without virtual memory
+	// top is the heap itself, except in a lease. That shares main memory's
+	// supply, locks and Allocated counter.
+	top    *heap
+	lease  *lease
+	tenure *tenure // nil unless memory is cleared between scopes
 
 	// growing serialises the misses that may grow or fail, so that none fails
 	// for memory that another is just bringing in.
@@ -56,6 +62,7 @@ type heap struct {
 	// lingering is the size of the freed buffers that the pool's own
 	// operations, which end by themselves, still pin.
 	lingering atomic.Int64
+	unmapping atomic.Int32 // prunings of views in progress, here or in a lease
 	gathering
 	creditors   atomic.Int32 // caches that may keep credit
 	falseAlarms uint         // written under lockAll, so any cache's lock will do to read it
@@ -68,21 +75,37 @@ type heap struct {
 	owners     map[*arena]*cache // but for common
 	leaving    int               // batches of chores in progress
 	unreturned []chore           // the driver refused them; their memory is never used again
+	leases     map[*lease]struct{}
+	idling
 
+	commonMu  sync.Mutex
 	common    cache // what closed streams left, or all if the streams have no share
 	_         [128]byte
 	allocated gauge
+	leased    gauge // written under lockAll
 }
 
 func (p *Pool) addHeap(s *supply) *heap {
-	h := &heap{pool: p, supply: s, owners: make(map[*arena]*cache)}
-	h.caches, h.arenas = []*cache{&h.common}, []*arena{&h.common.arena}
+	h := p.newHeap(s, nil)
 	p.heaps = append(p.heaps, h)
 	return h
 }
 
-// lockAll stills and settles every cache. No driver call is made until unlockAll.
+func (p *Pool) newHeap(s *supply, top *heap) *heap {
+	h := &heap{pool: p, supply: s, owners: make(map[*arena]*cache)}
+	h.top = cmp.Or(top, h)
+	h.common.mu = &h.top.commonMu
+	h.caches, h.arenas = []*cache{&h.common}, []*arena{&h.common.arena}
+	if p.config.ClearBetweenScopes {
+		h.tenure = new(tenure)
+	}
+	return h
+}
+
+// lockAll stills and settles every cache, and so every lease's too. No driver
+// call is made until unlockAll.
 func (h *heap) lockAll() {
+	h = h.top
 	h.mu.Lock()
 	for _, c := range h.caches {
 		c.mu.Lock()
@@ -92,47 +115,72 @@ func (h *heap) lockAll() {
 }
 
 func (h *heap) unlockAll() {
+	h = h.top
 	for _, c := range h.caches {
 		c.mu.Unlock()
 	}
 	h.mu.Unlock()
 }
 
+// withLeasesLocked yields the heap, and those of its leases.
+func (h *heap) withLeasesLocked(yield func(*heap) bool) {
+	if !yield(h) {
+		return
+	}
+	for l := range h.leases {
+		if !yield(l.heap) {
+			return
+		}
+	}
+}
+
 // attach adds a new stream's cache.
 func (h *heap) attach(c *cache) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	h.attachLocked(c)
+}
+
+func (h *heap) attachLocked(c *cache) {
 	h.caches = slices.Insert(h.caches, 0, c)
 	h.arenas = slices.Insert(h.arenas, 0, &c.arena)
 	h.owners[&c.arena] = c
 }
 
-// retire hands a closed stream's blocks, live ones too, to the common cache.
+// cacheOfLocked returns nil if s has no cache here.
+func (h *heap) cacheOfLocked(s *Stream) *cache {
+	if i := slices.IndexFunc(h.caches, func(c *cache) bool { return c.line == s.line }); i >= 0 {
+		return h.caches[i]
+	}
+	return nil
+}
+
+// retire hands a closed stream's blocks, live ones too, to the common caches.
 func (h *heap) retire(s *Stream) {
-	c := &s.cache
 	h.lockAll()
 	defer h.unlockAll()
+	h.revokeLocked(&s.cache)
+	for h := range h.withLeasesLocked {
+		if c := h.cacheOfLocked(s); c != nil {
+			h.dissolveLocked(c)
+		}
+	}
+	s.retired = true
+	s.mu.Unlock() // unlockAll no longer knows it
+}
+
+func (h *heap) dissolveLocked(c *cache) {
 	h.blocks.Merge(&c.arena, &h.common.arena, func(b *block) tenant {
 		return tenant{stamps: &timeline.Stamps{{Line: c.line, Count: b.Stamp}}}
 	})
 	c.giveViews(&h.common, func(*view) bool { return true })
-	h.revokeLocked(c)
 	h.common.buffers += c.buffers
-	c.arena, c.buffers, s.retired = arena{}, 0, true
+	c.arena, c.buffers = arena{}, 0
 
 	i := slices.Index(h.caches, c)
 	h.caches = slices.Delete(h.caches, i, i+1)
 	h.arenas = slices.Delete(h.arenas, i, i+1)
 	delete(h.owners, &c.arena)
-	c.mu.Unlock() // unlockAll no longer knows it
-}
-
-// cacheFor returns where the blocks of the open stream s go.
-func (h *heap) cacheFor(s *Stream) *cache {
-	if h.supply.kind != mainMemory {
-		return &h.common
-	}
-	return &s.cache
 }
 
 // relieved notes that the heap may have room again.
@@ -183,13 +231,20 @@ func (h *heap) reclaimLocked() (pending int64) {
 	return pending
 }
 
-func (h *heap) request(size int64) place.Request {
-	size = h.supply.blockSize(size)
+func (h *heap) request(size int64) place.Request { return h.blockRequest(h.supply.blockSize(size)) }
+
+func (h *heap) blockRequest(size int64) place.Request {
+	if h.lease != nil {
+		return place.TwoEnded(size)
+	}
 	if h.space != nil {
 		return place.VirtualRequest(size)
 	}
-	return place.NewRequest(size, h.allocated.highest())
+	return place.NewRequest(size, h.peak())
 }
+
+// peak is the scale of the workload, to which the policies size their slack.
+func (h *heap) peak() int64 { return max(h.allocated.highest(), h.leased.highest()) }
 
 // accepts reports whether a request could ever succeed.
 func (h *heap) accepts(s *Stream, size int64) bool {
@@ -208,6 +263,6 @@ func (h *heap) refuse(s *Stream, size int64) error {
 	case h.pool.closed.Load():
 		return errPoolClosed
 	default:
-		return fmt.Errorf("%s: %w: %d bytes, where the most is %d", h.pool.info.Spec(), ErrTooLarge, size, max(0, h.supply.largest))
+		return h.pool.tree.root.tooLarge(size, max(0, h.supply.largest))
 	}
 }

@@ -12,7 +12,8 @@ import (
 // buffers that accesses lists. It calls fn once, on the calling goroutine, with
 // the thread bound to the device and no lock held: fn may use the pool, and
 // may even free the listed buffers. It returns fn's error, and assumes that
-// work was queued whatever that is.
+// work was queued whatever that is. One that matches [device.ErrDeviceLost]
+// marks the device as lost.
 //
 // If a Launch is open on another stream and one of the two writes bytes that
 // the other uses, fn is not called and the error is [ErrConflict].
@@ -37,7 +38,7 @@ func (s *Stream) Launch(fn func(h device.Stream) error, accesses ...Access) erro
 			return err
 		}
 	}
-	return o.onStream(context.Background(), func() error { return s.callBound(fn) }, accesses...)
+	return s.pool.health.Note(o.onStream(context.Background(), func() error { return s.callBound(fn) }, accesses...))
 }
 
 func (s *Stream) callBound(fn func(device.Stream) error) (err error) {

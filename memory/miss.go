@@ -22,30 +22,21 @@ const (
 	minBacklog = 256 << 20
 )
 
-// allocOpen is alloc for a stream that may turn out to be closed.
-func (h *heap) allocOpen(s *Stream, size int64) (Buffer, error) {
-	if _, err := s.enter(); err != nil {
-		return Buffer{}, err
-	}
-	defer s.exit()
-	m := h.newMiss(s, size)
-	buf, err := m.issue(m.serve(h.pool.config.AllocTimeout))
-	if m.built {
-		h.pruneViews(briefly)
-	}
-	return buf, err
-}
-
 // miss is the search for a block that the stream's cache could not supply. The
 // stream is entered throughout. Steps that find nothing return nil and no error.
 type miss struct {
 	*heap
-	stream  *Stream
+	scope   *Scope
+	stream  *Stream            // nil if the block is for a lease
+	tab     *tab               // nil in the root scope
 	cache   *cache             // where the block goes
 	line    *timeline.Timeline // what orders the new owner; nil if that is the host
 	size    int64              // as asked for
 	request place.Request
 
+	heldBack    int64           // of the limit, for other scopes' guarantees
+	granular    bool            // it needs whole handles of one granule
+	inherited   timeline.Stamps // the work that a lease takes over with its block
 	plain       bool            // a view will not do
 	extends     *view           // the growable view that needs the memory, if any
 	view        *view           // that the block is the first part of, if any
@@ -64,35 +55,22 @@ type miss struct {
 	noEvict  bool
 }
 
-func (h *heap) newMiss(s *Stream, size int64) miss {
-	m := miss{heap: h, stream: s, cache: h.cacheFor(s), size: size, request: h.request(size), refused: math.MaxInt64}
-	if h.supply.kind != hostMemory {
-		m.line = s.line
+// room returns how much more the miss may reserve. It can be negative.
+func (m *miss) room() int64 {
+	if m.lease != nil {
+		return 0
 	}
-	return m
+	return m.supply.room() - m.heldBack
 }
 
-func (m *miss) issue(b *block, err error) (Buffer, error) {
-	if b == nil {
-		return Buffer{}, err
-	}
-	m.stream.cache.mu.Lock()
-	if m.cache == &m.common {
-		m.common.mu.Lock()
-	}
-	buf, check := m.issueLocked(m.stream, m.cache, b, m.view, m.size)
-	if m.cache == &m.common {
-		m.common.mu.Unlock()
-	}
-	m.stream.cache.mu.Unlock()
-	if check {
-		m.checkPeak()
-	}
-	return buf, nil
-}
-
+// serve finds a block, or says why there is none.
 func (m *miss) serve(patience time.Duration) (*block, error) {
-	if m.extends == nil && m.mustGather(m.cache, m.size) {
+	b, err := m.search(patience)
+	return b, m.pool.health.Note(err)
+}
+
+func (m *miss) search(patience time.Duration) (*block, error) {
+	if m.extends == nil && m.stream != nil && m.mustGather(m.cache, m.size) {
 		if err := m.gather(); err != nil {
 			return nil, err
 		}
@@ -104,7 +82,7 @@ func (m *miss) serve(patience time.Duration) (*block, error) {
 		return b, err
 	}
 	start := time.Now()
-	m.choosy = patience > 0 && !m.heldOutInVain.Load()
+	m.choosy = patience > 0 && m.lease == nil && !m.heldOutInVain.Load()
 	var freed <-chan struct{}
 	var pending map[*timeline.Timeline]uint64
 	for pause := 10 * time.Microsecond; ; pause = min(2*pause, maxPause) {
@@ -124,7 +102,7 @@ func (m *miss) serve(patience time.Duration) (*block, error) {
 			} else if !time.Now().Before(deadline) {
 				return nil, err
 			}
-			if err := waitAny(deadline, freed, pause, pending); err != nil {
+			if err := m.pool.waitAny(deadline, freed, pause, pending); err != nil {
 				return nil, err
 			}
 			if m.choosy && !time.Now().Before(deadline) {
@@ -141,13 +119,16 @@ func (m *miss) serve(patience time.Duration) (*block, error) {
 func (m *miss) tryEverything() (b *block, hopeful bool, err error) {
 	m.growing.Lock()
 	defer m.growing.Unlock()
+	if err := m.pool.health.Err(); err != nil {
+		return nil, false, err
+	}
 	frees := m.supply.frees.Load()
 	m.spared, m.refused = nil, math.MaxInt64
 	// The miss before this one may have left room.
 	if b = m.takeReady(m.request); b != nil {
 		return b, false, nil
 	}
-	if m.backlogged() {
+	if !m.granular && m.lease == nil && m.backlogged() {
 		if m.supply.kind == hostMemory && m.choosy {
 			return nil, true, nil
 		}
@@ -160,9 +141,12 @@ func (m *miss) tryEverything() (b *block, hopeful bool, err error) {
 	}
 	takePending := func() (*block, error) { return m.takePending(m.request) }
 	steps := []func() (*block, error){m.grow, takePending, m.evict, m.takeAnywhere}
-	if m.extends != nil {
+	switch {
+	case m.extends != nil, m.granular:
 		steps = []func() (*block, error){m.growVirtual, m.growBehindWait, m.evict}
-	} else if m.isVirtual() {
+	case m.lease != nil:
+		steps = []func() (*block, error){takePending, m.growVirtual, m.growBehindWait}
+	case m.isVirtual():
 		steps = []func() (*block, error){m.growVirtual, takePending, m.growBehindWait, m.evict, m.growOdd, m.takeAnywhere}
 	}
 	for _, step := range steps {
@@ -171,7 +155,7 @@ func (m *miss) tryEverything() (b *block, hopeful bool, err error) {
 		}
 	}
 	hopeful, err = m.explain()
-	return nil, hopeful || m.supply.frees.Load() != frees, err
+	return nil, hopeful || m.lease == nil && m.supply.frees.Load() != frees, err
 }
 
 func (m *miss) isVirtual() bool { return m.space != nil && !m.request.Small() }
@@ -179,10 +163,10 @@ func (m *miss) isVirtual() bool { return m.space != nil && !m.request.Small() }
 // withinReach reports whether the request might fit once idle bytes have gone
 // back to the driver. Virtual memory can use parts of pinned handles as well.
 func (m *miss) withinReach(idle int64) bool {
-	if m.isVirtual() {
-		return m.supply.limit-m.allocated.now.Load() >= m.request.Size
+	if m.isVirtual() && m.stream != nil {
+		return m.supply.limit-m.heldBack-max(m.allocated.now.Load(), m.leased.now.Load()) >= m.request.Size
 	}
-	return idle+m.supply.room() >= m.request.Size
+	return idle+m.room() >= m.request.Size
 }
 
 // backlogged reports that the host has run so far ahead of the device that
@@ -190,16 +174,16 @@ func (m *miss) withinReach(idle int64) bool {
 func (h *heap) backlogged() bool {
 	h.lockAll()
 	defer h.unlockAll()
-	return h.reclaimLocked() > max(minBacklog, 2*h.allocated.highest())
+	return h.reclaimLocked() > max(minBacklog, 2*h.peak())
 }
 
 // grow takes a new segment: of the size that the policy likes, or failing
 // that, of whole pages, or of just what is asked.
 func (m *miss) grow() (*block, error) {
 	need := m.request.Size
-	pages := max(need, min(place.RoundUp(need, place.Page), m.supply.most()))
+	pages := max(need, min(place.RoundUp(need, place.Page), m.supply.most(), m.room()&^(m.supply.unit-1)))
 	tried := int64(0)
-	for _, size := range [...]int64{m.request.SegmentSize(m.allocated.highest()), pages, need} {
+	for _, size := range [...]int64{m.request.SegmentSize(m.peak()), pages, need} {
 		if size == tried {
 			continue
 		}
@@ -213,13 +197,16 @@ func (m *miss) grow() (*block, error) {
 
 // growOdd falls back on malloc for what virtual memory cannot reach.
 func (m *miss) growOdd() (*block, error) {
-	if m.noAddresses || m.supply.room() < place.RoundUp(m.request.Size, m.space.vm.Granularity) {
+	if m.noAddresses || m.room() < place.RoundUp(m.request.Size, m.space.vm.Granularity) {
 		return m.growBy(m.request.Size)
 	}
 	return nil, nil
 }
 
 func (m *miss) growBy(size int64) (*block, error) {
+	if size > m.room() {
+		return nil, nil
+	}
 	seg, err := m.supply.take(size)
 	if seg == nil {
 		return nil, m.unlessRefused(err)
@@ -229,6 +216,7 @@ func (m *miss) growBy(size int64) (*block, error) {
 		return nil, err
 	}
 	m.relieved()
+	m.tenure.set(span{seg.Addr, seg.Size}, nobody)
 	m.lockAll()
 	defer m.unlockAll()
 	return m.blocks.Add(&m.cache.arena, seg, m.request), nil
@@ -254,7 +242,7 @@ func (m *miss) unlessRefused(err error) error {
 // and from this one's deadline.
 func (m *miss) evict() (*block, error) {
 	idle, busy := m.idleStamps()
-	if m.noEvict || idle == 0 || !m.withinReach(idle) {
+	if m.noEvict || m.lease != nil || idle == 0 || !m.withinReach(idle) {
 		return nil, nil
 	}
 	if err := m.poll(busy); err != nil {
@@ -264,9 +252,15 @@ func (m *miss) evict() (*block, error) {
 	// tells how much it lacks. Doubling keeps the tries few.
 	want := max(1, m.evicted)
 	if m.space == nil || !m.space.views {
-		want = max(want, m.request.Size-m.supply.room())
+		want = max(want, m.request.Size-m.room())
 	}
-	leaving := m.detach(want)
+	leaving := m.detach(func(s spare) bool {
+		if want <= 0 || m.granular && m.isGranule(s) {
+			return false
+		}
+		want -= s.size
+		return true
+	})
 	if len(leaving) == 0 {
 		return nil, nil
 	}
@@ -281,6 +275,8 @@ func (m *miss) evict() (*block, error) {
 	return nil, nil
 }
 
+func (h *heap) isGranule(s spare) bool { return s.handle != nil && s.size == h.space.vm.Granularity }
+
 func (m *miss) awaitEviction(deadline time.Time) {
 	timer := time.NewTimer(time.Until(deadline))
 	defer timer.Stop()
@@ -288,6 +284,7 @@ func (m *miss) awaitEviction(deadline time.Time) {
 	select {
 	case released = <-m.evicting:
 	case <-timer.C:
+	case <-m.pool.health.Lost():
 	}
 	m.evicting = nil
 	m.evicted += released
@@ -318,38 +315,6 @@ func (m *miss) takeAnywhere() (*block, error) {
 	return b, err
 }
 
-// explain returns the failure, and whether work in progress could undo it.
-func (m *miss) explain() (hopeful bool, err error) {
-	m.lockAll()
-	defer m.unlockAll()
-	lingering := m.lingering.Load()
-	oom := &OOMError{
-		Device:      m.pool.info.Spec(),
-		Host:        m.supply.kind == hostMemory,
-		L3:          m.supply.kind == l3Memory,
-		Requested:   m.size,
-		Allocated:   m.allocated.now.Load(),
-		Reserved:    m.supply.reserved.now.Load(),
-		Limit:       m.supply.limit,
-		Pending:     lingering,
-		Refusal:     m.refusal,
-		LargestFree: m.blocks.Largest(m.arenas),
-	}
-	for b := range m.unusedLocked {
-		for range m.stampsLocked(b) {
-			oom.Pending += b.Size
-			break
-		}
-	}
-	var idle int64
-	for s := range m.sparesLocked {
-		idle += s.held()
-	}
-	fits := oom.LargestFree >= m.request.Size && m.extends == nil
-	mayFit := (idle > 0 && !m.noEvict || oom.Pending > 0 && m.isVirtual()) && m.withinReach(idle)
-	return fits || mayFit || m.leaving > 0 || lingering > 0 || m.space != nil && m.space.pruning.Load(), oom
-}
-
 // earliestStamps returns, for each stream, the first point at which some freed
 // memory becomes idle.
 func (h *heap) earliestStamps() map[*timeline.Timeline]uint64 {
@@ -369,7 +334,7 @@ func (h *heap) earliestStamps() map[*timeline.Timeline]uint64 {
 // waitAny returns at the deadline, or when one of the stamps passes, or when
 // freed has closed and pause is over. One stuck stream must not hide another's
 // progress, and a busy one's frees must not keep the miss spinning.
-func waitAny(deadline time.Time, freed <-chan struct{}, pause time.Duration, stamps map[*timeline.Timeline]uint64) (err error) {
+func (p *Pool) waitAny(deadline time.Time, freed <-chan struct{}, pause time.Duration, stamps map[*timeline.Timeline]uint64) (err error) {
 	ctx, cancel := context.WithDeadline(context.Background(), deadline)
 	results := make(chan error, len(stamps))
 	for line, count := range stamps {
@@ -381,6 +346,7 @@ func waitAny(deadline time.Time, freed <-chan struct{}, pause time.Duration, sta
 	paused := time.After(pause)
 	select {
 	case <-ctx.Done():
+	case <-p.health.Lost():
 	case <-freed:
 		select {
 		case <-ctx.Done():

@@ -69,8 +69,8 @@ func (o operation) pinOne(a Access, earlier timeline.Stamps) (_ timeline.Stamps,
 	if r == nil {
 		return earlier, nil, errZeroBuffer
 	}
-	r.stream.cache.mu.Lock()
-	defer r.stream.cache.mu.Unlock()
+	r.stream.mu.Lock()
+	defer r.stream.mu.Unlock()
 	if err := a.buffer.checkLocked(); err != nil && !o.keeps(a.buffer) {
 		return earlier, nil, err
 	}
@@ -109,7 +109,7 @@ func (o operation) keeps(b Buffer) bool {
 func (o operation) unpin(accesses []Access, queued bool) {
 	for _, a := range accesses {
 		r := a.buffer.record
-		r.stream.cache.mu.Lock()
+		r.stream.mu.Lock()
 		if queued {
 			r.stamp(o.stream.line, a.mode)
 		}
@@ -123,7 +123,7 @@ func (o operation) unpin(accesses []Access, queued bool) {
 			r.unlockCache(c)
 		}
 		r.stream.unpinned.raise()
-		r.stream.cache.mu.Unlock()
+		r.stream.mu.Unlock()
 	}
 }
 
@@ -184,9 +184,9 @@ func (o operation) onHost(ctx context.Context, do func() error, accesses ...Acce
 		never := timeline.Never(o.stream.pool.info, err)
 		for _, a := range accesses {
 			r := a.buffer.record
-			r.stream.cache.mu.Lock()
+			r.stream.mu.Lock()
 			r.stamp(never.Line, a.mode)
-			r.stream.cache.mu.Unlock()
+			r.stream.mu.Unlock()
 		}
 	}
 	return err
@@ -208,7 +208,12 @@ func (s *Stream) keeping(do func(operation) error, buffers ...Buffer) error {
 		return err
 	}
 	defer o.unpin(accesses, false)
-	return do(o)
+	if err = do(o); err != nil {
+		for _, b := range buffers {
+			_ = b.pool().health.Note(err)
+		}
+	}
+	return err
 }
 
 // checkOwn refuses a buffer of another pool.

@@ -16,9 +16,14 @@ type idleRun struct {
 	run run
 }
 
-// idleRunsLocked leaves out ranges too short to hold a handle.
+// idleRunsLocked leaves out ranges too short to hold a handle, except in a lease,
+// which has few and needs them all.
 func (m *miss) idleRunsLocked(usable func(*block) bool) (runs idleRuns) {
-	for _, r := range m.blocks.DisjointRuns(m.arenas, m.space.vm.Granularity, usable) {
+	least := m.space.vm.Granularity
+	if m.lease != nil {
+		least = m.supply.unit
+	}
+	for _, r := range m.blocks.DisjointRuns(m.arenas, least, usable) {
 		runs = append(runs, idleRun{span{r.Addr(), r.Size}, r})
 	}
 	return runs
@@ -78,10 +83,19 @@ func (g *growth) newBytes() (size int64) {
 // weighs that against driver calls. It returns nil for lack of bare addresses.
 func (m *miss) planLocked(usable func(*block) bool, tight bool) *growth {
 	least := m.space.vm.Granularity
-	if m.extends != nil {
+	switch {
+	case m.granular:
+		g := m.planViewLocked(usable, least, tight)
+		if g != nil {
+			g.asView = len(g.idle)+len(g.gaps) > 1
+		}
+		return g
+	case m.lease != nil && m.plain && m.extends == nil:
+		return nil
+	case m.lease != nil, m.extends != nil:
 		return m.planViewLocked(usable, least, tight)
 	}
-	peak := max(m.allocated.highest(), m.allocated.now.Load()+m.size)
+	peak := max(m.peak(), m.allocated.now.Load()+m.size)
 	if !tight {
 		least = max(least, place.LeastHandle(peak))
 	}
@@ -156,6 +170,21 @@ func (s *space) sharesOf(runs idleRuns, size int64) (whole []share, end, start s
 	return whole, end, start
 }
 
+// preferAdjacent returns the first n shares that lie side by side, and so need no
+// view, or else all of them.
+func preferAdjacent(shares []share, n int) []share {
+	first := 0
+	for i, s := range shares {
+		if i > 0 && (shares[i-1].end() != s.addr || shares[i-1].run != s.run) {
+			first = i
+		}
+		if i+1-first == n {
+			return shares[first : i+1]
+		}
+	}
+	return shares
+}
+
 // planViewLocked strings idle handles together, and tops them up with new ones.
 // A view can begin with the end of a pinned handle and finish with the start of
 // one, which nothing else of its size could use. A growable view takes only
@@ -174,8 +203,14 @@ func (m *miss) planViewLocked(usable func(*block) bool, least int64, tight bool)
 	}
 
 	whole, first, last := m.space.sharesOf(m.idleRunsLocked(usable), left)
-	if m.extends != nil {
+	if m.extends != nil || m.granular {
 		first, last = share{}, share{}
+	}
+	if m.granular {
+		whole = preferAdjacent(slices.DeleteFunc(whole, func(s share) bool { return s.size != least }), int(left/least))
+	} else if m.extends != nil && m.lease != nil { // from the top, to leave the lease's free range in one piece
+		slices.SortFunc(whole, func(a, b share) int { return cmp.Compare(a.addr, b.addr) })
+		whole = whole[max(0, len(whole)-int(left/least)):]
 	}
 	if first.size > 0 {
 		g.offset = int64(first.addr - first.handle.addr)

@@ -11,11 +11,13 @@ import (
 
 	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/internal/place"
+	"github.com/sluice/sluice/internal/timeline"
 )
 
 const (
 	defaultStagingLimit = 64 << 20
 	defaultTimeout      = 5 * time.Second
+	defaultPatience     = time.Minute
 	// maxReports bounds the failures kept for the next Trim or Close.
 	maxReports = 16
 )
@@ -40,6 +42,19 @@ type Config struct {
 	AllocTimeout time.Duration
 	// CloseTimeout is how long Close waits for the device. Zero means 5 s.
 	CloseTimeout time.Duration
+	// IdleTimeout is how long memory may go unneeded before it is given back to
+	// the driver. Zero means a minute, and a negative value means never.
+	IdleTimeout time.Duration
+	// IdleFloor is how much device memory is kept however long it is idle.
+	IdleFloor int64
+	// StuckTimeout is how long a stream with work may finish none before
+	// [Pool.Ping] reports it. Zero means a minute, and a negative value means never.
+	StuckTimeout time.Duration
+
+	// ClearBetweenScopes zeroes a new buffer unless its memory was last used by
+	// the same scope, for servers whose tenants must not see each other's bytes.
+	// The pool itself counts as a scope. It takes allocations off the fast path.
+	ClearBetweenScopes bool
 
 	// NoVirtualMemory makes the pool take whole segments from the driver's
 	// malloc, as it does on a device without virtual memory. That wastes more,
@@ -61,9 +76,17 @@ type Pool struct {
 	device, host, staging *heap
 	l3                    *heap // nil if the device has none
 	heaps                 []*heap
+	health                *timeline.Health
+
+	// detour sends Alloc the way of a scope's, for what its fast path leaves
+	// out: clearing, guarantees and a lost device.
+	detour atomic.Bool
+	tree   tree
+	watch  watch
 
 	closed atomic.Bool    // set under mu
-	calls  sync.WaitGroup // NewStream and Trim calls, and evictions, in progress
+	calls  sync.WaitGroup // calls that are on no stream, and background work
+	stop   chan struct{}  // closed with the first Close
 	gone   chan struct{}  // closed once Close has done all that it can
 
 	mu      sync.Mutex
@@ -84,10 +107,12 @@ func New(dev device.Device, config Config) (*Pool, error) {
 	config.StagingLimit = cmp.Or(config.StagingLimit, defaultStagingLimit)
 	config.AllocTimeout = cmp.Or(config.AllocTimeout, defaultTimeout)
 	config.CloseTimeout = cmp.Or(config.CloseTimeout, defaultTimeout)
+	config.IdleTimeout = cmp.Or(config.IdleTimeout, defaultPatience)
+	config.StuckTimeout = cmp.Or(config.StuckTimeout, defaultPatience)
 
 	p := &Pool{
 		dev: dev, info: dev.Info(), caps: dev.Capabilities(), config: config,
-		gone: make(chan struct{}), streams: make(map[*Stream]struct{}),
+		stop: make(chan struct{}), gone: make(chan struct{}), streams: make(map[*Stream]struct{}),
 	}
 	if p.info.Alignment < 0 || p.info.Alignment > place.Page || bits.OnesCount64(uint64(p.info.Alignment)) > 1 {
 		return nil, fmt.Errorf("%w: %s declares an alignment of %d, which is no power of two up to 2 MiB",
@@ -109,6 +134,11 @@ func New(dev device.Device, config Config) (*Pool, error) {
 	if l3 := p.caps.L3; l3 != nil {
 		p.l3 = p.addHeap(cardSupply(l3Memory, p.info, l3.Size, config.L3Limit, l3.Alloc, l3.Free))
 	}
+	p.health = timeline.NewHealth(p.info, func() { p.detour.Store(true) })
+	p.detour.Store(config.ClearBetweenScopes)
+	p.tree.init(p)
+	p.every(config.IdleTimeout/idleTicks, config.IdleTimeout > 0, p.releaseIdle)
+	p.every(config.StuckTimeout/stuckTicks, config.StuckTimeout > 0, p.patrol)
 	return p, nil
 }
 
@@ -118,7 +148,7 @@ func (c Config) check() error {
 		value int64
 	}{
 		{"Limit", c.Limit}, {"HostLimit", c.HostLimit}, {"L3Limit", c.L3Limit},
-		{"StagingLimit", c.StagingLimit}, {"CloseTimeout", int64(c.CloseTimeout)},
+		{"StagingLimit", c.StagingLimit}, {"IdleFloor", c.IdleFloor}, {"CloseTimeout", int64(c.CloseTimeout)},
 	} {
 		if field.value < 0 {
 			return fmt.Errorf("%w: Config.%s is negative (%d)", ErrInvalid, field.name, field.value)
@@ -142,8 +172,8 @@ func (p *Pool) Alloc(s *Stream, size int64) (Buffer, error) {
 	} else {
 		r = h.request(size)
 	}
-	s.cache.mu.Lock()
-	if !s.closed && !h.mustGather(&s.cache, size) {
+	s.mu.Lock()
+	if !s.closed && !p.detour.Load() && !h.mustGather(&s.cache, size) {
 		var v *view
 		b := s.cache.arena.Alloc(r)
 		if b == nil {
@@ -151,15 +181,18 @@ func (p *Pool) Alloc(s *Stream, size int64) (Buffer, error) {
 		}
 		if b != nil {
 			buf, check := h.issueLocked(s, &s.cache, b, v, size)
-			s.cache.mu.Unlock()
+			s.mu.Unlock()
 			if check {
 				h.checkPeak()
 			}
 			return buf, nil
 		}
 	}
-	s.cache.mu.Unlock()
-	return h.allocOpen(s, size)
+	s.mu.Unlock()
+	if p.detour.Load() {
+		return p.tree.root.Alloc(s, size)
+	}
+	return p.tree.root.allocSlowly(h, s, size)
 }
 
 // secondChanceLocked is for the hits that a plain fit does not find.
@@ -179,27 +212,55 @@ func (h *heap) secondChanceLocked(c *cache, r place.Request) (*block, *view) {
 // without the host waiting; see [Buffer.Bytes]. It is pinned if the device can
 // pin. No queued work still uses the memory that it returns.
 func (p *Pool) AllocHost(s *Stream, size int64) (Buffer, error) {
-	h := p.host
-	if !h.accepts(s, size) {
-		return Buffer{}, h.refuse(s, size)
-	}
-	return h.allocOpen(s, size)
+	return p.tree.root.AllocHost(s, size)
 }
 
-// beginCall holds Close back until calls.Done.
+// beginCall holds Close back until calls.Done. It refuses once the device is lost.
 func (p *Pool) beginCall() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.closed.Load() {
-		return errPoolClosed
+	if err := p.usable(); err != nil {
+		return err
 	}
 	p.calls.Add(1)
 	return nil
 }
 
+func (p *Pool) usable() error {
+	if p.closed.Load() {
+		return errPoolClosed
+	}
+	return p.health.Err()
+}
+
+// every does a background job, if it is wanted, until the pool is closed or its
+// device lost.
+func (p *Pool) every(interval time.Duration, wanted bool, job func()) {
+	if !wanted {
+		return
+	}
+	p.calls.Go(func() {
+		interval = max(interval, time.Millisecond)
+		timer := time.NewTimer(interval)
+		defer timer.Stop()
+		for {
+			select {
+			case <-timer.C:
+			case <-p.stop:
+			case <-p.health.Lost():
+			}
+			if p.usable() != nil {
+				return
+			}
+			job()
+			timer.Reset(interval)
+		}
+	})
+}
+
 // report keeps a failure that has no caller, for the next Trim or Close.
 func (p *Pool) report(err error) {
-	if err == nil {
+	if p.health.Note(err) == nil {
 		return
 	}
 	p.mu.Lock()

@@ -93,6 +93,7 @@ func TestTheWholeLimitCanBeUsed(t *testing.T) {
 			require.ErrorIs(t, err, device.ErrOutOfMemory)
 			require.NotErrorIs(t, err, memory.ErrTooLarge)
 			require.Equal(t, memory.OOMError{
+				Cause: memory.CauseFull, Owners: []memory.Owner{{Allocated: limit}},
 				Device: r.dev.Info().Spec(), Requested: 1, Allocated: limit, Reserved: limit, Limit: limit,
 			}, *oom)
 			require.Equal(t, limit, r.Stats().PeakReserved)

@@ -20,6 +20,12 @@ func (h *heap) pruneViews(patience time.Duration) (busy timeline.Stamps) {
 	if h.space == nil || !h.space.pruning.CompareAndSwap(false, true) {
 		return nil
 	}
+	// A released handle may live on in these views, so a miss must know of them.
+	h.top.unmapping.Add(1)
+	finish := func() {
+		h.space.pruning.Store(false)
+		h.top.unmapping.Add(-1)
+	}
 	chores, busy := h.dropViews()
 	if len(busy) > 0 {
 		h.pool.report(h.poll(busy))
@@ -28,15 +34,15 @@ func (h *heap) pruneViews(patience time.Duration) (busy timeline.Stamps) {
 		chores = append(chores, more...)
 	}
 	if len(chores) == 0 {
-		h.space.pruning.Store(false)
+		finish()
 		return busy
 	}
 
 	done := make(chan struct{})
 	h.pool.calls.Go(func() {
 		defer close(done)
-		defer h.freed.raise() // a released handle may have lived on in these views
-		defer h.space.pruning.Store(false)
+		defer h.top.freed.raise()
+		defer finish()
 		h.pool.report(h.runChores(chores))
 	})
 	select {
@@ -52,9 +58,7 @@ func (h *heap) dropViews() (chores []chore, busy timeline.Stamps) {
 		if !v.dropped && v.stamps().Passed() {
 			chores = append(chores, s.dropViewLocked(v))
 		}
-		for _, st := range v.stamps() {
-			busy = busy.With(st)
-		}
+		busy = busy.Union(v.stamps())
 		return v.dropped
 	}
 
@@ -63,7 +67,7 @@ func (h *heap) dropViews() (chores []chore, busy timeline.Stamps) {
 	s.mu.Lock()
 	s.spent = slices.DeleteFunc(s.spent, drop)
 	s.mu.Unlock()
-	if excess := s.viewBytes - place.ViewBudget(h.allocated.highest()); excess > 0 {
+	if excess := s.viewBytes - place.ViewBudget(h.peak()); excess > 0 {
 		var all []*view
 		for _, c := range h.caches {
 			all = append(all, c.views...)

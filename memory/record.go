@@ -12,7 +12,7 @@ import (
 type record struct {
 	stream *Stream
 
-	// Guarded by stream.cache.mu. While the record has a pin, heap, block
+	// Guarded by stream.mu. While the record has a pin, heap, block
 	// and view stay as they are and may be read without it.
 	generation uint64 // rises by two at Free, leaving room for isSlice
 	live       bool
@@ -24,7 +24,8 @@ type record struct {
 	own        counts // on the buffer's own stream
 	others     []use
 	pins       *pin
-	next       *record
+	tab        *tab    // of its scope, if it has one
+	prev, next *record // in the tab while it is live; next also chains the spares
 }
 
 // counts are a stream's stamps of its last write, and its last access of any kind.
@@ -53,13 +54,16 @@ func (h *heap) issueLocked(s *Stream, c *cache, b *block, v *view, size int64) (
 		r.view = v
 		addr = r.addr()
 	}
+	if h.lease != nil {
+		h, c = h.top, &s.cache
+	}
 	checkPeak = !c.credit.covers(size) && h.chargeLocked(c, size)
 	return Buffer{record: r, generation: r.generation, addr: addr, size: size}, checkPeak
 }
 
 // restock makes records side by side, so that two streams seldom share a cache line.
 func (s *Stream) restock() {
-	records := make([]record, 18) // fills a size class of the Go heap
+	records := make([]record, 31) // fills a size class of the Go heap
 	for i := range records {
 		records[i].stream, records[i].next, s.spare = s, s.spare, &records[i]
 	}
@@ -77,18 +81,35 @@ func (r *record) addr() device.Addr {
 func (r *record) freeLocked() {
 	r.generation += 2
 	r.live = false
+	s, h := r.stream, r.heap
+	c := &s.cache
+	if h.lease != nil {
+		c = r.tab.cache
+	}
 	// The usual case is spelt out, since the calls below would be a fifth of its cost.
-	if s, h := r.stream, r.heap; r.pins == nil && r.view == nil && len(r.others) == 0 &&
-		h == s.pool.device && !s.retired && s.cache.buffers > 1 && !h.mustGather(&s.cache, r.size) {
-		h.refundLocked(&s.cache, r.size)
-		s.cache.buffers--
-		s.cache.arena.Release(r.block, s.line.Now())
+	if r.pins == nil && r.view == nil && len(r.others) == 0 &&
+		h.top == s.pool.device && !s.retired && c.buffers > 1 && !h.mustGather(c, r.size) {
+		if t := r.tab; t != nil {
+			t.remove(r)
+			t.scope.add(-r.size, -r.size)
+			r.tab = nil
+		} else if s.pool.tree.guarded {
+			s.pool.tree.root.add(-r.size, -r.size)
+		}
+		h.top.refundLocked(&s.cache, r.size)
+		c.buffers--
+		c.arena.Release(r.block, s.line.Now())
 		r.block, r.next, s.spare = nil, s.spare, r
 		h.freed.raise()
 		return
 	}
-	c := r.lockCache()
-	r.heap.refundLocked(c, r.size)
+	c = r.lockCache()
+	r.leaveScopeLocked()
+	if c.line == nil {
+		h.top.refundLocked(&h.top.common, r.size)
+	} else {
+		h.top.refundLocked(&s.cache, r.size)
+	}
 	c.buffers--
 	if r.pins == nil {
 		r.recycleLocked(c)
@@ -104,6 +125,9 @@ func (r *record) lockCache() *cache {
 	if r.heap.supply.kind != mainMemory || r.stream.retired {
 		r.heap.common.mu.Lock()
 		return &r.heap.common
+	}
+	if r.heap.lease != nil {
+		return r.tab.cache
 	}
 	return &r.stream.cache
 }
@@ -141,7 +165,7 @@ func (r *record) recycleLocked(c *cache) {
 		r.lingering = false
 		r.heap.lingering.Add(-r.size)
 	}
-	r.block, r.next, r.stream.spare = nil, r.stream.spare, r
+	r.block, r.tab, r.next, r.stream.spare = nil, nil, r.stream.spare, r
 	r.heap.freed.raise()
 }
 

@@ -1,7 +1,6 @@
 package memory
 
 import (
-	"context"
 	"errors"
 	"math"
 	"time"
@@ -17,8 +16,8 @@ import (
 // refuseWork closes the stream, and reports whether the caller must shut it
 // down. If calls are in progress, the last to exit does.
 func (s *Stream) refuseWork() bool {
-	s.cache.mu.Lock()
-	defer s.cache.mu.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	first := !s.closed
 	s.closed = true
 	return first && s.open == 0
@@ -76,7 +75,7 @@ func (s *Stream) finish() error {
 		}
 		s.sealed = true
 	}
-	if err := s.now().Wait(context.Background()); err != nil {
+	if err := s.line.Outlast(); err != nil {
 		return err
 	}
 	s.pool.report(s.line.Dispose())
@@ -119,7 +118,7 @@ func (p *Pool) freeHandle() bool {
 	if destroyed := p.reap(math.MaxInt); destroyed || len(pending) == 0 {
 		return destroyed
 	}
-	p.report(waitAny(time.Now().Add(p.config.AllocTimeout), nil, 0, pending))
+	p.report(p.waitAny(time.Now().Add(p.config.AllocTimeout), nil, 0, pending))
 	return p.reap(math.MaxInt)
 }
 

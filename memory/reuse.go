@@ -58,7 +58,12 @@ func (m *miss) isReady(b *block) bool {
 // isFollowable reports whether waits on the device would make b ready.
 func (m *miss) isFollowable(b *block) bool {
 	for st := range m.stampsLocked(b) {
-		if (!m.line.CanFollow(st.Line) || m.pool.writtenOff(st.Line)) && !m.line.Follows(st) {
+		doubtful := st.Line.Stuck() || m.pool.writtenOff(st.Line)
+		if m.stream == nil { // a lease waits for nothing, and hands the stamps on
+			if doubtful {
+				return false
+			}
+		} else if (doubtful || !m.line.CanFollow(st.Line)) && !m.line.Follows(st) {
 			return false
 		}
 	}
@@ -74,6 +79,10 @@ func (m *miss) takeReady(r place.Request) *block {
 		m.reclaimLocked()
 		m.idleRunsLocked(m.isReady)
 		return nil
+	}
+	if m.granular {
+		m.reclaimLocked()
+		return m.reuseViewLocked()
 	}
 	// Pinned memory has no fast path, so spare it the cost of reclaiming.
 	if b := m.cache.arena.Alloc(r); b != nil {
@@ -95,7 +104,7 @@ func (m *miss) takeReady(r place.Request) *block {
 // behind that work. The block is claimed first, or its old stream could take
 // it back meanwhile.
 func (m *miss) takePending(r place.Request) (*block, error) {
-	if m.line == nil || m.aloof || m.extends != nil {
+	if m.supply.kind == hostMemory || m.aloof || m.extends != nil {
 		return nil, nil
 	}
 	m.lockAll()
@@ -119,7 +128,7 @@ func (m *miss) takePending(r place.Request) (*block, error) {
 
 // follow puts the stream behind stamps, on the device.
 func (m *miss) follow(stamps timeline.Stamps) error {
-	if len(stamps) == 0 {
+	if len(stamps) == 0 || m.stream == nil {
 		return nil
 	}
 	// Another goroutine may be stuck recording an event on the old stream.
@@ -137,11 +146,17 @@ func (m *miss) follow(stamps timeline.Stamps) error {
 
 // claimLocked cuts a block from found, and returns the work that may touch it.
 func (m *miss) claimLocked(found run) (b *block, stamps timeline.Stamps) {
-	size := m.request.Size
-	if m.cache != &m.common { // whose Free blocks can carry no stamp
-		size = m.request.Share(found.Size)
+	want := span{found.Addr(), m.request.Size}
+	switch {
+	case m.cache == &m.common: // whose Free blocks can carry no stamp
+	case m.lease == nil:
+		want.size = m.request.Share(found.Size)
+	case found.Arena() == &m.common.arena: // the first stream to come has all the hits
+		want.size = found.Size
+	case m.request.High():
+		want.addr += uint64(found.Size - want.size)
 	}
-	b = m.claimAtLocked(found, span{found.Addr(), size}, &stamps)
+	b = m.claimAtLocked(found, want, &stamps)
 	return b, stamps
 }
 
@@ -153,6 +168,10 @@ func (m *miss) claimAtLocked(r run, s span, stamps *timeline.Stamps) *block {
 
 // ownStamp turns stamps, which the stream now follows, into one of its own.
 func (m *miss) ownStamp(stamps timeline.Stamps) (count uint64) {
+	if m.stream == nil {
+		m.inherited = stamps
+		return 0
+	}
 	for _, st := range stamps {
 		if st.Line != m.line {
 			return m.line.Now()
@@ -164,6 +183,11 @@ func (m *miss) ownStamp(stamps timeline.Stamps) (count uint64) {
 
 func (m *miss) adoptLocked(b *block, stamps timeline.Stamps) *block {
 	b.Stamp = m.ownStamp(stamps)
+	if m.request.High() && b.Size > m.request.Size {
+		high := m.cache.arena.Split(b, b.Size-m.request.Size)
+		m.cache.arena.Free(b, b.Stamp)
+		return high
+	}
 	m.shorten(b, m.request.Size)
 	return b
 }

@@ -30,7 +30,7 @@ type space struct {
 	viewBytes int64     // mapped by the views that caches list
 
 	mu    sync.Mutex
-	spent []*view // of freed growable buffers, to be unmapped
+	spent []*view // that will not be used again, to be unmapped
 }
 
 // span is a range of addresses.
@@ -50,7 +50,12 @@ type handle struct {
 	// refs counts the mappings and the handle itself. The driver has the
 	// memory back only when all are gone.
 	refs atomic.Int32
+	// origin is set in a lease's handle, which stands for one of main memory.
+	origin *handle
 }
+
+// counted returns the handle whose refs count the mappings of h.
+func (h *handle) counted() *handle { return cmp.Or(h.origin, h) }
 
 // index returns that of the first handle that starts at addr or above.
 func (s *space) index(addr uint64) int {
@@ -67,6 +72,9 @@ func (s *space) within(r span) []*handle {
 	}
 	return handles[:n]
 }
+
+// at returns the handle whose home starts at addr.
+func (s *space) at(addr uint64) *handle { return s.handles[s.index(addr)] }
 
 func (s *space) reserve(size int64) (span, error) {
 	addr, err := s.vm.Reserve(size)
@@ -100,7 +108,7 @@ func (s *space) create(seg *segment, home span) (*handle, error) {
 }
 
 func (s *space) drop(h *handle) {
-	if h.refs.Add(-1) == 0 {
+	if h.counted().refs.Add(-1) == 0 {
 		s.supply.reserved.sub(h.size)
 		s.supply.frees.Add(1)
 	}
@@ -124,7 +132,7 @@ func (s *space) mapAll(addr uint64, handles []*handle) (mapped []*handle, err er
 		if err := s.vm.Map(device.Addr(addr)+device.Addr(size), h.size, h.physical); err != nil {
 			return handles[:i], err
 		}
-		h.refs.Add(1)
+		h.counted().refs.Add(1)
 		size += h.size
 	}
 	return handles, s.vm.SetAccess(device.Addr(addr), size)

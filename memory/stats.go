@@ -1,7 +1,5 @@
 package memory
 
-import "sync/atomic"
-
 // Stats are a pool's figures, in bytes unless they count something.
 type Stats struct {
 	// Allocated is the sum of the sizes asked for by live device buffers.
@@ -12,13 +10,29 @@ type Stats struct {
 	// Pending was freed, but work that its own stream does not wait for is not
 	// yet known to be done with it.
 	Pending int64
-	// LargestFree is the longest reserved range that no buffer holds. With
-	// virtual memory, a larger request may fit without growth all the same.
+	// LargestFree is the longest reserved range that no buffer or request
+	// holds. With virtual memory, a larger request may fit without growth all the same.
 	LargestFree int64
 	// Buffers counts the live device buffers.
 	Buffers int64
 	// DriverAllocs and DriverFrees count the segments and handles taken and given back.
 	DriverAllocs, DriverFrees int64
+
+	// Requests counts the admitted scopes that are open, and Admitted sums their
+	// bytes. SetAside is the part of Reserved that they own, headroom included.
+	Requests, Admitted, SetAside int64
+	// Waiting counts the Admit calls that wait, and WaitingBytes sums their bytes.
+	Waiting, WaitingBytes int64
+
+	// DeviceFree is what the driver says is free, and Foreign what is in use but
+	// not by this pool: by the driver, other libraries and other processes. They
+	// date from the last Ping, refusal by the driver or check for stuck streams.
+	// DeviceKnown is false, and both are zero, if there was none or the driver did
+	// not say.
+	DeviceFree, Foreign int64
+	DeviceKnown         bool
+	// StuckStreams counts the streams that [Pool.Ping] would report.
+	StuckStreams int64
 
 	// HostAllocated and HostReserved are the same figures for AllocHost.
 	HostAllocated, PeakHostAllocated int64
@@ -42,59 +56,39 @@ func (p *Pool) Stats() Stats {
 		st.L3Reserved, st.PeakL3Reserved = p.l3.supply.reserved.read()
 	}
 
+	root := p.tree.root.Stats()
+	st.Requests, st.Admitted, st.Waiting, st.WaitingBytes = root.Requests, root.Admitted, root.Waiting, root.WaitingBytes
+	st.DeviceFree, st.Foreign, st.DeviceKnown = p.watch.memory()
+	for _, s := range p.allStreams() {
+		if s.line.Stuck() {
+			st.StuckStreams++
+		}
+	}
+
 	h := p.device
 	h.lockAll()
 	defer h.unlockAll()
 	st.Allocated, st.PeakAllocated = h.allocated.read()
 	st.Reserved, st.PeakReserved = h.supply.reserved.read()
 	st.DriverAllocs, st.DriverFrees = h.supply.allocs.Load(), h.supply.frees.Load()
-	st.Pending = h.reclaimLocked()
-	st.LargestFree = h.blocks.Largest(h.arenas)
-	for _, c := range h.caches {
-		st.Buffers += c.buffers
+	st.SetAside = h.leased.now.Load()
+	for h := range h.withLeasesLocked {
+		st.Pending += h.reclaimLocked()
+		for _, c := range h.caches {
+			st.Buffers += c.buffers
+		}
 	}
+	st.LargestFree = h.blocks.Largest(h.arenas)
 	return st
 }
 
-// ResetPeaks sets every peak in Stats to its current value.
+// ResetPeaks sets every peak in Stats, and in each scope's, to its current value.
 func (p *Pool) ResetPeaks() {
+	p.tree.resetPeaks()
 	for _, h := range p.heaps {
 		h.lockAll()
 		h.allocated.resetPeak()
 		h.supply.reserved.resetPeak()
 		h.unlockAll()
-	}
-}
-
-// gauge is a total with its exact peak.
-type gauge struct {
-	now atomic.Int64
-	_   [120]byte // every stream writes now, but mostly only reads the rest
-
-	peak     atomic.Int64
-	previous atomic.Int64 // the highest peak before the last reset
-	_        [112]byte
-}
-
-func (g *gauge) add(n int64) { raise(&g.peak, g.now.Add(n)) }
-func (g *gauge) sub(n int64) { g.now.Add(-n) }
-
-func (g *gauge) read() (now, peak int64) {
-	now = g.now.Load()
-	return now, max(now, g.peak.Load())
-}
-
-// highest ignores resets, so that watching a pool does not change its placement.
-func (g *gauge) highest() int64 { return max(g.peak.Load(), g.previous.Load()) }
-
-func (g *gauge) resetPeak() {
-	raise(&g.previous, g.peak.Load())
-	g.peak.Store(0)
-	raise(&g.peak, g.now.Load())
-}
-
-func raise(v *atomic.Int64, to int64) {
-	for old := v.Load(); old < to && !v.CompareAndSwap(old, to); {
-		old = v.Load()
 	}
 }

@@ -2,6 +2,9 @@ package memory
 
 import (
 	"context"
+	"maps"
+	"slices"
+	"sync"
 
 	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/internal/timeline"
@@ -12,21 +15,26 @@ type StreamConfig struct {
 	// Priority is 0 for normal work, and higher for more urgent work. The
 	// device uses the nearest level that it has.
 	Priority int
+	// Name identifies the stream if it gets stuck.
+	Name string
 }
 
 // Stream is a queue of device work that runs in order.
 type Stream struct {
 	// Fixed by NewStream.
 	pool   *Pool
+	name   string
 	handle device.Stream
 	line   *timeline.Timeline
 	down   chan struct{} // closed once shutDown has run
 
-	// cache.mu also guards the fields below, and the records of this stream's
-	// buffers.
+	// mu guards the fields below, and the stream's records, tabs and caches.
+	mu        sync.Mutex
 	cache     cache
 	spare     *record // chained by next
 	sparePins *pin
+	tabs      map[*Scope]*tab
+	lastTab   *tab
 	open      int // calls that may still name the handle
 	tickets   uint64
 	closed    bool
@@ -49,10 +57,13 @@ func (p *Pool) NewStream(config StreamConfig) (*Stream, error) {
 		handle, err = p.dev.NewStream(config.Priority)
 	}
 	if err != nil {
-		return nil, err
+		return nil, p.health.Note(err)
 	}
-	s := &Stream{pool: p, handle: handle, line: timeline.New(p.dev, handle, p.report), down: make(chan struct{})}
-	s.cache.line = s.line
+	s := &Stream{
+		pool: p, name: config.Name, handle: handle,
+		line: timeline.New(p.dev, handle, p.health, p.report), down: make(chan struct{}),
+	}
+	s.cache.line, s.cache.mu = s.line, &s.mu
 	p.device.attach(&s.cache)
 
 	p.mu.Lock()
@@ -66,6 +77,13 @@ func (p *Pool) NewStream(config StreamConfig) (*Stream, error) {
 		return nil, join(errPoolClosed, p.dev.DestroyStream(handle))
 	}
 	return s, nil
+}
+
+// allStreams returns those that may still own something in the driver.
+func (p *Pool) allStreams() []*Stream {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Collect(maps.Keys(p.streams))
 }
 
 // Handle returns the vendor's handle, which is valid until Close. Work queued
@@ -106,7 +124,7 @@ func (s *Stream) Close() error {
 	if !s.refuseWork() {
 		return nil
 	}
-	return s.shutDown()
+	return s.pool.health.Note(s.shutDown())
 }
 
 // enter keeps the handle and the cache in place until exit.
@@ -114,13 +132,16 @@ func (s *Stream) enter() (operation, error) {
 	if s == nil || s.pool == nil {
 		return operation{}, errNoStream
 	}
-	s.cache.mu.Lock()
-	defer s.cache.mu.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	if s.closed {
 		if s.pool.closed.Load() {
 			return operation{}, errPoolClosed
 		}
 		return operation{}, errStreamClosed
+	}
+	if err := s.pool.health.Err(); err != nil {
+		return operation{}, err
 	}
 	s.open++
 	s.tickets++
@@ -128,10 +149,10 @@ func (s *Stream) enter() (operation, error) {
 }
 
 func (s *Stream) exit() {
-	s.cache.mu.Lock()
+	s.mu.Lock()
 	s.open--
 	last := s.closed && s.open == 0
-	s.cache.mu.Unlock()
+	s.mu.Unlock()
 	if last {
 		// Reported before down closes, so that Pool.Close cannot miss it.
 		defer s.markDown()

@@ -62,7 +62,7 @@ func (o operation) stage(b Buffer) (Buffer, error) {
 	}
 	// With segments all of one size, none has to be freed to make room, which
 	// could stall for as long as any stream is busy.
-	m := p.staging.newMiss(o.stream, size)
+	m := p.tree.root.newMiss(p.staging, o.stream, nil, size)
 	m.request = place.Uniform(m.request.Size)
 	found, err := m.reuse(m.request)
 	if found == nil && err == nil {
@@ -72,7 +72,10 @@ func (o operation) stage(b Buffer) (Buffer, error) {
 		}
 		m.growing.Unlock()
 	}
-	return m.issue(found, err)
+	if found == nil {
+		return Buffer{}, err
+	}
+	return m.issue(found)
 }
 
 func (o operation) upload(ctx context.Context, dst Buffer, data []byte) error {

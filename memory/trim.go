@@ -40,7 +40,7 @@ func (p *Pool) trim(ctx context.Context, heaps ...*heap) error {
 		for _, h := range heaps {
 			h.pruneViews(p.config.AllocTimeout)
 		}
-		err := trimHeaps(ctx, heaps)
+		err := p.health.Note(trimHeaps(ctx, heaps))
 		select {
 		case result <- err:
 		case <-ctx.Done():
@@ -62,9 +62,7 @@ func trimHeaps(ctx context.Context, heaps []*heap) (err error) {
 	var busy timeline.Stamps
 	for _, h := range heaps {
 		_, stamps := h.idleStamps()
-		for _, st := range stamps {
-			busy = busy.With(st)
-		}
+		busy = busy.Union(stamps)
 	}
 	var pending timeline.Stamps
 	for _, st := range busy {
@@ -89,7 +87,7 @@ func releaseAll(heaps []*heap) (err error) {
 		// The lock makes a Trim wait for the frees that another has begun.
 		h.trimming.Lock()
 		h.crowded.Store(false)
-		_, failure := h.release(h.detach(math.MaxInt64))
+		_, failure := h.release(h.detach(func(spare) bool { return true }))
 		h.trimming.Unlock()
 		err = join(err, failure)
 	}
@@ -135,6 +133,10 @@ segments:
 	}
 	for r := range h.blocks.Runs(h.arenas, h.space.vm.Granularity, func(*block) bool { return true }) {
 		for _, handle := range h.space.within(span{r.Addr(), r.Size}) {
+			// A lease that has shrunk keeps what it gave back mapped in its view.
+			if slices.ContainsFunc(handle.views, func(v *view) bool { return len(v.parts) > 0 }) {
+				continue
+			}
 			if r = r.From(handle.addr); !yield(spare{span: handle.span, run: r, handle: handle}) {
 				return
 			}
@@ -153,6 +155,16 @@ func (h *heap) withStampsLocked(set timeline.Stamps, r run, s span) timeline.Sta
 	return set
 }
 
+// withSpareStampsLocked adds to set the work that must run before s goes back.
+func (h *heap) withSpareStampsLocked(set timeline.Stamps, s spare) timeline.Stamps {
+	if s.handle != nil {
+		for _, v := range s.handle.views {
+			set = set.Union(v.stamps())
+		}
+	}
+	return h.withStampsLocked(set, s.run, s.span)
+}
+
 // idleStamps returns the size of all that could go back to the driver, and the
 // work that must run first.
 func (h *heap) idleStamps() (size int64, busy timeline.Stamps) {
@@ -160,7 +172,7 @@ func (h *heap) idleStamps() (size int64, busy timeline.Stamps) {
 	defer h.unlockAll()
 	for s := range h.sparesLocked {
 		size += s.held()
-		busy = h.withStampsLocked(busy, s.run, s.span)
+		busy = h.withSpareStampsLocked(busy, s)
 	}
 	for _, c := range h.unreturned {
 		size += c.size
@@ -168,16 +180,16 @@ func (h *heap) idleStamps() (size int64, busy timeline.Stamps) {
 	return size, busy
 }
 
-// detach takes spare memory that no work can touch out of the heap, until that
-// makes want bytes or none is left: segments before handles, since a view can
-// use those as they are, and the largest first. It returns the chores that give
-// it back, after those that the driver has refused before.
-func (h *heap) detach(want int64) []chore {
+// detach takes out of the heap the spare memory that no work can touch and that
+// take accepts. It offers segments before handles, since a view can use those as
+// they are, and the largest first. It returns the chores that give the memory
+// back, after those that the driver has refused before.
+func (h *heap) detach(take func(spare) bool) []chore {
 	h.lockAll()
 	defer h.unlockAll()
 	var idle []spare
 	for s := range h.sparesLocked {
-		if len(h.withStampsLocked(nil, s.run, s.span)) == 0 {
+		if len(h.withSpareStampsLocked(nil, s)) == 0 {
 			idle = append(idle, s)
 		}
 	}
@@ -190,12 +202,8 @@ func (h *heap) detach(want int64) []chore {
 		}
 		return cmp.Or(cmp.Compare(b.size, a.size), cmp.Compare(b.addr, a.addr))
 	})
-	n := 0
-	for ; n < len(idle) && want > 0; n++ {
-		want -= idle[n].size
-	}
+	idle = slices.DeleteFunc(idle, func(s spare) bool { return !take(s) })
 	// From the top down, a cut never takes the block that a later one starts from.
-	idle = idle[:n]
 	slices.SortFunc(idle, func(a, b spare) int { return cmp.Compare(b.addr, a.addr) })
 
 	leaving := h.unreturned

@@ -28,13 +28,14 @@ type view struct {
 	last     timeline.Stamp
 	others   *timeline.Stamps
 	lastUsed uint64 // space.epoch
-	cache    *cache // that lists it; never, if it is growable
+	cache    *cache // that lists it; never, if it is growable or spent
 	dropped  bool
 
 	// Only for a growable buffer. One that took its maximum at once has a view
 	// with no handles.
 	max     int64
 	growing sync.Mutex
+	cleared int64 // guarded by growing; how much has been cleared for its scope
 	broken  error // guarded by growing; something is left mapped at its end
 }
 
@@ -43,6 +44,11 @@ type view struct {
 func (v *view) serves(size int64) bool {
 	size += v.offset
 	return size <= v.size && size > v.size-v.handles[len(v.handles)-1].size
+}
+
+// isGranules reports whether the view is size bytes, in whole handles of one granule.
+func (v *view) isGranules(size, granule int64) bool {
+	return v.offset == 0 && v.size == size && int64(len(v.handles))*granule == size
 }
 
 // needs yields the home ranges behind a buffer of size.
@@ -181,6 +187,9 @@ func (m *miss) reuseViewLocked() *block {
 	for _, c := range m.caches {
 	views:
 		for v := range c.idleViews(size) {
+			if m.granular && !v.isGranules(size, m.space.vm.Granularity) {
+				continue
+			}
 			for home := range v.needs(size) {
 				if !runs.hold(home) {
 					continue views
@@ -222,12 +231,17 @@ func compareViews(a, b *view) int {
 
 // dropViewLocked forgets an idle view, and returns the chore that unmaps it.
 func (s *space) dropViewLocked(v *view) chore {
+	s.forgetViewLocked(v)
+	v.dropped = true
+	return inOrder(0, s.unmapAll(v.addr, v.handles), s.unreserve(span{v.addr, v.addresses}))
+}
+
+func (s *space) forgetViewLocked(v *view) {
 	for _, h := range v.handles {
 		h.views = slices.DeleteFunc(h.views, func(other *view) bool { return other == v })
 	}
-	if v.dropped = true; v.max == 0 {
+	if v.cache != nil {
 		v.unlist()
 		s.viewBytes -= v.size
 	}
-	return inOrder(0, s.unmapAll(v.addr, v.handles), s.unreserve(span{v.addr, v.addresses}))
 }

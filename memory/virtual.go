@@ -28,12 +28,15 @@ func (m *miss) growBehindWait() (*block, error) {
 
 // tryGrowth makes one plan and carries it out.
 func (m *miss) tryGrowth(usable func(*block) bool, tight bool) (*block, error) {
+	if m.space == nil {
+		return nil, errNoRoom
+	}
 	if m.extends != nil && m.extends.broken != nil {
 		return nil, m.extends.broken
 	}
 	m.lockAll()
 	g := m.planLocked(usable, tight)
-	if g == nil {
+	if g == nil && m.lease == nil {
 		m.unlockAll()
 		seg, err := m.space.reserveHome(place.RoundUp(m.request.Size, place.MaxHandle))
 		if m.noAddresses = err != nil; m.noAddresses {
@@ -43,7 +46,7 @@ func (m *miss) tryGrowth(usable func(*block) bool, tight bool) (*block, error) {
 		m.blocks.AddUnmapped(seg)
 		g = m.planLocked(usable, tight)
 	}
-	if g == nil || g.newBytes() > m.supply.room() || g.newBytes() >= m.refused {
+	if g == nil || g.newBytes() > max(0, m.room()) || g.newBytes() >= m.refused {
 		m.unlockAll()
 		return nil, errNoRoom
 	}
@@ -82,6 +85,7 @@ func (m *miss) carryOut(g *growth) (*block, error) {
 	defer m.unlockAll()
 	for _, h := range fresh {
 		m.space.handles = slices.Insert(m.space.handles, m.space.index(h.addr), h)
+		m.tenure.set(h.span, nobody)
 	}
 	if len(fresh) > 0 {
 		m.relieved()
@@ -124,7 +128,11 @@ func (m *miss) mapGaps(g *growth, undo *[]chore) (fresh []*handle, err error) {
 	s := m.space
 	for i, gap := range g.gaps {
 		first := len(fresh)
-		for addr, most := gap.addr, place.RoundUp(place.HandleSize(gap.size), s.vm.Granularity); addr < gap.end(); {
+		most := s.vm.Granularity
+		if !m.granular {
+			most = place.RoundUp(place.HandleSize(gap.size), most)
+		}
+		for addr := gap.addr; addr < gap.end(); {
 			h, err := s.create(gap.block.Segment(), span{addr, min(int64(gap.end()-addr), most)})
 			if err != nil {
 				return nil, err

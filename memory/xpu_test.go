@@ -53,7 +53,7 @@ func TestS45_FailedWaitAndFreeReachTheCaller(t *testing.T) {
 		x := r.alloc(s, 4*mib)
 		resume := r.pause()
 		require.NoError(t, s.Launch(r.rawFill(x, 1), x.Write()))
-		r.sim.Inject(fake.Fault{Call: fake.EventWait, Nth: 1, Code: -800})
+		r.sim.Inject(fake.Fault{Call: fake.EventWait, Nth: 1, Code: -715})
 		require.ErrorContains(t, s.Wait(r.ctx), "xpu_event_wait")
 		resume()
 

@@ -13,6 +13,8 @@ const (
 	// smallShare is how much an arena takes from another for a small request,
 	// so that its next ones find room at home.
 	smallShare = 256 << 10
+	// twoEndedMax is the largest request that TwoEnded puts at the top.
+	twoEndedMax = 64 << 10
 	// peakShare bounds the slack in a segment to this fraction of the peak.
 	peakShare = 32
 )
@@ -32,6 +34,7 @@ type Request struct {
 	maxSegment int64
 	class      class
 	anywhere   bool
+	high       bool
 }
 
 // NewRequest applies the segments policy to a size that is a positive multiple
@@ -50,6 +53,17 @@ func NewRequest(size, peak int64) Request {
 // Uniform makes a request for a Map whose segments are all alike, and which so
 // needs no rules.
 func Uniform(size int64) Request { return Request{Size: size, class: large, maxSegment: math.MaxInt64} }
+
+// TwoEnded is Uniform for a range with no room to keep small requests apart.
+// They are cut from the top of a free block instead, and so gather at one end.
+func TwoEnded(size int64) Request {
+	r := Uniform(size)
+	r.high = size <= twoEndedMax
+	return r
+}
+
+// High reports whether the request goes at the top of its fit.
+func (r Request) High() bool { return r.high }
 
 // Small reports whether the request is kept apart from the large ones.
 func (r Request) Small() bool { return r.class == small }

@@ -13,8 +13,11 @@ import (
 // AddUnmapped adds a segment of bare addresses, for large requests.
 func (m *Map[T]) AddUnmapped(s *Segment[T]) {
 	s.Virtual = true
-	m.Unmapped.Free(m.Add(&m.Unmapped, s, Uniform(s.Size)), 0)
+	m.Unmapped.Free(m.AddUsed(&m.Unmapped, s), 0)
 }
+
+// AddUsed adds a segment that is one Used block of a, for large requests.
+func (m *Map[T]) AddUsed(a *Arena[T], s *Segment[T]) *Block[T] { return m.Add(a, s, Uniform(s.Size)) }
 
 // Runs yields, in no order, the longest runs of usable blocks for large
 // requests that have at least size bytes. They include bare addresses if
@@ -57,6 +60,9 @@ func (m *Map[T]) DisjointRuns(arenas []*Arena[T], size int64, usable func(*Block
 
 // Addr returns where the run starts.
 func (r Run[T]) Addr() uint64 { return r.first.Addr }
+
+// Arena returns the arena of the run's first block.
+func (r Run[T]) Arena() *Arena[T] { return r.first.arena }
 
 // From returns the blocks of the run from the one that holds addr. It still
 // works after Take or TakeAt has taken other parts of the run.

@@ -40,7 +40,7 @@ func (t *Timeline) Follow(ctx context.Context, s Stamp) error {
 		return err
 	}
 	defer s.Line.release(m)
-	if err := t.caps.StreamWaitEvent(t.stream, m.event); err != nil {
+	if err := t.note(t.caps.StreamWaitEvent(t.stream, m.event)); err != nil {
 		return err
 	}
 
@@ -72,6 +72,14 @@ func (set Stamps) With(s Stamp) Stamps {
 		}
 	}
 	return append(set, s)
+}
+
+// Union adds all of other to the set.
+func (set Stamps) Union(other Stamps) Stamps {
+	for _, s := range other {
+		set = set.With(s)
+	}
+	return set
 }
 
 // Passed reports whether every stamp is known to have passed.

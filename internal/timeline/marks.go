@@ -26,6 +26,8 @@ func (t *Timeline) takeTurn(ctx context.Context) error {
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
+	case <-t.health.Lost():
+		return t.health.Err()
 	}
 }
 
@@ -37,8 +39,8 @@ func (t *Timeline) acquire(ctx context.Context, count uint64) (*mark, error) {
 	if m, ok := t.existing(count); ok {
 		return m, nil
 	}
-	if t.dead != nil {
-		return nil, t.dead
+	if err := t.health.Err(); err != nil {
+		return nil, err
 	}
 	if err := t.takeTurn(ctx); err != nil {
 		return nil, err

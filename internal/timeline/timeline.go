@@ -13,7 +13,6 @@ package timeline
 import (
 	"cmp"
 	"context"
-	"errors"
 	"sync"
 	"sync/atomic"
 
@@ -60,14 +59,17 @@ type Timeline struct {
 	caps   device.Capabilities
 	stream device.Stream
 	report func(error)
-	dead   error // only for Never
+	health *Health
+	never  bool
 
 	finished chan struct{} // closed when sealed and all events are discarded
 
 	now    atomic.Uint64
 	passed atomic.Uint64
 	shared atomic.Bool
-	lost   atomic.Bool
+
+	probe   probe         // owned by Watch
+	stuckAt atomic.Uint64 // one more than passed, when it was found stuck
 
 	// turn is held around recordings and queries. It keeps marks in order, and
 	// a crowd of goroutines from becoming a crowd of threads in the driver. It
@@ -87,9 +89,9 @@ type Timeline struct {
 
 // New starts following stream. report gets the failures that happen with no
 // caller to return them to.
-func New(dev device.Device, stream device.Stream, report func(error)) *Timeline {
+func New(dev device.Device, stream device.Stream, health *Health, report func(error)) *Timeline {
 	t := &Timeline{
-		dev: dev, card: dev.Info(), caps: dev.Capabilities(), stream: stream, report: report,
+		dev: dev, card: dev.Info(), caps: dev.Capabilities(), stream: stream, health: health, report: report,
 		turn: make(chan struct{}, 1), finished: make(chan struct{}),
 	}
 	t.now.Store(1) // count 0 stands for no work, and has passed
@@ -99,9 +101,9 @@ func New(dev device.Device, stream device.Stream, report func(error)) *Timeline 
 // Never returns a stamp that never passes, for work that a lost device may still
 // be doing. Asking about it gives cause.
 func Never(card device.Info, cause error) Stamp {
-	t := &Timeline{card: card, dead: cause}
+	t := &Timeline{card: card, health: NewHealth(card, func() {}), never: true}
 	t.now.Store(1)
-	t.lost.Store(true)
+	t.health.cause.Store(&cause)
 	return Stamp{Line: t, Count: 1}
 }
 
@@ -115,15 +117,10 @@ func (t *Timeline) Shared() bool { return t.shared.Load() }
 func (t *Timeline) Card() device.Info { return t.card }
 
 // Lost reports whether the device has said that it will never run more work.
-func (t *Timeline) Lost() bool { return t.lost.Load() }
+func (t *Timeline) Lost() bool { return t.health.Err() != nil }
 
 // note returns err, the result of a driver call.
-func (t *Timeline) note(err error) error {
-	if err != nil && errors.Is(err, device.ErrDeviceLost) {
-		t.lost.Store(true)
-	}
-	return err
-}
+func (t *Timeline) note(err error) error { return t.health.Note(err) }
 
 // Mark records an event now for the work queued so far. One recorded later
 // would make whoever needs it wait for unrelated work as well.
@@ -156,7 +153,7 @@ func (t *Timeline) Seal() error {
 // Drain is Seal for when no event can be recorded. It blocks the thread until
 // the stream is idle.
 func (t *Timeline) Drain() error {
-	if err := t.dev.WaitStream(t.stream); err != nil {
+	if err := t.note(t.dev.WaitStream(t.stream)); err != nil {
 		return err
 	}
 	t.turn <- struct{}{}

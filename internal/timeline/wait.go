@@ -7,8 +7,8 @@ import "context"
 // the stream is by then.
 func (s Stamp) Poll() error {
 	t := s.Line
-	if t.dead != nil {
-		return t.dead
+	if t.never {
+		return t.health.Err()
 	}
 	// Whoever has the turn may be stuck behind the stream's full queue.
 	if s.Passed() || !t.tryTurn() {
@@ -83,7 +83,8 @@ func (t *Timeline) oldestLocked() *mark {
 	return t.marks[0]
 }
 
-// Wait returns once s has passed. All who wait on one timeline share a thread.
+// Wait returns once s has passed, or the card is lost. All who wait on one
+// timeline share a thread.
 func (s Stamp) Wait(ctx context.Context) error {
 	t := s.Line
 	m, err := t.acquire(ctx, s.Count)
@@ -103,7 +104,22 @@ func (s Stamp) Wait(ctx context.Context) error {
 			return err
 		}
 	}
+	return t.await(ctx, m, t.health.Lost())
+}
 
+// Outlast waits for all the work of a sealed timeline. It asks even a card that
+// counts as lost, since only the driver's word lets memory go back.
+func (t *Timeline) Outlast() error {
+	m, _ := t.existing(t.Now())
+	if m == nil {
+		return nil
+	}
+	defer t.release(m)
+	return t.await(context.Background(), m, nil)
+}
+
+// await needs m to be acquired.
+func (t *Timeline) await(ctx context.Context, m *mark, lost <-chan struct{}) error {
 	t.mu.Lock()
 	if !m.listed {
 		t.mu.Unlock()
@@ -121,6 +137,8 @@ func (s Stamp) Wait(ctx context.Context) error {
 		return result.err
 	case <-ctx.Done():
 		return ctx.Err()
+	case <-lost:
+		return t.health.Err()
 	}
 }
 

@@ -1,0 +1,130 @@
+package memory
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"sync"
+	"time"
+)
+
+// stuckTicks is how often the streams are checked within one StuckTimeout.
+const stuckTicks = 4
+
+// watch is what the pool knows of its device from asking it.
+type watch struct {
+	mu            sync.Mutex
+	checkup       *checkup // in progress
+	sampled       bool
+	free, foreign int64
+}
+
+// checkup is one round of questions, which all who want it share. A device that
+// hangs then costs one thread, however often it is pinged.
+type checkup struct {
+	done           chan struct{}
+	failure, stuck error
+}
+
+// Ping returns nil while the device answers and is healthy. It waits for no
+// queued work, so it suits a readiness probe.
+//
+// After the first error that matches [device.ErrDeviceLost], Ping and every other
+// call but Free, Close and Stats return that error for good. While a stream is
+// stuck (see [Config.StuckTimeout]) the error matches [ErrStuck]; the rest of the
+// pool goes on, and no other stream is given that one's memory.
+func (p *Pool) Ping(ctx context.Context) error {
+	if err := checkContext(ctx); err != nil {
+		return err
+	}
+	c, err := p.beginCheckup()
+	if err != nil {
+		return err
+	}
+	select {
+	case <-c.done:
+	case <-p.health.Lost():
+	case <-ctx.Done():
+		return fmt.Errorf("%s: no answer: %w", p.info.Spec(), ctx.Err())
+	}
+	if err := p.health.Err(); err != nil {
+		return err
+	}
+	return join(c.failure, c.stuck)
+}
+
+// patrol is a Ping that nobody asked for, so that a stuck stream's time runs.
+func (p *Pool) patrol() {
+	if c, err := p.beginCheckup(); err == nil {
+		<-c.done
+		p.report(c.failure)
+	}
+}
+
+func (p *Pool) beginCheckup() (*checkup, error) {
+	if err := p.beginCall(); err != nil {
+		return nil, err
+	}
+	w := &p.watch
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.checkup != nil {
+		p.calls.Done()
+		return w.checkup, nil
+	}
+	c := &checkup{done: make(chan struct{})}
+	w.checkup = c
+	go func() {
+		defer p.calls.Done()
+		defer close(c.done)
+		c.failure, c.stuck = p.examine()
+		w.mu.Lock()
+		defer w.mu.Unlock()
+		w.checkup = nil
+	}()
+	return c, nil
+}
+
+func (p *Pool) examine() (failure, stuck error) {
+	// An event is the one thing that every device can be asked for, streams or none.
+	event, failure := p.dev.NewEvent()
+	if failure == nil {
+		failure = p.device.runChores([]chore{inOrder(0, func() error { return p.dev.DestroyEvent(event) })})
+	}
+	p.sampleMemory()
+	p.reap(math.MaxInt)
+	for _, s := range p.allStreams() {
+		stalled, err := s.line.Watch(p.config.StuckTimeout)
+		if failure == nil {
+			failure = err
+		}
+		if s.line.Stuck() {
+			stuck = join(stuck, fmt.Errorf("%s: %w: %q (handle %#x) has finished nothing for %v",
+				p.info.Spec(), ErrStuck, s.name, uintptr(s.handle), stalled.Round(time.Millisecond)))
+		}
+	}
+	return p.health.Note(failure), stuck
+}
+
+// sampleMemory asks the driver what is free. The pool only reports the answer,
+// which others can change at any time, and never acts on it.
+func (p *Pool) sampleMemory() {
+	if p.caps.MemoryInfo == nil {
+		return
+	}
+	free, total, err := p.caps.MemoryInfo()
+	w := &p.watch
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.sampled = p.health.Note(err) == nil
+	w.free, w.foreign = free, max(0, total-free-p.device.supply.reserved.now.Load())
+}
+
+func (w *watch) memory() (free, foreign int64, known bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if !w.sampled {
+		return 0, 0, false
+	}
+	return w.free, w.foreign, true
+}

@@ -1,0 +1,134 @@
+package memory
+
+import (
+	"slices"
+
+	"github.com/sluice/sluice/internal/place"
+)
+
+const (
+	// idleTicks is how often demand is sampled within one IdleTimeout.
+	idleTicks = 4
+	// maxBackoff is how often the timeout may double.
+	maxBackoff = 3
+	// idleSlack is what a heap in use may always keep beyond its needs.
+	idleSlack = 2 * place.Page
+)
+
+// idling decides when a heap gives memory back. It goes by the peak of demand
+// over the last IdleTimeout, and not by when each block was last used: that
+// costs the warm path nothing, and a light load cannot keep a large handle warm.
+//
+// It belongs to the goroutine that runs releaseIdle.
+type idling struct {
+	demand  []int64 // the peak in each tick, newest last
+	backoff int
+	// After a release: what it left, the ticks since, and how often in a row the
+	// heap has then had to grow again soon.
+	left, quiet int64
+	released    bool
+	regrets     int
+}
+
+func (p *Pool) releaseIdle() {
+	for _, h := range p.heaps {
+		var floor int64
+		if h == p.device {
+			floor = place.RoundUp(min(p.config.IdleFloor, h.supply.limit), max(place.Page, p.Granule()))
+		}
+		h.pruneViews(grace)
+		p.report(h.releaseIdle(floor))
+	}
+}
+
+// needed returns how much the recent load calls for, with the overhead that the
+// heap has shown at its peak. It reports false until a whole timeout has been seen.
+func (h *heap) needed() (bytes int64, known bool) {
+	h.lockAll()
+	h.demand = append(h.demand, h.allocated.recent()+h.leased.recent())
+	h.falseAlarms = 0 // a peak that starts afresh raises some
+	h.unlockAll()
+	h.demand = h.demand[max(0, len(h.demand)-idleTicks<<maxBackoff):]
+	h.judgeRelease()
+
+	window := idleTicks << h.backoff
+	if len(h.demand) < window {
+		return 0, false
+	}
+	overhead := float64(h.supply.reserved.highest()) / float64(max(1, h.allocated.highest()+h.leased.highest()))
+	return int64(min(overhead, 2) * float64(slices.Max(h.demand[len(h.demand)-window:]))), true
+}
+
+// judgeRelease lengthens the timeout for a load that keeps coming back just after it.
+func (h *heap) judgeRelease() {
+	if !h.released {
+		return
+	}
+	h.quiet++
+	if h.supply.reserved.now.Load() > h.left+h.left/4+idleSlack {
+		if h.released, h.regrets = false, h.regrets+1; h.regrets > 1 {
+			h.backoff = min(h.backoff+1, maxBackoff)
+		}
+	} else if h.quiet > idleTicks<<h.backoff {
+		h.released, h.regrets, h.backoff = false, 0, 0
+	}
+}
+
+func (h *heap) releaseIdle(floor int64) error {
+	keep, known := h.needed()
+	threshold := floor
+	if keep > 0 {
+		threshold = max(floor, keep+keep/4+idleSlack)
+	}
+	before := h.supply.reserved.now.Load()
+	if !known || before <= threshold {
+		return nil
+	}
+	_, busy := h.idleStamps()
+	if err := h.poll(busy); err != nil {
+		return err
+	}
+
+	h.trimming.Lock()
+	defer h.trimming.Unlock()
+	// A piece that is mostly surplus goes, and what is needed comes back smaller.
+	surplus := before - max(keep, floor)
+	released, err := h.release(h.detach(func(s spare) bool {
+		if s.size > 2*surplus {
+			return false
+		}
+		surplus -= s.size
+		return true
+	}))
+	if released > 0 {
+		h.crowded.Store(false)
+		err = join(err, h.topUp(floor))
+		h.released, h.left, h.quiet = true, max(keep, h.supply.reserved.now.Load()), 0
+	}
+	return err
+}
+
+// topUp grows the heap back to its floor.
+func (h *heap) topUp(floor int64) error {
+	m := h.pool.tree.root.newMiss(h, nil, nil, 1)
+	h.growing.Lock()
+	defer h.growing.Unlock()
+	size := min(floor-h.supply.reserved.now.Load(), m.room()) &^ (place.Page - 1)
+	if size <= 0 {
+		return nil
+	}
+	m.size, m.request, m.plain = size, place.Uniform(size), true
+	var b *block
+	var err error
+	if h.space != nil {
+		b, err = m.tryGrowth(func(b *block) bool { return b.Arena() == &h.blocks.Unmapped }, true)
+	} else {
+		b, err = m.growBy(size)
+	}
+	if b != nil {
+		h.lockAll()
+		defer h.unlockAll()
+		h.common.arena.Free(b, 0)
+	}
+	return m.unlessRefused(err)
+}

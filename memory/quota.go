@@ -1,0 +1,180 @@
+package memory
+
+import "sync/atomic"
+
+// quota is a scope's account of device memory. It takes no lock, so that a hit
+// in a scope is a hit like any other.
+//
+// A scope passes on to its parent only what goes past its guarantee, which the
+// parent counts from the start. A request passes on nothing, since all its bytes
+// are guaranteed. The allocated bytes are split over two counters in such a way
+// that an allocation usually writes one at each level.
+type quota struct {
+	limit     atomic.Int64
+	guarantee int64 // changes only once the scope is closed and empty
+	peak      atomic.Int64
+	_         [104]byte
+
+	used atomic.Int64 // what counts against limit
+	rest atomic.Int64 // allocated, less used
+	_    [112]byte
+}
+
+// allocated reads until the two counters belong together.
+func (q *quota) allocated() int64 {
+	for tries := 0; ; tries++ {
+		used, rest := q.used.Load(), q.rest.Load()
+		if q.used.Load() == used || tries == 8 {
+			return max(0, used+rest)
+		}
+	}
+}
+
+// passOn returns how much of a change that brought used to total the parent sees.
+func (sc *Scope) passOn(change, total int64) int64 {
+	if sc.admitted {
+		return 0
+	}
+	return max(sc.guarantee, total) - max(sc.guarantee, total-change)
+}
+
+// counts reports whether the scope keeps a quota.
+func (sc *Scope) counts() bool { return sc.parent != nil || sc.pool.tree.guarded }
+
+// refuser returns the first scope, from sc up, whose limit has no room for more.
+// Like add and charge, it needs tree.mu or the lock of some cache.
+func (sc *Scope) refuser(more int64) *Scope {
+	for ; sc != nil && more > 0 && sc.counts(); sc = sc.parent {
+		total := sc.used.Load() + more
+		if total > sc.limit.Load() {
+			return sc
+		}
+		more = sc.passOn(more, total)
+	}
+	return nil
+}
+
+// add changes the accounts from sc up, whatever their limits. It returns the
+// first scope that is then over its limit, and whether any is over its peak.
+func (sc *Scope) add(used, allocated int64) (over *Scope, peaked bool) {
+	for ; sc != nil && sc.counts(); sc = sc.parent {
+		rest := allocated - used
+		if sc.parent == nil { // the heap has the root's figures
+			rest, allocated = 0, 0
+		}
+		// Whichever falls goes first, so that no reader sees too much.
+		if rest < 0 {
+			sc.rest.Add(rest)
+		}
+		if used != 0 {
+			total := sc.used.Add(used)
+			if used > 0 && over == nil && total > sc.limit.Load() {
+				over = sc
+			}
+			used = sc.passOn(used, total)
+		}
+		if rest > 0 {
+			sc.rest.Add(rest)
+		}
+		peaked = peaked || allocated > 0 && sc.used.Load()+sc.rest.Load() > sc.peak.Load()
+	}
+	return over, peaked
+}
+
+// charge is add within the limits. It returns the scope that refuses, if any.
+func (sc *Scope) charge(used, allocated int64) *Scope {
+	// Looking first keeps a hopeless request from getting in the way of others.
+	if full := sc.refuser(used); full != nil {
+		return full
+	}
+	full, peaked := sc.add(used, allocated)
+	if full != nil {
+		sc.add(-used, -allocated)
+		return full
+	}
+	for ; peaked && sc.parent != nil; sc = sc.parent {
+		raise(&sc.peak, min(sc.allocated(), sc.limit.Load()))
+	}
+	return nil
+}
+
+// claim returns what the scope counts for in its parent.
+func (sc *Scope) claim() int64 {
+	if sc.admitted {
+		return sc.limit.Load()
+	}
+	return max(sc.guarantee, sc.used.Load())
+}
+
+// guardLocked makes the root start keeping its quota.
+func (t *tree) guardLocked() {
+	if t.guarded {
+		return
+	}
+	h := t.root.heap
+	h.lockAll()
+	defer h.unlockAll()
+	used := h.allocated.now.Load() + t.overhead + t.root.underWay
+	for child := range t.root.children {
+		used += child.claim() - child.allocated()
+	}
+	t.root.used.Store(used)
+	t.guarded = true
+	h.pool.detour.Store(true)
+}
+
+// heldBackFrom returns the unused guarantees that sc has no share in.
+func (t *tree) heldBackFrom(sc *Scope) int64 {
+	if !sc.pool.detour.Load() {
+		return 0
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.unusedLocked(sc)
+}
+
+func (t *tree) unusedLocked(sc *Scope) (bytes int64) {
+	for other := range t.guarantors {
+		if !sc.within(other) {
+			bytes += max(0, other.guarantee-other.used.Load())
+		}
+	}
+	return bytes
+}
+
+func (sc *Scope) within(other *Scope) bool {
+	for sc != nil && sc != other {
+		sc = sc.parent
+	}
+	return sc != nil
+}
+
+// impossibleLocked refuses bytes that would not fit in sc even if every buffer
+// were freed and every request had ended.
+func (sc *Scope) impossibleLocked(bytes int64) error {
+	need := min(bytes, maxLimit+1)
+	for below, a := (*Scope)(nil), sc; a != nil; below, a = a, a.parent {
+		need += a.guaranteedLocked(below)
+		if limit := a.limit.Load(); need > limit {
+			return a.tooLarge(bytes, max(0, limit-(need-min(bytes, maxLimit+1))))
+		}
+		if a.admitted || need <= a.guarantee {
+			break
+		}
+	}
+	return nil
+}
+
+// guaranteedLocked sums the guarantees of all children but one.
+func (sc *Scope) guaranteedLocked(except *Scope) (bytes int64) {
+	for g := range sc.pool.tree.guarantors {
+		top := g.parent // the nearest scope above g that is sc or has a guarantee
+		for top != nil && top != sc && top.guarantee == 0 {
+			top = top.parent
+		}
+		if top == sc && (except == nil || !g.within(except)) {
+			bytes += g.guarantee
+		}
+	}
+	return bytes
+}

@@ -1,0 +1,297 @@
+package memory
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+)
+
+// ScopeConfig sets up a Scope. Its sizes are bytes of device memory, as asked for.
+type ScopeConfig struct {
+	// Name identifies the scope in errors. It need not be unique.
+	Name string
+	// Limit is the most that the scope and its children may have allocated,
+	// admitted or guaranteed at once. Zero means no limit of its own.
+	Limit int64
+	// Guarantee is how much of every enclosing limit is kept from others, whether
+	// or not the scope uses it. Requests within it do not queue behind other scopes'.
+	Guarantee int64
+}
+
+// Scope is a part of a pool with its own limit, figures and lifetime, such as a
+// model or a request. Scopes form a tree.
+type Scope struct {
+	// Fixed at birth.
+	pool     *Pool
+	parent   *Scope // nil in the root, which stands for the pool
+	id       uint64
+	name     string
+	heap     *heap // main memory, or the lease of the request that it lies in
+	admitted bool
+
+	quota
+	host, l3 atomic.Int64
+
+	closing  sync.Once
+	closed   atomic.Bool // set under tree.mu
+	resizing sync.Mutex
+
+	// Guarded by tree.mu.
+	children map[*Scope]struct{}
+	tabs     []*tab
+	queue    queue
+	traffic  traffic
+	underWay int64 // charged for requests that are not its children yet
+}
+
+// traffic counts the requests below a scope, other than those within a request.
+type traffic struct{ requests, admitted, waiting, waitingBytes int64 }
+
+// tree is a pool's scopes.
+type tree struct {
+	root *Scope
+	// guarded says that there has been a guarantee. Only then does the root keep a
+	// quota, which costs every allocation a write. It is set under mu and lockAll.
+	guarded bool
+
+	mu         sync.Mutex
+	serial     uint64 // of the last scope or waiter
+	guarantors map[*Scope]struct{}
+	admission
+}
+
+func (t *tree) init(p *Pool) {
+	t.serial++
+	t.root = &Scope{pool: p, id: t.serial, heap: p.device}
+	t.root.limit.Store(p.device.supply.limit)
+	t.guarantors = make(map[*Scope]struct{})
+	t.kick = make(chan struct{}, 1)
+}
+
+// NewScope makes a scope directly in the pool; see [Scope.NewScope].
+func (p *Pool) NewScope(config ScopeConfig) (*Scope, error) { return p.tree.root.NewScope(config) }
+
+// NewScope makes a child. If its guarantee cannot be given now, the error is an
+// [*OOMError], and if it never can, [ErrTooLarge].
+func (sc *Scope) NewScope(config ScopeConfig) (*Scope, error) {
+	switch {
+	case sc == nil || sc.pool == nil:
+		return nil, errNoScope
+	case config.Limit < 0 || config.Guarantee < 0:
+		return nil, fmt.Errorf("%w: neither Limit (%d) nor Guarantee (%d) can be negative", ErrInvalid, config.Limit, config.Guarantee)
+	case config.Limit > 0 && config.Guarantee > config.Limit:
+		return nil, fmt.Errorf("%w: the Guarantee (%d) is above the Limit (%d)", ErrInvalid, config.Guarantee, config.Limit)
+	}
+	child, err := sc.newScope(config)
+	return child, sc.pool.diagnose(err)
+}
+
+func (sc *Scope) newScope(config ScopeConfig) (*Scope, error) {
+	t := &sc.pool.tree
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if err := sc.usable(); err != nil {
+		return nil, err
+	}
+	if config.Guarantee > 0 {
+		if err := sc.impossibleLocked(config.Guarantee); err != nil {
+			return nil, err
+		}
+		if sc.heap.lease == nil {
+			t.guardLocked()
+		}
+		if full := sc.charge(config.Guarantee, 0); full != nil {
+			return nil, full.overQuota(config.Guarantee)
+		}
+	}
+	child := sc.adoptLocked(config.Name, least(config.Limit), sc.heap)
+	if child.guarantee = config.Guarantee; child.guarantee > 0 && sc.heap.lease == nil {
+		t.guarantors[child] = struct{}{}
+		t.wake() // it may have made a waiting request impossible
+	}
+	return child, nil
+}
+
+func (sc *Scope) adoptLocked(name string, limit int64, h *heap) *Scope {
+	t := &sc.pool.tree
+	t.serial++
+	if name == "" {
+		name = fmt.Sprint("#", t.serial)
+	}
+	if sc.parent != nil {
+		name = sc.name + "/" + name
+	}
+	child := &Scope{pool: sc.pool, parent: sc, id: t.serial, name: name, heap: h}
+	child.limit.Store(limit)
+	if sc.children == nil {
+		sc.children = make(map[*Scope]struct{})
+	}
+	sc.children[child] = struct{}{}
+	return child
+}
+
+// Name returns the names from the pool down to the scope, joined by slashes. A
+// request, or any other scope without a name, has "#" and a number.
+func (sc *Scope) Name() string {
+	if sc == nil {
+		return ""
+	}
+	return sc.name
+}
+
+// ownsLease reports whether sc is a request that lies in no other.
+func (sc *Scope) ownsLease() bool { return sc.admitted && sc.heap != sc.parent.heap }
+
+func (sc *Scope) usable() error {
+	if err := sc.pool.usable(); err != nil {
+		return err
+	}
+	if sc.closed.Load() {
+		return errScopeClosed
+	}
+	return nil
+}
+
+// Close closes the scope's children, fails the Admit calls that wait in it, and
+// frees its buffers. Like Free it never waits for the device, and is right with
+// work pending. A second Close does nothing.
+func (sc *Scope) Close() error {
+	if sc == nil || sc.pool == nil {
+		return errNoScope
+	}
+	sc.close(func(Leak) {})
+	return nil
+}
+
+// close tells left of each buffer that it frees.
+func (sc *Scope) close(left func(Leak)) {
+	sc.closing.Do(func() {
+		t := &sc.pool.tree
+		t.mu.Lock()
+		sc.shutLocked()
+		children, tabs := slices.Collect(maps.Keys(sc.children)), sc.tabs
+		sc.tabs = nil
+		t.mu.Unlock()
+
+		for _, child := range children {
+			child.close(left)
+		}
+		for _, tab := range tabs {
+			tab.close(left)
+		}
+		if sc.parent == nil {
+			return
+		}
+		if sc.ownsLease() {
+			sc.heap.lease.end()
+		}
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		sc.leaveLocked()
+	})
+}
+
+// shutLocked refuses anything new in the whole subtree, before any of it is freed.
+func (sc *Scope) shutLocked() {
+	if sc.closed.Swap(true) {
+		return
+	}
+	sc.failWaitersLocked(sc.usable())
+	for child := range sc.children {
+		child.shutLocked()
+	}
+}
+
+// leaveLocked gives the parent back what an emptied scope had set aside.
+func (sc *Scope) leaveLocked() {
+	t := &sc.pool.tree
+	if sc.admitted {
+		sc.parent.add(-sc.limit.Load(), 0)
+		sc.countLocked(-1, -sc.limit.Load())
+	} else if used := sc.used.Load(); sc.guarantee > used {
+		sc.parent.add(used-sc.guarantee, 0)
+	}
+	sc.guarantee = 0
+	delete(t.guarantors, sc)
+	delete(sc.parent.children, sc)
+	t.wake()
+}
+
+// countLocked notes a change in the request sc, up to the one that it lies in.
+func (sc *Scope) countLocked(requests, bytes int64) {
+	for a := sc.parent; a != nil; a = a.parent {
+		a.traffic.requests += requests
+		a.traffic.admitted += bytes
+		if a.admitted {
+			return
+		}
+	}
+}
+
+// walkLocked visits the scope and all below it, parents first.
+func (sc *Scope) walkLocked(visit func(*Scope)) {
+	visit(sc)
+	for child := range sc.children {
+		child.walkLocked(visit)
+	}
+}
+
+func (t *tree) resetPeaks() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.root.walkLocked(func(sc *Scope) { sc.peak.Store(sc.allocated()) })
+}
+
+// ScopeStats are the figures of a scope together with its children, in bytes
+// unless they count something.
+type ScopeStats struct {
+	// Limit and Guarantee are as configured. In a request both are its bytes.
+	Limit, Guarantee int64
+	// Allocated is the sum of the sizes asked for by live device buffers.
+	Allocated, PeakAllocated int64
+	// Charged is what counts against Limit: Allocated, what child requests and
+	// guarantees leave unused, and the rest of growable buffers that took their
+	// maximum at once.
+	Charged int64
+	// HostAllocated and L3Allocated count against no scope's limit.
+	HostAllocated, L3Allocated int64
+
+	// Requests counts the open requests below the scope, and Admitted sums their
+	// bytes. One that lies in another counts only there.
+	Requests, Admitted int64
+	// Waiting counts the Admit calls that wait, and WaitingBytes sums their bytes.
+	Waiting, WaitingBytes int64
+
+	// SetAside is the device memory that a request owns, headroom included, and
+	// Borrowed the part that it had to take after its admission. A request that
+	// borrows could fail on a full device: admit more for it.
+	SetAside, Borrowed int64
+}
+
+// Stats returns the current figures. It calls no driver, and still works after Close.
+func (sc *Scope) Stats() ScopeStats {
+	if sc == nil || sc.pool == nil {
+		return ScopeStats{}
+	}
+	t := &sc.pool.tree
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	st := ScopeStats{
+		Limit: sc.limit.Load(), Guarantee: sc.guarantee, Allocated: sc.allocated(), Charged: sc.used.Load(),
+		HostAllocated: sc.host.Load(), L3Allocated: sc.l3.Load(),
+		Requests: sc.traffic.requests, Admitted: sc.traffic.admitted,
+		Waiting: sc.traffic.waiting, WaitingBytes: sc.traffic.waitingBytes,
+	}
+	st.PeakAllocated = max(st.Allocated, sc.peak.Load())
+	if sc.admitted {
+		st.Guarantee = st.Limit
+	} else if st.Limit == maxLimit {
+		st.Limit = 0
+	}
+	if sc.ownsLease() {
+		st.SetAside, st.Borrowed = sc.heap.leased.now.Load(), sc.heap.lease.borrowed.Load()
+	}
+	return st
+}

@@ -1,0 +1,201 @@
+package memory
+
+import (
+	"cmp"
+	"math"
+	"time"
+
+	"github.com/sluice/sluice/internal/timeline"
+)
+
+// Alloc is [Pool.Alloc] for a buffer that counts against the scope and is freed
+// with it. Past a limit, the error matches [ErrQuota].
+func (sc *Scope) Alloc(s *Stream, size int64) (Buffer, error) {
+	if sc == nil || sc.pool == nil {
+		return Buffer{}, errNoScope
+	}
+	h, p := sc.heap, sc.pool
+	if !h.accepts(s, size) {
+		return Buffer{}, h.refuse(s, size)
+	}
+	r, c := h.request(size), &s.cache
+	s.mu.Lock()
+	var t *tab
+	if sc.parent != nil {
+		if t, c = s.findTabLocked(sc), nil; t != nil {
+			c = t.cache
+		}
+	}
+	if c != nil && !s.closed && h.tenure == nil && p.health.Err() == nil && !h.mustGather(c, size) {
+		var v *view
+		b := c.arena.Alloc(r)
+		if b == nil {
+			b, v = h.secondChanceLocked(c, r)
+		}
+		if b != nil && sc.charge(size, size) != nil {
+			h.putBackLocked(s, c, b, v)
+		} else if b != nil {
+			buf, check := h.issueLocked(s, c, b, v, size)
+			t.add(buf.record)
+			s.mu.Unlock()
+			if check {
+				h.checkPeak()
+			}
+			return buf, nil
+		}
+	}
+	s.mu.Unlock()
+	return sc.allocSlowly(h, s, size)
+}
+
+// AllocHost is [Pool.AllocHost] for a buffer that is freed with the scope. Only
+// [Config.HostLimit] bounds it.
+func (sc *Scope) AllocHost(s *Stream, size int64) (Buffer, error) {
+	if sc == nil || sc.pool == nil {
+		return Buffer{}, errNoScope
+	}
+	h := sc.pool.host
+	if !h.accepts(s, size) {
+		return Buffer{}, h.refuse(s, size)
+	}
+	return sc.allocSlowly(h, s, size)
+}
+
+func (sc *Scope) allocSlowly(h *heap, s *Stream, size int64) (Buffer, error) {
+	return sc.allocating(s, func(t *tab) (Buffer, error) {
+		m := sc.newMiss(h, s, t, size)
+		buf, err := m.alloc(sc.pool.config.AllocTimeout)
+		if m.built {
+			h.pruneViews(briefly)
+		}
+		return buf, err
+	})
+}
+
+// allocating keeps the stream and the scope's lease in place while alloc runs.
+func (sc *Scope) allocating(s *Stream, alloc func(*tab) (Buffer, error)) (Buffer, error) {
+	if _, err := s.enter(); err != nil {
+		return Buffer{}, err
+	}
+	defer s.exit()
+	if l := sc.heap.lease; l != nil {
+		l.enter()
+		defer l.exit()
+	}
+	// Only now, since a lease that ends sees either its user or none that goes on.
+	if err := sc.usable(); err != nil {
+		return Buffer{}, err
+	}
+	t, err := sc.openTab(s)
+	if err != nil {
+		return Buffer{}, err
+	}
+	buf, err := alloc(t)
+	if err == nil && sc.heap.tenure != nil {
+		buf, err = sc.clearNew(s, buf)
+	}
+	return buf, sc.pool.diagnose(sc.pool.health.Note(err))
+}
+
+// newMiss begins a search in h. With no stream, it is for a lease.
+func (sc *Scope) newMiss(h *heap, s *Stream, t *tab, size int64) miss {
+	m := miss{heap: h, scope: sc, stream: s, tab: t, cache: &h.common, size: size, request: h.request(size), refused: math.MaxInt64}
+	if h == sc.pool.device {
+		m.heldBack = sc.pool.tree.heldBackFrom(sc)
+	}
+	if s != nil && h.supply.kind != hostMemory {
+		m.line = s.line
+	}
+	if h.lease != nil {
+		m.cache = t.cache
+	} else if s != nil && h.supply.kind == mainMemory {
+		m.cache = &s.cache
+	}
+	return m
+}
+
+// alloc turns the miss into a buffer.
+func (m *miss) alloc(patience time.Duration) (Buffer, error) {
+	b, err := m.supplyScope(patience)
+	if err != nil {
+		return Buffer{}, err
+	}
+	return m.issue(b)
+}
+
+// supplyScope is serve within the scope's limits, for which a request may borrow.
+func (m *miss) supplyScope(patience time.Duration) (*block, error) {
+	if m.supply.kind == mainMemory {
+		m.stream.mu.Lock()
+		full := m.scope.refuser(m.size)
+		m.stream.mu.Unlock()
+		if full != nil {
+			return nil, full.overQuota(m.size)
+		}
+	}
+	b, err := m.serve(patience)
+	for tries := 0; m.lease != nil && isOOM(err) && m.refusal == nil && tries < maxBorrowings; tries++ {
+		if failure := m.borrow(patience); isOOM(failure) {
+			break
+		} else if failure != nil {
+			return nil, failure
+		}
+		b, err = m.serve(patience)
+	}
+	return b, err
+}
+
+// issue makes a buffer of b, unless the scope has closed or filled meanwhile.
+func (m *miss) issue(b *block) (Buffer, error) {
+	m.stream.mu.Lock()
+	if m.cache == &m.common {
+		m.common.mu.Lock()
+	}
+	var buf Buffer
+	var check bool
+	err := m.chargeScopeLocked()
+	if err == nil {
+		buf, check = m.issueLocked(m.stream, m.cache, b, m.view, m.size)
+		m.tab.add(buf.record)
+	} else {
+		m.putBackLocked(m.stream, m.cache, b, m.view)
+	}
+	if m.cache == &m.common {
+		m.common.mu.Unlock()
+	}
+	m.stream.mu.Unlock()
+	if check {
+		m.checkPeak()
+	}
+	return buf, err
+}
+
+func (m *miss) chargeScopeLocked() error {
+	if m.tab != nil && m.tab.closed {
+		return cmp.Or(m.scope.usable(), errScopeClosed)
+	}
+	if m.supply.kind != mainMemory {
+		m.scope.addOther(m.supply.kind, m.size)
+		return nil
+	}
+	charged := m.scope.charged(m.view, m.size)
+	if full := m.scope.charge(charged, m.size); full != nil {
+		return full.overQuota(charged)
+	}
+	return nil
+}
+
+// putBackLocked frees a block that was taken for s but never issued.
+func (h *heap) putBackLocked(s *Stream, c *cache, b *block, v *view) {
+	var all *timeline.Stamps
+	own := s.now()
+	if c.line == nil {
+		all = &timeline.Stamps{own}
+	}
+	if v == nil {
+		c.put(b, own.Count, all)
+	} else {
+		v.vacate(c, h.space, own, all)
+	}
+	h.freed.raise()
+}

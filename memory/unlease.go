@@ -1,0 +1,183 @@
+package memory
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/sluice/sluice/internal/place"
+	"github.com/sluice/sluice/internal/timeline"
+)
+
+// end gives the lease back to main memory, with the stamps of all its work. Its
+// scopes are closed and their buffers freed, but a Launch may still pin one.
+func (l *lease) end() {
+	if l.tryEnd() {
+		return
+	}
+	l.heap.pool.calls.Go(func() {
+		for freed := l.heap.freed.next(); !l.tryEnd(); freed = l.heap.freed.next() {
+			<-freed
+		}
+	})
+}
+
+func (l *lease) tryEnd() bool {
+	h, main := l.heap, l.heap.top
+	if l.users.Load() > 0 || len(h.usedRecords()) > 0 {
+		return false
+	}
+	main.lockAll()
+	var stamps timeline.Stamps
+	for b := range h.unusedLocked {
+		for st := range h.stampsLocked(b) {
+			stamps = stamps.With(st)
+		}
+	}
+	l.surrenderViewsLocked(func(*view) bool { return true })
+	for _, c := range l.chunks {
+		l.returnLocked(c, stamps)
+	}
+	l.chunks = nil
+	l.countLocked(-l.size())
+	delete(main.leases, l)
+	main.unlockAll()
+
+	t := &h.pool.tree
+	t.mu.Lock()
+	overhead := l.overhead
+	t.mu.Unlock()
+	t.addOverhead(l, -overhead, true)
+	main.relieved()
+	main.freed.raise()
+	return true
+}
+
+func (l *lease) returnLocked(c *chunk, stamps timeline.Stamps) {
+	main := l.heap.top
+	stamps = slices.Clone(stamps).Union(c.past)
+	if c.view != nil {
+		c.view.parts = c.parts
+		c.view.vacate(&main.common, main.space, timeline.Stamp{}, &stamps)
+		return
+	}
+	for _, part := range c.parts {
+		main.common.put(part, 0, &stamps)
+	}
+}
+
+// surrenderViewsLocked leaves some of the lease's idle views to main memory, to
+// be unmapped when their work has run, or before one of their handles goes.
+func (l *lease) surrenderViewsLocked(which func(*view) bool) {
+	s, main := l.heap.space, l.heap.top.space
+	if s == nil {
+		return
+	}
+	s.mu.Lock()
+	views := slices.Clone(s.spent)
+	s.spent = slices.DeleteFunc(s.spent, which)
+	s.mu.Unlock()
+	for _, c := range l.heap.caches {
+		views = append(views, c.views...)
+	}
+	views = slices.DeleteFunc(views, func(v *view) bool { return len(v.parts) > 0 || !which(v) })
+	for _, v := range views {
+		s.forgetViewLocked(v)
+		for i, h := range v.handles {
+			v.handles[i], h.origin.views = h.origin, append(h.origin.views, v)
+		}
+	}
+	main.mu.Lock()
+	defer main.mu.Unlock()
+	main.spent = append(main.spent, views...)
+}
+
+// shrink gives back idle memory, from the newest chunk on, until keep bytes are
+// left or there is no more. It returns how much went.
+func (l *lease) shrink(keep int64) (gone int64) {
+	h := l.heap
+	h.lockAll()
+	defer h.unlockAll()
+	for _, c := range slices.Backward(l.chunks) {
+		unit := h.supply.unit
+		if c.segment.Virtual {
+			unit = h.space.vm.Granularity
+		}
+		for _, idle := range c.idleRanges() {
+			// The top goes, so that what stays lies next to the large buffers.
+			base := c.segment.Addr
+			end := int64(idle.end()-base) &^ (unit - 1)
+			size := min(end-place.RoundUp(int64(idle.addr-base), unit), (l.size()-keep)&^(unit-1))
+			if size > 0 {
+				l.punchLocked(c, idle.run, span{base + uint64(end-size), size})
+				gone += size
+			}
+		}
+	}
+	l.chunks = slices.DeleteFunc(l.chunks, func(c *chunk) bool {
+		if len(c.parts) == 0 {
+			h.blocks.Remove(c.segment)
+			l.returnLocked(c, nil)
+		}
+		return len(c.parts) == 0
+	})
+	l.borrowed.Store(min(l.borrowed.Load(), max(0, l.size()-keep)))
+	h.top.relieved()
+	h.top.freed.raise()
+	return gone
+}
+
+// idleRanges returns the shortest first, so that a long one lasts.
+func (c *chunk) idleRanges() (runs idleRuns) {
+	for b := range c.segment.Blocks() {
+		if n := len(runs); b.State() == place.Used {
+			continue
+		} else if n > 0 && runs[n-1].end() == b.Addr {
+			runs[n-1].size += b.Size
+		} else {
+			runs = append(runs, idleRun{span{b.Addr, b.Size}, place.Whole(b)})
+		}
+	}
+	slices.SortStableFunc(runs, func(a, b idleRun) int { return cmp.Compare(a.size, b.size) })
+	return runs
+}
+
+// punchLocked gives back an idle range within r. In the lease it stays Used for good.
+func (l *lease) punchLocked(c *chunk, r run, hole span) {
+	h := l.heap
+	stamps := h.withStampsLocked(nil, r, hole)
+	h.blocks.TakeAt(r, hole.addr, hole.size, &h.common.arena)
+	c.past = c.past.Union(stamps)
+	l.countLocked(-hole.size)
+	if !c.segment.Virtual {
+		c.giveBack(h.top, hole, &stamps)
+		return
+	}
+	handles := h.space.within(hole)
+	l.surrenderViewsLocked(func(v *view) bool {
+		return slices.ContainsFunc(v.handles, func(h *handle) bool { return hole.addr <= h.addr && h.addr < hole.end() })
+	})
+	for _, handle := range handles {
+		c.giveBack(h.top, handle.origin.span, &stamps)
+	}
+	i := h.space.index(hole.addr)
+	h.space.handles = slices.Delete(h.space.handles, i, i+len(handles))
+}
+
+// giveBack cuts a range of main memory out of the chunk's parts.
+func (c *chunk) giveBack(main *heap, home span, stamps *timeline.Stamps) {
+	a := &main.common.arena
+	i := slices.IndexFunc(c.parts, func(b *block) bool { return b.Addr <= home.addr && home.addr < b.Addr+uint64(b.Size) })
+	b := c.parts[i]
+	var left []*block
+	if b.Addr < home.addr {
+		left, b = append(left, b), a.Split(b, int64(home.addr-b.Addr))
+	}
+	if b.Size > home.size {
+		left = append(left, a.Split(b, home.size))
+	}
+	a.Hold(b, tenant{stamps: stamps})
+	c.parts = slices.Replace(c.parts, i, i+1, left...)
+	if c.view != nil {
+		c.view.parts = c.parts
+	}
+}
