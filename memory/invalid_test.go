@@ -12,7 +12,9 @@ import (
 	"github.com/sluice/sluice/memory"
 )
 
-func errorOf[T memory.Buffer | []byte | *memory.Pool](_ T, err error) error { return err }
+func errorOf[T memory.Buffer | []byte | *memory.Pool | *memory.Scope](_ T, err error) error {
+	return err
+}
 
 func TestBadInputChangesNothing(t *testing.T) {
 	onEachDevice(t, memory.Config{}, func(t *testing.T, r *rig) {

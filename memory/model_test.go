@@ -27,11 +27,12 @@ const (
 // modelBuffer is a buffer with the bytes that it should hold.
 type modelBuffer struct {
 	memory.Buffer
-	want []byte
-	pool int
-	host bool
-	l3   bool
-	max  int64 // if it can grow
+	want  []byte
+	pool  int
+	host  bool
+	l3    bool
+	max   int64       // if it can grow
+	scope *modelScope // nil in the pool itself
 }
 
 type model struct {
@@ -39,6 +40,8 @@ type model struct {
 	streams [2][modelStreams]*memory.Stream
 	live    []modelBuffer
 	peak    [2]int64
+	limit   int64
+	scopes  []*modelScope // open ones, all in the first pool
 }
 
 func TestModel(t *testing.T) {
@@ -63,9 +66,14 @@ func TestModel(t *testing.T) {
 }
 
 func runModel(t *rapid.T, target target, mix mix) {
-	m := new(model)
+	m := &model{limit: modelLimit}
+	scoped := rapid.Bool().Draw(t, "with scopes")
+	if scoped {
+		m.limit = 2 * modelLimit
+	}
 	config := memory.Config{
-		Limit: modelLimit, HostLimit: 2 * mib, L3Limit: 2 * mib,
+		ClearBetweenScopes: scoped && rapid.IntRange(0, 3).Draw(t, "clear") == 3,
+		Limit:              m.limit, HostLimit: 2 * mib, L3Limit: 2 * mib,
 		StagingLimit: rapid.SampledFrom([]int64{0, 64 * kib}).Draw(t, "staging"),
 	}
 	for p := range m.rigs {
@@ -74,12 +82,17 @@ func runModel(t *rapid.T, target target, mix mix) {
 			m.streams[p][i] = m.rigs[p].stream()
 		}
 	}
-	t.Repeat(map[string]func(*rapid.T){
+	actions := map[string]func(*rapid.T){
 		"":      m.checkStats,
 		"alloc": m.alloc, "alloc again": m.alloc, "replace": m.replace, "replace again": m.replace, "free": m.free,
 		"scratch": m.scratch, "launch": m.launch, "copy": m.copy, "copy again": m.copy, "write": m.write,
 		"grow": m.grow, "scatter": m.scatter, "read": m.read, "host access": m.hostAccess, "housekeeping": m.housekeeping,
-	})
+	}
+	if scoped {
+		actions["new scope"], actions["admit"], actions["resize"], actions["close scope"] = m.newScope, m.admit, m.resize, m.closeScope
+		m.admit(t)
+	}
+	t.Repeat(actions)
 
 	for _, b := range m.live {
 		m.rigs[b.pool].expect(m.stream(t, b.pool), b.Buffer, b.want)
@@ -135,20 +148,27 @@ func drawLength(t *rapid.T) int64 {
 // tryAlloc accepts a failure only if no range is large enough.
 func (m *model) tryAlloc(t *rapid.T, s *memory.Stream, pool int, host bool, size int64) (modelBuffer, bool) {
 	r := m.rigs[pool]
-	alloc := r.Alloc
+	scope, from := m.drawAllocator(t, pool)
+	alloc := from.Alloc
 	if host {
-		alloc, size = r.AllocHost, min(size, mib)
+		alloc, size = from.AllocHost, min(size, mib)
 	}
 	if !host && r.dev.Capabilities().L3 != nil && rapid.IntRange(0, 2).Draw(t, "L3") == 2 {
-		alloc = r.AllocPreferL3
+		alloc = from.AllocPreferL3
 	}
 	var most int64
 	if !host && rapid.IntRange(0, 4).Draw(t, "growable") == 4 {
 		size, most = min(size, 3*mib), 5*mib
-		alloc = func(s *memory.Stream, size int64) (memory.Buffer, error) { return r.AllocGrowable(s, size, most) }
+		alloc = func(s *memory.Stream, size int64) (memory.Buffer, error) { return from.AllocGrowable(s, size, most) }
 	}
 	b, err := alloc(s, size)
 	if oom := new(memory.OOMError); errors.As(err, &oom) {
+		if oom.Cause == memory.CauseQuota {
+			require.Greater(t, oom.ScopeCharged+max(size, most), oom.ScopeLimit)
+		}
+		if len(m.scopes) > 0 && pool == 0 && !host { // free ranges may be someone else's
+			return modelBuffer{}, false
+		}
 		need := max(size, most)
 		if info := r.dev.Info(); !host {
 			need += info.Padding + 2*info.Alignment
@@ -167,7 +187,7 @@ func (m *model) tryAlloc(t *rapid.T, s *memory.Stream, pool int, host bool, size
 	if !host && !b.InL3() {
 		m.peak[pool] = max(m.peak[pool], m.allocated(pool, false, false)+size)
 	}
-	return modelBuffer{b, make([]byte, size), pool, host, b.InL3(), most}, true
+	return modelBuffer{b, make([]byte, size), pool, host, b.InL3(), most, scope}, true
 }
 
 func (m *model) alloc(t *rapid.T) {
@@ -328,7 +348,7 @@ func (m *model) housekeeping(t *rapid.T) {
 		require.NoError(t, r.Trim(r.ctx))
 		st := r.Stats()
 		require.Zero(t, st.StagingReserved)
-		require.Equal(t, st.Allocated == 0, st.Reserved == 0)
+		require.Equal(t, st.Allocated+st.SetAside == 0, st.Reserved == 0)
 		require.Equal(t, st.HostAllocated == 0, st.HostReserved == 0)
 	default:
 		require.NoError(t, (*s).Wait(r.ctx))
@@ -352,6 +372,7 @@ func (m *model) checkStats(t *rapid.T) {
 		require.Equal(t, m.allocated(pool, false, true), st.L3Allocated)
 		require.Equal(t, m.peak[pool], st.PeakAllocated)
 		require.LessOrEqual(t, st.Allocated+st.Pending, st.Reserved)
-		require.LessOrEqual(t, st.PeakReserved, int64(modelLimit))
+		require.LessOrEqual(t, st.PeakReserved, m.limit)
 	}
+	m.checkScopes(t)
 }
