@@ -63,6 +63,12 @@ func (h *heap) keepRefused(c chore, failure error) {
 	}
 }
 
+func (h *heap) hasUnreturned() bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return len(h.unreturned) > 0
+}
+
 func (h *heap) freeing(seg *segment) chore {
 	return chore{seg.Size, func() error { return h.supply.giveBack(seg) }}
 }

@@ -57,6 +57,7 @@ func (p *Pool) Close() error {
 // tearDown is given the streams that it falls to it to shut down.
 func (p *Pool) tearDown(idle []*Stream) {
 	defer close(p.gone)
+	defer func() { p.report(p.health.Err()) }()
 	for _, s := range idle {
 		p.report(s.shutDown())
 	}

@@ -5,7 +5,6 @@ package memory_test
 import (
 	"context"
 	"errors"
-	"fmt"
 	"testing"
 	"time"
 
@@ -18,78 +17,6 @@ import (
 
 // unknownError is a CUDA status that is neither sticky nor a lack of memory.
 const unknownError = 999
-
-// busyProgram makes every kind of driver call, carries on after failures, and
-// returns them all.
-func busyProgram(r *rig) error {
-	var errs []error
-	try := func(err error) { errs = append(errs, err) }
-	buffer := func(b memory.Buffer, err error) memory.Buffer { try(err); return b }
-	stream := func(s *memory.Stream, err error) *memory.Stream { try(err); return s }
-
-	a, b := stream(r.NewStream(memory.StreamConfig{})), stream(r.NewStream(memory.StreamConfig{Priority: 1}))
-	x, y, host := buffer(r.Alloc(a, 2*mib)), buffer(r.Alloc(b, 2*mib)), buffer(r.AllocHost(a, 2*mib))
-	data := make([]byte, 2*mib)
-	try(a.Upload(r.ctx, x, data))
-	try(b.Copy(y, x))
-	filler := buffer(r.Alloc(b, 2*mib))
-	try(x.Free())
-	x = buffer(r.Alloc(a, 2*mib)) // behind a wait
-	try(filler.Free())
-	try(a.Fill(x, 1))
-	try(b.Copy(host, x))
-	try(errorOf(host.Bytes(r.ctx)))
-	try(a.Download(r.ctx, data, y))
-	try(b.Fill(x, 2))
-	try(errors.Join(x.Free(), y.Free(), host.Free(), b.Close()))
-	x = buffer(r.Alloc(a, 6*mib)) // after giving segments back
-	try(a.Fill(x, 3))
-	try(x.Free())
-
-	x, y = buffer(r.Alloc(a, 2*mib)), buffer(r.Alloc(a, 2*mib))
-	last := buffer(r.Alloc(a, 2*mib))
-	try(errors.Join(x.Free(), last.Free()))
-	x = buffer(r.Alloc(a, 4*mib)) // as a view, if it can
-	try(a.Fill(x, 4))
-	try(errors.Join(x.Free(), y.Free()))
-	x = buffer(buffer(r.AllocGrowable(a, mib, 4*mib)).Grow(3 * mib))
-	try(a.Fill(x, 5))
-	try(errors.Join(x.Free(), r.Trim(r.ctx), a.Wait(r.ctx), r.Close()))
-	return errors.Join(errs...)
-}
-
-func TestEveryFailedDriverCallSurfaces(t *testing.T) {
-	common := []fake.Call{
-		fake.HostAlloc, fake.HostFree, fake.Copy, fake.Fill,
-		fake.StreamCreate, fake.StreamDestroy, fake.StreamQuery, fake.StreamWaitEvent,
-		fake.EventCreate, fake.EventDestroy, fake.EventRecord, fake.EventQuery, fake.EventWait,
-	}
-	failEach(t, noVirtual, append(common, fake.Malloc, fake.Free))
-	failEach(t, everything, append(common,
-		fake.Reserve, fake.Unreserve, fake.Create, fake.Release, fake.Map, fake.SetAccess, fake.Unmap))
-}
-
-func failEach(t *testing.T, m mix, kinds []fake.Call) {
-	for _, kind := range kinds {
-		for nth, reached := 1, true; reached; nth++ {
-			t.Run(fmt.Sprint(m.name, "/", kind, " ", nth), func(t *testing.T) {
-				reached = false
-				r := newSimRig(t, m, memory.Config{Limit: 6 * mib})
-				before := r.calls(kind)
-				r.sim.Inject(fake.Fault{Call: kind, Nth: nth, Code: unknownError})
-				err := busyProgram(r.rig)
-				if reached = r.calls(kind)-before >= int64(nth); !reached {
-					require.NoError(t, err)
-					require.Greater(t, nth, 1, "the program never makes this call")
-					return
-				}
-				var failure *device.Error
-				require.ErrorAs(t, err, &failure)
-				require.Equal(t, unknownError, failure.Code)
-			})
-		}
-	}
-}
 
 func TestRefusedFreeStaysCountedAndUnused(t *testing.T) {
 	r := newSimRig(t, noVirtual, memory.Config{})

@@ -91,10 +91,14 @@ func (h *heap) releaseIdle(floor int64) error {
 
 	h.trimming.Lock()
 	defer h.trimming.Unlock()
-	// A piece that is mostly surplus goes, and what is needed comes back smaller.
-	surplus := before - max(keep, floor)
+	// A piece that is largely surplus goes, and what is needed comes back smaller:
+	// the floor at once, and the rest at some request's expense.
+	surplus, share := before-keep, int64(2)
+	if keep <= floor {
+		surplus, share = before-floor, 4
+	}
 	released, err := h.release(h.detach(func(s spare) bool {
-		if s.size > 2*surplus {
+		if s.size > share*surplus {
 			return false
 		}
 		surplus -= s.size

@@ -241,8 +241,13 @@ func (m *miss) unlessRefused(err error) error {
 // free may wait for the whole device, so it runs apart from every other miss,
 // and from this one's deadline.
 func (m *miss) evict() (*block, error) {
+	if m.noEvict || m.lease != nil {
+		return nil, nil
+	}
 	idle, busy := m.idleStamps()
-	if m.noEvict || m.lease != nil || idle == 0 || !m.withinReach(idle) {
+	worthIt := idle > 0 && m.withinReach(idle)
+	// A view that the driver would not unmap keeps an unknown amount of memory.
+	if !worthIt && !m.hasUnreturned() {
 		return nil, nil
 	}
 	if err := m.poll(busy); err != nil {
@@ -255,7 +260,7 @@ func (m *miss) evict() (*block, error) {
 		want = max(want, m.request.Size-m.room())
 	}
 	leaving := m.detach(func(s spare) bool {
-		if want <= 0 || m.granular && m.isGranule(s) {
+		if !worthIt || want <= 0 || m.granular && m.isGranule(s) {
 			return false
 		}
 		want -= s.size

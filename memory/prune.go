@@ -2,6 +2,7 @@ package memory
 
 import (
 	"cmp"
+	"context"
 	"slices"
 	"time"
 
@@ -25,6 +26,7 @@ func (h *heap) pruneViews(patience time.Duration) (busy timeline.Stamps) {
 	finish := func() {
 		h.space.pruning.Store(false)
 		h.top.unmapping.Add(-1)
+		h.top.freed.raise()
 	}
 	chores, busy := h.dropViews()
 	if len(busy) > 0 {
@@ -41,7 +43,6 @@ func (h *heap) pruneViews(patience time.Duration) (busy timeline.Stamps) {
 	done := make(chan struct{})
 	h.pool.calls.Go(func() {
 		defer close(done)
-		defer h.top.freed.raise()
 		defer finish()
 		h.pool.report(h.runChores(chores))
 	})
@@ -50,6 +51,16 @@ func (h *heap) pruneViews(patience time.Duration) (busy timeline.Stamps) {
 	case <-time.After(patience):
 	}
 	return busy
+}
+
+// awaitPruning returns once no view is being unmapped, or ctx ends.
+func (h *heap) awaitPruning(ctx context.Context) {
+	for freed := h.freed.next(); h.unmapping.Load() > 0 && ctx.Err() == nil; freed = h.freed.next() {
+		select {
+		case <-freed:
+		case <-ctx.Done():
+		}
+	}
 }
 
 func (h *heap) dropViews() (chores []chore, busy timeline.Stamps) {

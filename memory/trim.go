@@ -41,6 +41,9 @@ func (p *Pool) trim(ctx context.Context, heaps ...*heap) error {
 			h.pruneViews(p.config.AllocTimeout)
 		}
 		err := p.health.Note(trimHeaps(ctx, heaps))
+		for _, h := range heaps {
+			h.awaitPruning(ctx)
+		}
 		select {
 		case result <- err:
 		case <-ctx.Done():

@@ -189,7 +189,7 @@ func (t *Timeline) fail(own *mark, err error) {
 		m.settleLocked(err)
 	}
 	t.mu.Unlock()
-	if !heard {
+	if !heard && !t.Lost() { // a loss is latched for all to hear
 		t.report(err)
 	}
 }

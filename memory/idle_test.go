@@ -1,0 +1,124 @@
+//go:build fake
+
+package memory_test
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice/fake"
+	"github.com/sluice/sluice/memory"
+)
+
+const idleTimeout = time.Second
+
+// elapse moves the bubble's clock, and lets the pool act on it.
+func elapse(d time.Duration) {
+	time.Sleep(d)
+	synctest.Wait()
+}
+
+// load makes a request of size every period, for a while.
+func (r simRig) load(s *memory.Stream, size int64, period, total time.Duration) {
+	for range total / period {
+		r.free(r.alloc(s, size))
+		elapse(period)
+	}
+}
+
+func TestS18_IdleMemoryGoesBackByItself(t *testing.T) {
+	for name, c := range map[string]struct{ floor, load, least, most int64 }{
+		"no load":          {0, 0, 0, 0},
+		"no load, a floor": {10 * mib, 0, 10 * mib, 10 * mib},
+		"light load":       {0, 5 * mib, 5 * mib, 10 * mib},
+		"both":             {20 * mib, 5 * mib, 20 * mib, 26 * mib},
+		"half the load":    {0, 40 * mib, 40 * mib, 54 * mib},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, memory.Config{IdleTimeout: idleTimeout, IdleFloor: c.floor}, func(t *testing.T, r simRig) {
+				s := r.stream()
+				elapse(10*idleTimeout + time.Millisecond)
+				r.free(r.alloc(s, 80*mib), r.allocHost(s, 4*mib))
+				pass := func(d time.Duration) {
+					if c.load == 0 {
+						elapse(d)
+					} else {
+						r.load(s, c.load, idleTimeout/10, d)
+					}
+				}
+				pass(idleTimeout)
+				require.GreaterOrEqual(t, r.Stats().Reserved, int64(80*mib))
+				pass(idleTimeout / 2)
+				st := r.Stats()
+				require.GreaterOrEqual(t, st.Reserved, c.least)
+				require.LessOrEqual(t, st.Reserved, c.most)
+				require.Zero(t, st.HostReserved)
+				require.EqualValues(t, 80*mib, st.PeakAllocated)
+
+				pass(20 * idleTimeout)
+				require.Equal(t, st.DriverFrees, r.Stats().DriverFrees, "it has settled")
+			})
+		})
+	}
+}
+
+func TestPeriodicLoadDoesNotThrash(t *testing.T) {
+	for period, releases := range map[time.Duration]int{idleTimeout / 3: 0, idleTimeout: 0, idleTimeout * 3 / 2: 2, 2 * idleTimeout: 2} {
+		inBubble(t, memory.Config{IdleTimeout: idleTimeout}, func(t *testing.T, r simRig) {
+			s := r.stream()
+			elapse(time.Millisecond)
+			r.load(s, 30*mib, period, 60*idleTimeout)
+			require.LessOrEqual(t, r.Stats().DriverFrees, int64(releases), period)
+			elapse(9 * idleTimeout)
+			require.Zero(t, r.Stats().Reserved)
+		})
+	}
+}
+
+func TestIdleReleaseSparesWhatIsInUse(t *testing.T) {
+	inBubble(t, memory.Config{IdleTimeout: idleTimeout}, func(t *testing.T, r simRig) {
+		s, request := r.stream(), r.admit(r, 6*mib)
+		resume := r.pause()
+		r.free(r.filled(s, 40*mib, 1))
+		elapse(5 * idleTimeout)
+		require.EqualValues(t, 48*mib, r.Stats().Reserved)
+		resume()
+		r.sim.Drain()
+		elapse(idleTimeout)
+		require.EqualValues(t, 8*mib, r.Stats().Reserved)
+		r.closeScopes(request)
+	})
+	inBubble(t, memory.Config{IdleTimeout: -1}, func(t *testing.T, r simRig) {
+		r.free(r.alloc(r.stream(), 40*mib))
+		elapse(time.Hour)
+		require.EqualValues(t, 40*mib, r.Stats().Reserved)
+	})
+}
+
+func TestS31_HousekeepingLeavesACaptureValid(t *testing.T) {
+	inBubble(t, memory.Config{IdleTimeout: idleTimeout, StuckTimeout: idleTimeout}, func(t *testing.T, r simRig) {
+		foreign, err := r.dev.NewStream(0)
+		require.NoError(t, err)
+		a, b := r.stream(), r.stream()
+		request := r.admit(r, 8*mib)
+		x, y := r.filledIn(request, a, mib, 1), r.alloc(b, mib)
+		require.NoError(t, b.Copy(y, x))
+
+		end := r.sim.Capture(foreign)
+		before := r.calls(fake.EventQuery) + r.calls(fake.StreamQuery)
+		r.free(y)
+		r.closeScopes(request)
+		require.NoError(t, r.Ping(r.ctx))
+		r.sim.Drain()
+		elapse(2 * idleTimeout)
+		require.Zero(t, r.Stats().Reserved)
+		r.free(r.filled(a, mib, 2))
+		require.NoError(t, r.Trim(r.ctx))
+		require.Greater(t, r.calls(fake.EventQuery)+r.calls(fake.StreamQuery), before)
+		require.True(t, end())
+		require.NoError(t, r.dev.DestroyStream(foreign))
+	})
+}
