@@ -3,8 +3,6 @@ package memory
 import (
 	"context"
 	"fmt"
-
-	"github.com/sluice/sluice/internal/place"
 )
 
 // Admit makes a request directly in the pool; see [Scope.Admit].
@@ -61,6 +59,7 @@ func (sc *Scope) TryAdmit(bytes int64) (*Scope, error) {
 	}
 	defer p.calls.Done()
 	p.tree.mu.Lock()
+	p.device.settle()
 	err := sc.admissibleLocked(bytes)
 	if err == nil && p.tree.behindLocked(sc, bytes, lastTicket) != nil {
 		err = p.device.newOOM(CauseQueue, bytes)
@@ -133,10 +132,11 @@ func (sc *Scope) grant(bytes int64) (request, full *Scope, err error) {
 func (sc *Scope) setAside(h *heap, from, to int64) (full *Scope, err error) {
 	t := &sc.pool.tree
 	t.mu.Lock()
+	h.top.settle()
 	// Headroom is not worth a wait that no request's end would cut short, nor
 	// should the lack of it break a guarantee.
 	frugal := t.root.traffic.requests <= min(from, 1) || sc.reachLocked(to-from) != t.root
-	if full = sc.charge(to-from, 0); full == nil {
+	if full = sc.promiseLocked(to - from); full == nil {
 		sc.underWay += to - from
 	}
 	t.mu.Unlock()
@@ -169,124 +169,4 @@ func (sc *Scope) reachLocked(bytes int64) *Scope {
 		}
 	}
 	return sc
-}
-
-// growTo brings the lease to size or leaves it as it was. The root has been
-// charged for bytes more already.
-func (l *lease) growTo(sc *Scope, size, bytes int64, granular, force bool) error {
-	t, before := &sc.pool.tree, l.size()
-	need := max(0, size-before)
-	if granular { // what a small request had is no use for views
-		need = max(0, size-l.granules())
-	}
-	if !t.addOverhead(l, need-bytes, force || need <= bytes) {
-		return t.root.overQuota(bytes)
-	}
-	most := l.heap.supply.maxAlloc &^ (place.Page - 1)
-	if granular || need <= l.heap.supply.maxAlloc || most == 0 {
-		most = need
-	}
-	for left := need; left > 0; left -= most {
-		if err := l.extend(sc, min(left, most), granular, 0); err != nil {
-			if left < need {
-				l.shrink(before)
-			}
-			t.addOverhead(l, bytes-need+l.size()-before, true)
-			return err
-		}
-	}
-	return nil
-}
-
-// granules returns how much of the lease is whole handles.
-func (l *lease) granules() int64 {
-	l.heap.lockAll()
-	defer l.heap.unlockAll()
-	return totalSize(l.heap.space.handles)
-}
-
-// Resize changes the bytes of a request. It never waits, since requests that
-// waited for more while they held some could wait for each other; and so that
-// they can finish, it goes ahead of those that wait to be admitted.
-//
-// If more cannot be had now, or less is asked than the request uses, the error
-// is an [*OOMError] and nothing changes. When it shrinks, the request gives back
-// the surplus that no live buffer pins.
-func (sc *Scope) Resize(bytes int64) error {
-	if err := sc.checkAdmit(bytes); err != nil {
-		return err
-	}
-	if !sc.admitted {
-		return fmt.Errorf("%w: only a scope from Admit can be resized, and %q is not", ErrInvalid, sc.name)
-	}
-	p := sc.pool
-	if err := p.beginCall(); err != nil {
-		return err
-	}
-	defer p.calls.Done()
-	sc.resizing.Lock()
-	defer sc.resizing.Unlock()
-	l := sc.heap.lease
-	l.enter()
-	defer l.exit()
-	if err := sc.usable(); err != nil {
-		return err
-	}
-	if old := sc.limit.Load(); bytes > old {
-		return p.diagnose(sc.enlarge(old, bytes))
-	}
-	return p.diagnose(sc.reduce(bytes))
-}
-
-func (sc *Scope) enlarge(from, to int64) error {
-	t := &sc.pool.tree
-	t.mu.Lock()
-	err := sc.parent.admissibleLocked(to)
-	t.mu.Unlock()
-	if err != nil {
-		return err
-	}
-	if _, err := sc.parent.setAside(sc.heap, from, to); err != nil {
-		return err
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	sc.parent.underWay -= to - from
-	if err := sc.usable(); err != nil {
-		sc.parent.add(from-to, 0)
-		t.wake()
-		return err
-	}
-	sc.limit.Store(to)
-	sc.countLocked(0, to-from)
-	return nil
-}
-
-func (sc *Scope) reduce(to int64) error {
-	t, h := &sc.pool.tree, sc.heap
-	t.mu.Lock()
-	h.lockAll() // so that no allocation slips in between
-	from, err := sc.limit.Load(), sc.usable()
-	if used := sc.used.Load(); err == nil && used > to {
-		oom := h.newOOM(CauseQuota, to)
-		oom.Scope, oom.ScopeLimit, oom.ScopeCharged = sc.name, to, used
-		err = oom
-	} else if err == nil {
-		sc.limit.Store(to)
-		sc.parent.add(to-from, 0)
-		sc.countLocked(0, to-from)
-		t.wake()
-	}
-	h.unlockAll()
-	t.mu.Unlock()
-	if err != nil || !sc.ownsLease() {
-		return err
-	}
-	_, keep, granular := sc.pool.leaseSize(to)
-	if g := sc.pool.Granule(); !granular && g > 0 && h.lease.granules() > 0 {
-		keep = place.RoundUp(keep, g)
-	}
-	t.addOverhead(h.lease, from-to-h.lease.shrink(keep), true)
-	h.top.freed.raise()
-	return nil
 }

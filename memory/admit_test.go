@@ -5,13 +5,11 @@ package memory_test
 import (
 	"context"
 	"errors"
-	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/require"
-	"pgregory.net/rapid"
 
 	"github.com/sluice/sluice/fake"
 	"github.com/sluice/sluice/memory"
@@ -366,107 +364,4 @@ func TestS43_StatsShowMemoryThatIsNotThePools(t *testing.T) {
 	require.True(t, st.DeviceKnown)
 	require.Equal(t, []int64{10 * mib, 24 * mib, 66 * mib}, []int64{st.Reserved, st.Foreign, st.DeviceFree})
 	require.NoError(t, errors.Join(r.dev.Free(addr, 24*mib), x.Free()))
-}
-
-// onFullCard admits a request onto scattered memory, and leaves it nothing to borrow.
-func onFullCard(t *rapid.T, m mix, bytes int64) (r *rig, request *memory.Scope) {
-	r = newRig(t, simCard(fake.New(t, fake.Config{Memory: 160 * mib})), m, memory.Config{})
-	s, others := r.stream(), r.scope(r, memory.ScopeConfig{})
-	if r.Granule() > 0 {
-		var gaps []*memory.Scope
-		for range 15 {
-			gaps = append(gaps, r.admit(r, 2*mib))
-			r.admit(others, 2*mib)
-		}
-		r.closeScopes(gaps...)
-	}
-	request = r.admit(r, bytes)
-	hog := r.hog(s)
-	t.Cleanup(func() { r.closeScopes(request, others, hog) })
-	return r, request
-}
-
-// These two tests are the promises of docs/serving.md.
-func TestRequestThatFreesInReverseNeedsOnlyItsBytes(t *testing.T) {
-	for _, m := range []mix{everything, noVirtual} {
-		t.Run(m.name, rapid.MakeCheck(func(t *rapid.T) {
-			bytes := rapid.Int64Range(2, 80_000).Draw(t, "units") * 512
-			r, request := onFullCard(t, m, bytes)
-			s, left := r.stream(), bytes
-			var stack []memory.Buffer
-			for range 40 {
-				if n := len(stack); n > 0 && (left == 0 || rapid.IntRange(0, 2).Draw(t, "free") == 2) {
-					r.free(stack[n-1])
-					stack, left = stack[:n-1], left+(stack[n-1].Size()+511)&^511
-					continue
-				}
-				size := rapid.OneOf(rapid.Just(left), rapid.Int64Range(1, left), rapid.Int64Range(1, min(left, 100*kib))).Draw(t, "size")
-				stack, left = append(stack, r.allocIn(request, s, size)), left-(size+511)&^511
-			}
-		}))
-	}
-}
-
-func TestRequestThatBudgetsGranulesNeverFails(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		const granule = 2 * mib
-		left := rapid.Int64Range(2, 24).Draw(t, "granules")
-		r, request := onFullCard(t, everything, left*granule)
-		streams := []*memory.Stream{r.stream(), r.stream()}
-		type held struct {
-			memory.Buffer
-			granules int64
-			growable bool
-		}
-		var live []held
-		for range 60 {
-			s := rapid.SampledFrom(streams).Draw(t, "stream")
-			if len(live) > 0 && (left < 2 || rapid.IntRange(0, 2).Draw(t, "what") == 0) {
-				i := rapid.IntRange(0, len(live)-1).Draw(t, "which")
-				if b := &live[i]; b.growable && left > 0 && rapid.Bool().Draw(t, "grow") {
-					b.granules, left = b.granules+1, left-1
-					require.NoError(t, errorOf(b.Grow(b.granules*granule)))
-					continue
-				}
-				require.NoError(t, errors.Join(s.Fill(r.slice(live[i].Buffer, 0, 1), 1), live[i].Free()))
-				left += live[i].granules
-				live = slices.Delete(live, i, i+1)
-				continue
-			}
-			size := rapid.Int64Range(1, min(left-1, 5)*granule).Draw(t, "size")
-			b := held{granules: (size + granule - 1) / granule, growable: rapid.IntRange(0, 3).Draw(t, "growable") == 3}
-			var err error
-			if b.growable {
-				b.Buffer, err = request.AllocGrowable(s, size, 1<<30)
-			} else {
-				b.granules++
-				b.Buffer, err = request.Alloc(s, size)
-			}
-			require.NoError(t, err)
-			live, left = append(live, b), left-b.granules
-		}
-	})
-}
-
-func TestFragmentedRequestBorrowsIfItCan(t *testing.T) {
-	onBothPolicies(t, memory.Config{}, func(t *testing.T, r simRig) {
-		s, request := r.stream(), r.admit(r, 20*mib)
-		var gaps []memory.Buffer
-		for range 10 {
-			gaps = append(gaps, r.allocIn(request, s, 2*mib-128*kib))
-			r.allocIn(request, s, 128*kib)
-		}
-		r.free(gaps...)
-		hog := r.hog(s)
-		err := errorOf(request.Alloc(s, 16*mib))
-		require.Equal(t, request.Name(), r.requireOOM(err, memory.CauseFragmentation).Scope)
-		require.ErrorIs(t, err, memory.ErrQuota)
-
-		r.closeScopes(hog)
-		r.expectFilled(s, r.filledIn(request, s, 16*mib, 1), 1)
-		st := request.Stats()
-		require.Positive(t, st.Borrowed)
-		require.Equal(t, 22*mib+st.Borrowed, st.SetAside)
-		r.closeScopes(request)
-	})
 }

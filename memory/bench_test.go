@@ -48,6 +48,28 @@ func BenchmarkPair(b *testing.B) {
 	}
 }
 
+// BenchmarkScopedPair reports what a pair two scopes deep costs, over a plain one.
+func BenchmarkScopedPair(b *testing.B) {
+	for name, nesting := range map[string]bench.Nesting{"scope": bench.InScope, "request": bench.InRequest} {
+		for _, live := range []int{0, 10} {
+			b.Run(fmt.Sprintf("%s/live=%d", name, live), func(b *testing.B) {
+				_, plain := warmPool(b, memory.Config{}, bench.Shape{Goroutines: 1, Streams: 1, Live: live})
+				_, scoped := warmPool(b, memory.Config{}, bench.Shape{Goroutines: 1, Streams: 1, Live: live, Nesting: nesting})
+				var ratios []float64
+				for b.Loop() {
+					base, err := plain.Time(4 * bench.Cycle)
+					require.NoError(b, err)
+					ns, err := scoped.Time(4 * bench.Cycle)
+					require.NoError(b, err)
+					ratios = append(ratios, ns/base)
+				}
+				b.ReportMetric(0, "ns/op")
+				b.ReportMetric(bench.Median(ratios), "x-plain")
+			})
+		}
+	}
+}
+
 func BenchmarkLaunch(b *testing.B) {
 	r := newRig(b, card{spec: "host"}, everything, memory.Config{})
 	s := r.stream()

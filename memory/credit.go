@@ -5,6 +5,9 @@ package memory
 // busy cache keeps small frees as credit, still counted, for its next
 // allocations. The counter then overstates, and that matters only when it
 // passes the peak: the allocation that sees this calls the credit in.
+//
+// The counters of the scope that a stream last freed in overstate likewise. That
+// also matters at a limit, so a refusal is believed only under lockAll.
 const (
 	maxCredit = 256 << 10
 	// minCalm is how many frees a cache makes before it keeps credit. The number
@@ -17,6 +20,9 @@ type credit struct {
 	bytes   int64
 	granted bool
 	calm    int64 // frees since it was last called in
+
+	scope  *Scope
+	scoped int64 // freed in scope, which still counts it
 }
 
 // covers pays for size, if there is enough.
@@ -36,11 +42,62 @@ func (h *heap) chargeLocked(c *cache, size int64) (check bool) {
 	if total <= h.allocated.peak.Load() {
 		return false
 	}
-	if n := h.creditors.Load(); n > 1 || n == 1 && !c.credit.granted {
+	if h.othersHaveCredit(c) {
 		return true
 	}
 	raise(&h.allocated.peak, total)
 	return false
+}
+
+func (h *heap) othersHaveCredit(c *cache) bool {
+	n := h.creditors.Load()
+	return n > 1 || n == 1 && !c.credit.granted
+}
+
+// coversIn is covers for a scope's counters.
+func (c *credit) coversIn(sc *Scope, size int64) bool {
+	enough := c.scope == sc && size <= c.scoped
+	if enough {
+		c.scoped -= size
+	}
+	return enough
+}
+
+// chargeScopeLocked is chargeLocked for a scope's counters. If it is not ok,
+// nothing is charged, and the caller must try again under lockAll.
+func (h *heap) chargeScopeLocked(c *cache, sc *Scope, size int64) (ok, check bool) {
+	if c.credit.scope != sc {
+		c.credit.turnTo(sc)
+	}
+	size -= c.credit.scoped
+	full, peaked := sc.tryAdd(size, size)
+	if full != nil {
+		return false, false
+	}
+	c.credit.scoped = 0
+	if peaked && h.othersHaveCredit(c) {
+		return true, true
+	} else if peaked {
+		sc.raisePeaks()
+	}
+	return true, false
+}
+
+func (c *credit) refundIn(sc *Scope, size int64) {
+	if c.scope == sc && c.granted {
+		c.scoped += size
+		return
+	}
+	c.turnTo(sc)
+	sc.add(-size, -size)
+}
+
+// turnTo makes the counters of the credit's scope exact, and takes up another.
+func (c *credit) turnTo(sc *Scope) {
+	if c.scoped > 0 {
+		c.scope.add(-c.scoped, -c.scoped)
+	}
+	c.scope, c.scoped = sc, 0
 }
 
 func (h *heap) refundLocked(c *cache, size int64) {
@@ -61,6 +118,15 @@ func (h *heap) settleLocked(c *cache) {
 		h.allocated.sub(c.credit.bytes)
 		c.credit.bytes = 0
 	}
+	c.credit.turnTo(nil)
+}
+
+// settle makes all counters exact, for a moment.
+func (h *heap) settle() {
+	if h.creditors.Load() > 0 {
+		h.lockAll()
+		defer h.unlockAll()
+	}
 }
 
 func (h *heap) revokeLocked(c *cache) {
@@ -70,15 +136,16 @@ func (h *heap) revokeLocked(c *cache) {
 	c.credit = credit{}
 }
 
-func (h *heap) checkPeak() {
+// checkPeak raises the peaks of the heap and, unless it is nil, of sc.
+func (h *heap) checkPeak(sc *Scope) {
 	h = h.top
 	h.lockAll()
 	defer h.unlockAll()
-	if total := h.allocated.now.Load(); total > h.allocated.peak.Load() {
-		raise(&h.allocated.peak, total)
-	} else {
+	total := h.allocated.now.Load()
+	if raised := sc != nil && sc.raisePeaks(); !raised && total <= h.allocated.peak.Load() {
 		h.falseAlarms = min(h.falseAlarms+1, 40)
 	}
+	raise(&h.allocated.peak, total)
 	for _, c := range h.caches {
 		h.revokeLocked(c)
 	}

@@ -4,6 +4,9 @@
 // [Buffer] with [Pool.Alloc]. Every operation names the buffers that it reads
 // and writes, and the pool does the rest. Everything is safe from any goroutine.
 //
+// A server divides the pool with [Pool.NewScope], queues requests by their bytes
+// with [Scope.Admit], and checks the device with [Pool.Ping].
+//
 // # Promises
 //
 //  1. No one marks streams by hand. A read is ordered after the last write, and
@@ -21,6 +24,8 @@
 //     a context honour it, and all who wait on a stream share one thread.
 //  6. Failure is a typed error that leaves every counter right. The garbage
 //     collector never frees device memory.
+//  7. An admitted request owns its memory. Nothing that other requests or other
+//     processes do makes its allocations fail.
 package memory
 
 // Glossary
@@ -36,6 +41,12 @@ package memory
 //	cache    the blocks that one stream can use under its own lock alone
 //	record   the state behind a Buffer and its copies
 //	stamp    a point in a stream's work; see internal/timeline
+//	request  a scope from Admit
+//	lease    a request's memory: chunks of main memory, with a heap inside them
+//	quota    a scope's counters
+//	tab      the buffers that one scope has on one stream
+//	credit   freed bytes that the shared counters still count
+//	usher    the goroutine that admits waiting requests
 //	pin      an operation's claim on a record, until its work is queued
 //
 // Block states
@@ -54,9 +65,10 @@ package memory
 //
 // Lock order
 //
-//	view.growing, then heap.growing; or heap.trimming. Only these are held
-//	across driver calls.
-//	heap.mu
-//	each stream's cache.mu, several only under heap.mu
-//	the common cache.mu
-//	Pool.mu, or the own lock of a space, a signal or a timeline
+//	Scope.resizing or view.growing; a lease's heap.growing or main memory's; or
+//	heap.trimming. Only these are held across driver calls.
+//	tree.mu
+//	heap.mu, which a lease shares with main memory, as it does those below
+//	each Stream.mu, several only under heap.mu
+//	heap.commonMu
+//	Pool.mu, or the own lock of a space, a signal, a tenure or a timeline

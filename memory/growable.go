@@ -172,19 +172,52 @@ func (r *record) grow(o operation, b Buffer, size int64) error {
 		}
 	}
 
-	s.mu.Lock()
-	err, check := b.checkLocked(), false
-	if more := size - r.size; err == nil && more > 0 {
-		if full := sc.charge(sc.charged(v, size)-sc.charged(v, r.size), more); full != nil {
-			err = full.overQuota(more)
-		} else {
-			check = !s.cache.credit.covers(more) && h.top.chargeLocked(&s.cache, more)
-			r.size = size
+	return r.lengthen(b, size)
+}
+
+// lengthen counts the buffer at a size that its memory already holds.
+func (r *record) lengthen(b Buffer, size int64) error {
+	h, s, sc := r.heap.top, r.stream, r.scope()
+	var check bool
+	count := func(pay func(used, more int64) error) error {
+		err := b.checkLocked()
+		if more := size - r.size; err == nil && more > 0 {
+			if err = pay(sc.charged(r.view, size)-sc.charged(r.view, r.size), more); err == nil {
+				check = !s.cache.credit.covers(more) && h.chargeLocked(&s.cache, more) || check
+				r.size = size
+			}
 		}
+		return err
 	}
+
+	s.mu.Lock()
+	err := count(func(used, more int64) error {
+		if used == 0 { // it has paid for its maximum
+			_, check = sc.add(0, more)
+			return nil
+		}
+		paid := s.cache.credit.coversIn(sc, more)
+		if !paid {
+			paid, check = h.chargeScopeLocked(&s.cache, sc, more)
+		}
+		if !paid {
+			return errNoRoom
+		}
+		return nil
+	})
 	s.mu.Unlock()
+	if errors.Is(err, errNoRoom) {
+		h.lockAll()
+		err = count(func(used, more int64) error {
+			if full := sc.chargeLocked(used, more); full != nil {
+				return full.overQuota(more)
+			}
+			return nil
+		})
+		h.unlockAll()
+	}
 	if check {
-		h.checkPeak()
+		h.checkPeak(sc)
 	}
 	return err
 }

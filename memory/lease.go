@@ -9,10 +9,6 @@ import (
 	"github.com/sluice/sluice/internal/timeline"
 )
 
-// maxBorrowings bounds how often one allocation borrows, in case the request's
-// other goroutines keep using what it gets.
-const maxBorrowings = 4
-
 // lease is the memory that a request owns: Used blocks of main memory, with a
 // heap of their own inside. Nothing that others do can then cut into it.
 //
@@ -27,6 +23,7 @@ type lease struct {
 	chunks []*chunk
 
 	// Guarded by tree.mu.
+	wanting  int   // misses that wait to borrow
 	overhead int64 // what it holds beyond the request's bytes, as the root has counted it
 }
 
@@ -60,6 +57,40 @@ func (p *Pool) leaseSize(bytes int64) (least, roomy int64, granular bool) {
 	}
 	least = place.RoundUp(least, unit)
 	return least, max(least, place.RoundUp(bytes+headroom, unit)), granular
+}
+
+// growTo brings the lease to size or leaves it as it was. The root has been
+// charged for bytes more already.
+func (l *lease) growTo(sc *Scope, size, bytes int64, granular, force bool) error {
+	t, before := &sc.pool.tree, l.size()
+	need := max(0, size-before)
+	if granular { // what a small request had is no use for views
+		need = max(0, size-l.granules())
+	}
+	if !t.addOverhead(l, need-bytes, force || need <= bytes) {
+		return t.root.overQuota(bytes)
+	}
+	most := l.heap.supply.maxAlloc &^ (place.Page - 1)
+	if granular || need <= l.heap.supply.maxAlloc || most == 0 {
+		most = need
+	}
+	for left := need; left > 0; left -= most {
+		if err := l.extend(sc, min(left, most), granular, 0); err != nil {
+			if left < need {
+				l.shrink(before)
+			}
+			t.addOverhead(l, bytes-need+l.size()-before, true)
+			return err
+		}
+	}
+	return nil
+}
+
+// granules returns how much of the lease is whole handles.
+func (l *lease) granules() int64 {
+	l.heap.lockAll()
+	defer l.heap.unlockAll()
+	return totalSize(l.heap.space.handles)
 }
 
 // extend takes size bytes more for sc, without waiting for the device's work.
@@ -134,41 +165,14 @@ func (l *lease) exit() {
 	l.heap.freed.raise()
 }
 
-// borrow adds to the lease what the miss lacks, from memory that nobody has
-// been promised.
-func (m *miss) borrow(patience time.Duration) error {
-	size, g := m.request.Size, m.pool.Granule()
-	granular := g > 0 && (m.extends != nil || size >= g && !m.plain)
-	if granular {
-		m.lockAll()
-		whole, _, _ := m.space.sharesOf(m.idleRunsLocked(m.isFollowable), size)
-		m.unlockAll()
-		size = max(g, place.RoundUp(size, g)-int64(len(whole))*g)
-	} else { // not a chunk for every small buffer
-		size = max(size, place.RoundUp(min(m.lease.size()/8, place.Page), m.supply.unit))
-	}
-
-	t := &m.pool.tree
-	if !t.addOverhead(m.lease, size, false) {
-		return t.root.overQuota(size)
-	}
-	err := m.lease.extend(m.scope, size, granular, patience)
-	if err != nil {
-		t.addOverhead(m.lease, -size, true)
-		return err
-	}
-	m.lease.borrowed.Add(size)
-	return nil
-}
-
 // addOverhead counts in the root memory that l holds beyond its request's bytes.
 // Unless forced, it refuses to eat into a guarantee.
 func (t *tree) addOverhead(l *lease, bytes int64, force bool) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if force {
+	if force || !t.guarded {
 		t.root.add(bytes, 0)
-	} else if t.root.charge(bytes, 0) != nil {
+	} else if t.root.promiseLocked(bytes) != nil {
 		return false
 	}
 	t.overhead += bytes

@@ -166,6 +166,9 @@ func (p *Pool) Alloc(s *Stream, size int64) (Buffer, error) {
 	if !h.accepts(s, size) {
 		return Buffer{}, h.refuse(s, size)
 	}
+	if p.detour.Load() {
+		return p.tree.root.Alloc(s, size)
+	}
 	var r place.Request
 	if h.space != nil { // request is too long to be inlined
 		r = place.VirtualRequest(h.supply.blockSize(size))
@@ -173,7 +176,7 @@ func (p *Pool) Alloc(s *Stream, size int64) (Buffer, error) {
 		r = h.request(size)
 	}
 	s.mu.Lock()
-	if !s.closed && !p.detour.Load() && !h.mustGather(&s.cache, size) {
+	if !s.closed && !p.tree.guarded && !h.mustGather(&s.cache, size) {
 		var v *view
 		b := s.cache.arena.Alloc(r)
 		if b == nil {
@@ -183,15 +186,12 @@ func (p *Pool) Alloc(s *Stream, size int64) (Buffer, error) {
 			buf, check := h.issueLocked(s, &s.cache, b, v, size)
 			s.mu.Unlock()
 			if check {
-				h.checkPeak()
+				h.checkPeak(nil)
 			}
 			return buf, nil
 		}
 	}
 	s.mu.Unlock()
-	if p.detour.Load() {
-		return p.tree.root.Alloc(s, size)
-	}
 	return p.tree.root.allocSlowly(h, s, size)
 }
 

@@ -24,10 +24,11 @@ const (
 // the usher, admits all who wait, and lives only while someone does. A caller
 // therefore never sits in the driver itself, and can always leave.
 type admission struct {
-	queued   map[*Scope]struct{} // those with waiters
-	ushering bool
-	kick     chan struct{}
-	overhead int64 // the sum of the leases'
+	queued    map[*Scope]struct{} // those with waiters
+	ushering  bool
+	kick      chan struct{}
+	overhead  int64 // the sum of the leases'
+	borrowers int64 // requests that wait for memory to borrow
 }
 
 // queue is the Admit calls that wait in one scope.
@@ -136,6 +137,9 @@ func (sc *Scope) failWaitersLocked(err error) {
 // an earlier ticket waits for, or nil.
 func (t *tree) behindLocked(sc *Scope, bytes int64, ticket uint64) (contested *Scope) {
 	reach := sc.reachLocked(bytes)
+	if t.borrowers > 0 && reach == t.root {
+		return t.root
+	}
 	for other := range t.queued {
 		blocked := other.queue.blocked
 		if blocked == nil || other.queue.first().ticket >= ticket {
@@ -187,6 +191,7 @@ func (t *tree) admitAll() (done bool) {
 	tried := make(map[*waiter]bool)
 	for {
 		t.mu.Lock()
+		p.device.settle()
 		w := t.nextLocked(tried)
 		if w == nil {
 			t.ushering = len(t.queued) > 0

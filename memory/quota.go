@@ -42,7 +42,7 @@ func (sc *Scope) passOn(change, total int64) int64 {
 func (sc *Scope) counts() bool { return sc.parent != nil || sc.pool.tree.guarded }
 
 // refuser returns the first scope, from sc up, whose limit has no room for more.
-// Like add and charge, it needs tree.mu or the lock of some cache.
+// Like add, it needs tree.mu or the lock of some cache.
 func (sc *Scope) refuser(more int64) *Scope {
 	for ; sc != nil && more > 0 && sc.counts(); sc = sc.parent {
 		total := sc.used.Load() + more
@@ -81,21 +81,44 @@ func (sc *Scope) add(used, allocated int64) (over *Scope, peaked bool) {
 	return over, peaked
 }
 
-// charge is add within the limits. It returns the scope that refuses, if any.
-func (sc *Scope) charge(used, allocated int64) *Scope {
+// tryAdd is add within the limits. It returns the scope that refuses, if any.
+func (sc *Scope) tryAdd(used, allocated int64) (full *Scope, peaked bool) {
 	// Looking first keeps a hopeless request from getting in the way of others.
 	if full := sc.refuser(used); full != nil {
-		return full
+		return full, false
 	}
-	full, peaked := sc.add(used, allocated)
-	if full != nil {
+	if full, peaked = sc.add(used, allocated); full != nil {
 		sc.add(-used, -allocated)
-		return full
 	}
-	for ; peaked && sc.parent != nil; sc = sc.parent {
-		raise(&sc.peak, min(sc.allocated(), sc.limit.Load()))
+	return full, peaked
+}
+
+// chargeLocked needs lockAll, and so is exact.
+func (sc *Scope) chargeLocked(used, allocated int64) *Scope {
+	full, peaked := sc.tryAdd(used, allocated)
+	if full == nil && peaked {
+		sc.raisePeaks()
 	}
-	return nil
+	return full
+}
+
+// promiseLocked charges for a child's guarantee or admission. It needs tree.mu.
+func (sc *Scope) promiseLocked(bytes int64) *Scope {
+	h := sc.pool.device
+	h.lockAll()
+	defer h.unlockAll()
+	return sc.chargeLocked(bytes, 0)
+}
+
+// raisePeaks reports whether any, from sc up, was passed.
+func (sc *Scope) raisePeaks() (raised bool) {
+	for ; sc.parent != nil; sc = sc.parent {
+		if now := min(sc.allocated(), sc.limit.Load()); now > sc.peak.Load() {
+			raise(&sc.peak, now)
+			raised = true
+		}
+	}
+	return raised
 }
 
 // claim returns what the scope counts for in its parent.
@@ -130,6 +153,9 @@ func (t *tree) heldBackFrom(sc *Scope) int64 {
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if len(t.guarantors) > 0 {
+		t.root.heap.settle()
+	}
 	return t.unusedLocked(sc)
 }
 

@@ -81,29 +81,34 @@ func (r *record) addr() device.Addr {
 func (r *record) freeLocked() {
 	r.generation += 2
 	r.live = false
+	// The usual cases are spelt out, since the calls below would be a fifth of their cost.
 	s, h := r.stream, r.heap
-	c := &s.cache
-	if h.lease != nil {
-		c = r.tab.cache
-	}
-	// The usual case is spelt out, since the calls below would be a fifth of its cost.
-	if r.pins == nil && r.view == nil && len(r.others) == 0 &&
-		h.top == s.pool.device && !s.retired && c.buffers > 1 && !h.mustGather(c, r.size) {
+	if p := s.pool; r.pins == nil && r.view == nil && len(r.others) == 0 && !s.retired {
+		c := &s.cache
 		if t := r.tab; t != nil {
-			t.remove(r)
-			t.scope.add(-r.size, -r.size)
-			r.tab = nil
-		} else if s.pool.tree.guarded {
-			s.pool.tree.root.add(-r.size, -r.size)
+			if c = t.cache; h == t.scope.heap && !h.mustGather(c, r.size) {
+				t.remove(r)
+				s.cache.credit.refundIn(t.scope, r.size)
+				p.device.refundLocked(&s.cache, r.size)
+				c.buffers--
+				c.put(r.block, s.line.Now(), nil)
+				r.block, r.tab, r.next, s.spare = nil, nil, s.spare, r
+				h.freed.raise()
+				return
+			}
+		} else if h == p.device && c.buffers > 1 && !h.mustGather(c, r.size) {
+			if p.tree.guarded {
+				c.credit.refundIn(p.tree.root, r.size)
+			}
+			h.refundLocked(c, r.size)
+			c.buffers--
+			c.arena.Release(r.block, s.line.Now())
+			r.block, r.next, s.spare = nil, s.spare, r
+			h.freed.raise()
+			return
 		}
-		h.top.refundLocked(&s.cache, r.size)
-		c.buffers--
-		c.arena.Release(r.block, s.line.Now())
-		r.block, r.next, s.spare = nil, s.spare, r
-		h.freed.raise()
-		return
 	}
-	c = r.lockCache()
+	c := r.lockCache()
 	r.leaveScopeLocked()
 	if c.line == nil {
 		h.top.refundLocked(&h.top.common, r.size)

@@ -102,7 +102,7 @@ func (sc *Scope) newScope(config ScopeConfig) (*Scope, error) {
 		if sc.heap.lease == nil {
 			t.guardLocked()
 		}
-		if full := sc.charge(config.Guarantee, 0); full != nil {
+		if full := sc.promiseLocked(config.Guarantee); full != nil {
 			return nil, full.overQuota(config.Guarantee)
 		}
 	}
@@ -241,6 +241,8 @@ func (sc *Scope) walkLocked(visit func(*Scope)) {
 func (t *tree) resetPeaks() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.root.heap.lockAll()
+	defer t.root.heap.unlockAll()
 	t.root.walkLocked(func(sc *Scope) { sc.peak.Store(sc.allocated()) })
 }
 
@@ -278,6 +280,8 @@ func (sc *Scope) Stats() ScopeStats {
 	t := &sc.pool.tree
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	sc.pool.device.lockAll()
+	defer sc.pool.device.unlockAll()
 	st := ScopeStats{
 		Limit: sc.limit.Load(), Guarantee: sc.guarantee, Allocated: sc.allocated(), Charged: sc.used.Load(),
 		HostAllocated: sc.host.Load(), L3Allocated: sc.l3.Load(),

@@ -5,6 +5,7 @@ import (
 	"math"
 	"time"
 
+	"github.com/sluice/sluice/internal/place"
 	"github.com/sluice/sluice/internal/timeline"
 )
 
@@ -18,9 +19,17 @@ func (sc *Scope) Alloc(s *Stream, size int64) (Buffer, error) {
 	if !h.accepts(s, size) {
 		return Buffer{}, h.refuse(s, size)
 	}
-	r, c := h.request(size), &s.cache
-	s.mu.Lock()
+	var r place.Request
+	if h.lease != nil { // request is too long to be inlined
+		r = place.TwoEnded(h.supply.blockSize(size))
+	} else if h.space != nil {
+		r = place.VirtualRequest(h.supply.blockSize(size))
+	} else {
+		r = h.request(size)
+	}
 	var t *tab
+	c := &s.cache
+	s.mu.Lock()
 	if sc.parent != nil {
 		if t, c = s.findTabLocked(sc), nil; t != nil {
 			c = t.cache
@@ -32,16 +41,21 @@ func (sc *Scope) Alloc(s *Stream, size int64) (Buffer, error) {
 		if b == nil {
 			b, v = h.secondChanceLocked(c, r)
 		}
-		if b != nil && sc.charge(size, size) != nil {
-			h.putBackLocked(s, c, b, v)
-		} else if b != nil {
+		paid, checkScope := b != nil, false
+		if paid && !s.cache.credit.coversIn(sc, size) {
+			paid, checkScope = h.top.chargeScopeLocked(&s.cache, sc, size)
+		}
+		if paid {
 			buf, check := h.issueLocked(s, c, b, v, size)
 			t.add(buf.record)
 			s.mu.Unlock()
-			if check {
-				h.checkPeak()
+			if check || checkScope {
+				h.checkPeak(sc)
 			}
 			return buf, nil
+		}
+		if b != nil {
+			h.putBackLocked(s, c, b, v)
 		}
 	}
 	s.mu.Unlock()
@@ -125,52 +139,58 @@ func (m *miss) alloc(patience time.Duration) (Buffer, error) {
 
 // supplyScope is serve within the scope's limits, for which a request may borrow.
 func (m *miss) supplyScope(patience time.Duration) (*block, error) {
-	if m.supply.kind == mainMemory {
-		m.stream.mu.Lock()
+	if m.isCounted() {
+		m.lockAll()
 		full := m.scope.refuser(m.size)
-		m.stream.mu.Unlock()
+		m.unlockAll()
 		if full != nil {
 			return nil, full.overQuota(m.size)
 		}
 	}
 	b, err := m.serve(patience)
-	for tries := 0; m.lease != nil && isOOM(err) && m.refusal == nil && tries < maxBorrowings; tries++ {
-		if failure := m.borrow(patience); isOOM(failure) {
-			break
-		} else if failure != nil {
-			return nil, failure
-		}
-		b, err = m.serve(patience)
+	if m.lease != nil && isOOM(err) {
+		return m.serveOnLoan(patience, err)
 	}
 	return b, err
 }
 
+// isCounted reports whether some quota may count the miss.
+func (m *miss) isCounted() bool {
+	return m.supply.kind == mainMemory && (m.scope.parent != nil || m.pool.detour.Load())
+}
+
 // issue makes a buffer of b, unless the scope has closed or filled meanwhile.
 func (m *miss) issue(b *block) (Buffer, error) {
-	m.stream.mu.Lock()
-	if m.cache == &m.common {
+	counted, common := m.isCounted(), m.cache == &m.common
+	if counted {
+		m.lockAll()
+	} else if m.stream.mu.Lock(); common {
 		m.common.mu.Lock()
 	}
 	var buf Buffer
 	var check bool
-	err := m.chargeScopeLocked()
+	err := m.payLocked()
 	if err == nil {
 		buf, check = m.issueLocked(m.stream, m.cache, b, m.view, m.size)
 		m.tab.add(buf.record)
 	} else {
 		m.putBackLocked(m.stream, m.cache, b, m.view)
 	}
-	if m.cache == &m.common {
+	if common {
 		m.common.mu.Unlock()
 	}
-	m.stream.mu.Unlock()
+	if counted {
+		m.unlockAll()
+	} else {
+		m.stream.mu.Unlock()
+	}
 	if check {
-		m.checkPeak()
+		m.checkPeak(nil)
 	}
 	return buf, err
 }
 
-func (m *miss) chargeScopeLocked() error {
+func (m *miss) payLocked() error {
 	if m.tab != nil && m.tab.closed {
 		return cmp.Or(m.scope.usable(), errScopeClosed)
 	}
@@ -179,7 +199,7 @@ func (m *miss) chargeScopeLocked() error {
 		return nil
 	}
 	charged := m.scope.charged(m.view, m.size)
-	if full := m.scope.charge(charged, m.size); full != nil {
+	if full := m.scope.chargeLocked(charged, m.size); full != nil {
 		return full.overQuota(charged)
 	}
 	return nil

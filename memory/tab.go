@@ -97,6 +97,9 @@ func (t *tab) close(left func(Leak)) {
 		left(t.first.asLeak())
 		t.first.freeLocked()
 	}
+	if !s.retired {
+		s.cache.credit.turnTo(nil)
+	}
 }
 
 // scope returns the one that the buffer came from.

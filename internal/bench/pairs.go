@@ -37,14 +37,26 @@ type Shape struct {
 	Streams    int  // of each goroutine, which takes them in turn
 	Live       int  // blocks that stay allocated, dealt over the streams
 	Holes      bool // a freed block lies beside each
+	Nesting    Nesting
 }
+
+// Nesting says where the blocks come from.
+type Nesting int
+
+// The scopes lie in a model's, which has a limit and a guarantee.
+const (
+	InPool    Nesting = iota
+	InScope           // with a limit of its own
+	InRequest         // from Admit
+)
 
 // Pairs is a warm pool in which to allocate and free.
 type Pairs struct {
-	pool    *memory.Pool
-	sizes   [Cycle]int64
-	streams [][]*memory.Stream // by goroutine
-	live    []memory.Buffer
+	pool         *memory.Pool
+	model, scope *memory.Scope // nil for InPool
+	sizes        [Cycle]int64
+	streams      [][]*memory.Stream // by goroutine
+	live         []memory.Buffer
 }
 
 // NewPairs brings pool into shape and warms it. Close it even after an error.
@@ -53,6 +65,13 @@ func NewPairs(pool *memory.Pool, shape Shape) (*Pairs, error) {
 	var sizes Sizes
 	for i := range p.sizes {
 		p.sizes[i] = sizes.Next()
+	}
+	if err := p.nest(shape); err != nil {
+		return p, err
+	}
+	alloc := pool.Alloc
+	if p.scope != nil {
+		alloc = p.scope.Alloc
 	}
 	var holes []memory.Buffer
 	defer func() { p.live = append(p.live, holes...) }()
@@ -68,7 +87,7 @@ func NewPairs(pool *memory.Pool, shape Shape) (*Pairs, error) {
 		}
 		for range shape.Live / (shape.Goroutines * shape.Streams) {
 			for _, list := range lists {
-				b, err := pool.Alloc(s, sizes.Next())
+				b, err := alloc(s, sizes.Next())
 				if err != nil {
 					return p, err
 				}
@@ -82,6 +101,22 @@ func NewPairs(pool *memory.Pool, shape Shape) (*Pairs, error) {
 		return p, err
 	}
 	return p, p.Run(2 * Cycle * shape.Streams)
+}
+
+func (p *Pairs) nest(shape Shape) (err error) {
+	if shape.Nesting == InPool {
+		return nil
+	}
+	room := int64(shape.Live+4*shape.Goroutines*shape.Streams) * 4 << 20
+	if p.model, err = p.pool.NewScope(memory.ScopeConfig{Limit: 2 * room, Guarantee: room}); err != nil {
+		return err
+	}
+	if shape.Nesting == InScope {
+		p.scope, err = p.model.NewScope(memory.ScopeConfig{Limit: room})
+	} else {
+		p.scope, err = p.model.TryAdmit(room)
+	}
+	return err
 }
 
 // Run has every goroutine make n pairs.
@@ -99,7 +134,13 @@ func (p *Pairs) run(streams []*memory.Stream, n int) error {
 	// The shift takes every stream through every size, whatever their number.
 	for i, shift := 0, 0; i < n; shift++ {
 		for j, s := range streams {
-			b, err := p.pool.Alloc(s, p.sizes[uint(shift+j)%Cycle])
+			var b memory.Buffer
+			var err error
+			if size := p.sizes[uint(shift+j)%Cycle]; p.scope == nil {
+				b, err = p.pool.Alloc(s, size)
+			} else {
+				b, err = p.scope.Alloc(s, size)
+			}
 			if err != nil {
 				return err
 			}
@@ -129,6 +170,9 @@ func (p *Pairs) Time(n int) (float64, error) {
 // Close frees the live blocks and closes the streams, but not the pool.
 func (p *Pairs) Close() error {
 	errs := []error{free(p.live)}
+	if p.model != nil {
+		errs = append(errs, p.model.Close())
+	}
 	for _, s := range slices.Concat(p.streams...) {
 		errs = append(errs, s.Close())
 	}

@@ -54,6 +54,19 @@ func compareSpeed(p peer, workloads []workload, rounds int) error {
 	if err := runRaces("ns, warm\tsluice\tPyTorch default\tratio", races, rounds); err != nil {
 		return err
 	}
+	nested := func(name string, goroutines int, nesting bench.Nesting) race {
+		plain := bench.Shape{Goroutines: goroutines, Streams: 1, Live: 10}
+		scoped := plain
+		scoped.Nesting = nesting
+		return race{name: name, ours: timePairs(plain), theirs: timePairs(scoped)}
+	}
+	if err := runRaces("ns a pair, two scopes deep\tplain\tscoped\tratio", []race{
+		nested("in a scope", 1, bench.InScope),
+		nested("in a request", 1, bench.InRequest),
+		nested("in one request, each of 2 goroutines", 2, bench.InRequest),
+	}, rounds); err != nil {
+		return err
+	}
 	return runRaces("ns a pair, as the pool grows\tsmall\tlarge\tratio", []race{
 		{name: "10,000 to 100,000 live blocks", ours: timePairs(among(10_000)), theirs: timePairs(among(100_000))},
 		{name: "4 to 64 streams, in turn", ours: timePairs(bench.Shape{Goroutines: 1, Streams: 4}), theirs: timePairs(bench.Shape{Goroutines: 1, Streams: 64})},

@@ -1,0 +1,85 @@
+package memory
+
+import (
+	"time"
+
+	"github.com/sluice/sluice/internal/place"
+)
+
+// maxLoans bounds how often one allocation borrows, in case the request's other
+// goroutines keep using what it gets.
+const maxLoans = 4
+
+// serveOnLoan is for a request whose own memory is too cut up for the miss, which
+// failed with err. If there is nothing to borrow, it waits for another request to
+// end, ahead of those that have not begun.
+func (m *miss) serveOnLoan(patience time.Duration, err error) (b *block, _ error) {
+	t, deadline, waiting := &m.pool.tree, time.Now().Add(patience), false
+	for loans := 0; isOOM(err) && m.refusal == nil && loans < maxLoans; {
+		freed := m.top.freed.next()
+		switch failure := m.borrow(time.Until(deadline)); {
+		case failure == nil:
+			loans++
+		case !isOOM(failure):
+			return nil, failure
+		case !time.Now().Before(deadline):
+			return nil, err
+		case !waiting:
+			waiting = true
+			t.countBorrower(m.lease, 1)
+			defer t.countBorrower(m.lease, -1)
+		case !t.othersCanEnd():
+			return nil, err
+		default:
+			// The request's own frees are not announced there, so it looks again soon.
+			failure = m.pool.waitAny(time.Now().Add(min(slowestRetry, time.Until(deadline))), freed, quickestRetry, nil)
+			if failure = join(failure, m.scope.usable()); failure != nil {
+				return nil, failure
+			}
+		}
+		b, err = m.serve(time.Until(deadline))
+	}
+	return b, err
+}
+
+func (t *tree) countBorrower(l *lease, n int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.borrowers += int64(min(l.wanting+n, 1) - min(l.wanting, 1))
+	l.wanting += n
+	t.wake()
+}
+
+// othersCanEnd reports whether some request is not waiting to borrow.
+func (t *tree) othersCanEnd() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.root.traffic.requests > t.borrowers
+}
+
+// borrow adds to the lease what the miss lacks, from memory that nobody has
+// been promised.
+func (m *miss) borrow(patience time.Duration) error {
+	size, g := m.request.Size, m.pool.Granule()
+	granular := g > 0 && (m.extends != nil || size >= g && !m.plain)
+	if granular {
+		m.lockAll()
+		whole, _, _ := m.space.sharesOf(m.idleRunsLocked(m.isFollowable), size)
+		m.unlockAll()
+		size = max(g, place.RoundUp(size, g)-int64(len(whole))*g)
+	} else { // not a chunk for every small buffer
+		size = max(size, place.RoundUp(min(m.lease.size()/8, place.Page), m.supply.unit))
+	}
+
+	t := &m.pool.tree
+	if !t.addOverhead(m.lease, size, false) {
+		return t.root.overQuota(size)
+	}
+	err := m.lease.extend(m.scope, size, granular, patience)
+	if err != nil {
+		t.addOverhead(m.lease, -size, true)
+		return err
+	}
+	m.lease.borrowed.Add(size)
+	return nil
+}
