@@ -9,8 +9,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sluice/sluice/internal/bytesize"
+	"github.com/sluice/sluice/internal/input"
 	"github.com/sluice/sluice/internal/smoke"
-	"github.com/sluice/sluice/internal/trace"
 )
 
 type smokeDocument struct {
@@ -80,7 +80,7 @@ func (a *app) printCheck(d smoke.DeviceReport) {
 		return
 	}
 	if len(d.Checks) == 1 {
-		a.printf("%s\n", label(trace.Printable(d.Device), d.Simulated))
+		a.printf("%s\n", label(input.Printable(d.Device), d.Simulated))
 	}
 	a.printf("  %s  %-18s  %s\n", c.Status, c.Name, indented(c.Detail, 28))
 }

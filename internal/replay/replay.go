@@ -12,6 +12,7 @@ import (
 	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/internal/addressonly"
 	"github.com/sluice/sluice/internal/bytesize"
+	"github.com/sluice/sluice/internal/input"
 	"github.com/sluice/sluice/internal/meter"
 	"github.com/sluice/sluice/internal/trace"
 	"github.com/sluice/sluice/memory"
@@ -69,7 +70,7 @@ func (e *EventError) Error() string {
 	if event.Free {
 		verb = "free"
 	}
-	return fmt.Sprintf("%s:%d: pass %d, event %d (%s %s): %v", trace.Printable(e.Trace.Name),
+	return fmt.Sprintf("%s:%d: pass %d, event %d (%s %s): %v", input.Printable(e.Trace.Name),
 		e.Trace.Line(e.Index), e.Pass, e.Index+1, verb, bytesize.Format(event.Size), e.Err)
 }
 

@@ -4,9 +4,38 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"strconv"
+
+	"github.com/sluice/sluice/internal/bytesize"
+	"github.com/sluice/sluice/internal/input"
 )
+
+// maxText leaves room for some hundred million events.
+const maxText = 16 * bytesize.GiB
+
+// ReadFile reads the trace at path. Every error is an [*input.Error].
+func ReadFile(path string) (*Trace, error) { return input.ReadFile(path, Read) }
+
+// Read reads a native trace, which may be gzipped, and calls it name in
+// messages. Every error is an [*input.Error].
+func Read(name string, r io.Reader) (*Trace, error) {
+	lines, err := input.NewLines(name, r, maxText)
+	if err != nil {
+		return nil, err
+	}
+	b := newBuilder(name)
+	for lines.Next() {
+		if err := parseLine(b, lines.Number(), lines.Bytes()); err != nil {
+			return nil, lines.Fault(lines.Number(), err)
+		}
+	}
+	if err := lines.Err(); err != nil {
+		return nil, err
+	}
+	return b.finish()
+}
 
 // parseLine hands b the event on one line of a native trace, if there is one.
 func parseLine(b *builder, line int, text []byte) error {
@@ -41,7 +70,7 @@ func parseLine(b *builder, line int, text []byte) error {
 		}
 		return b.alloc(line, id, int64(size), stream)
 	}
-	return fmt.Errorf(`expected "a <id> <bytes> <stream>" or "f <id>", found %s`, excerpt(bytes.TrimSpace(text)))
+	return fmt.Errorf(`expected "a <id> <bytes> <stream>" or "f <id>", found %s`, input.Excerpt(bytes.TrimSpace(text)))
 }
 
 // parseNumber reads decimal, or hexadecimal as addresses and handles are
@@ -55,20 +84,11 @@ func parseNumber(what string, field []byte, limit uint64) (uint64, error) {
 	n, err := strconv.ParseUint(string(digits), base, 64)
 	switch {
 	case errors.Is(err, strconv.ErrSyntax):
-		return 0, fmt.Errorf("%s %s is not a whole number in plain digits", what, excerpt(field))
+		return 0, fmt.Errorf("%s %s is not a whole number in plain digits", what, input.Excerpt(field))
 	case negative:
-		return 0, fmt.Errorf("%s %s is negative", what, excerpt(field))
+		return 0, fmt.Errorf("%s %s is negative", what, input.Excerpt(field))
 	case err != nil || n > limit:
-		return 0, fmt.Errorf("%s %s overflows: the largest is %d", what, excerpt(field), limit)
+		return 0, fmt.Errorf("%s %s overflows: the largest is %d", what, input.Excerpt(field), limit)
 	}
 	return n, nil
-}
-
-// excerpt makes input of any length and content safe to print.
-func excerpt(text []byte) string {
-	const most = 48
-	if len(text) > most {
-		return strconv.Quote(string(text[:most])) + "..."
-	}
-	return strconv.Quote(string(text))
 }

@@ -8,6 +8,8 @@ import (
 	"math"
 	"slices"
 	"sort"
+
+	"github.com/sluice/sluice/internal/input"
 )
 
 // MaxStreams is the number of distinct streams that a trace may use.
@@ -44,32 +46,6 @@ type run struct{ event, line int }
 func (t *Trace) Line(i int) int {
 	r := t.runs[sort.Search(len(t.runs), func(k int) bool { return t.runs[k].event > i })-1]
 	return r.line + i - r.event
-}
-
-// Error is a fault in a trace's input.
-type Error struct {
-	Name string
-	Line int // from 1, or 0 if the fault concerns the whole input
-	Err  error
-}
-
-func (e *Error) Error() string {
-	if e.Line == 0 {
-		return fmt.Sprintf("%s: %v", Printable(e.Name), e.Err)
-	}
-	return fmt.Sprintf("%s:%d: %v", Printable(e.Name), e.Line, e.Err)
-}
-
-// Unwrap returns Err.
-func (e *Error) Unwrap() error { return e.Err }
-
-// Printable quotes a name from the user if it needs escapes. Others stay bare, so that
-// editors and terminals recognise name:line.
-func Printable(name string) string {
-	if quoted := fmt.Sprintf("%q", name); name == "" || quoted[1:len(quoted)-1] != name {
-		return quoted
-	}
-	return name
 }
 
 // builder checks a recording's events and renumbers its ids and streams. It
@@ -157,7 +133,7 @@ func (b *builder) add(line int, e Event) {
 func (b *builder) finish() (*Trace, error) {
 	t := b.trace
 	if len(t.Events) == 0 {
-		return nil, &Error{Name: t.Name, Err: fmt.Errorf("%w: no line allocates any bytes", ErrEmpty)}
+		return nil, &input.Error{Name: t.Name, Err: fmt.Errorf("%w: no line allocates any bytes", ErrEmpty)}
 	}
 	t.Streams = len(b.streams)
 	for _, left := range b.live {

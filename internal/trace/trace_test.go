@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/sluice/sluice/internal/input"
 	"github.com/sluice/sluice/internal/trace"
 )
 
@@ -68,7 +69,7 @@ func TestReadAsPeopleSaveIt(t *testing.T) {
 		"upper case":       strings.ToUpper(sample),
 		"blank lines":      "\n" + strings.ReplaceAll(sample, "\n", "\n\n"),
 		"comments":         "# caf\xe9\n" + strings.ReplaceAll(sample, "\n", "# f 9\n"),
-		"longest comment":  strings.Repeat("#", trace.MaxLine) + "\r\n" + sample,
+		"longest comment":  strings.Repeat("#", input.MaxLine) + "\r\n" + sample,
 		"no final newline": strings.TrimSpace(sample),
 		"hex and zeros":    "a 0x7 0100 5\na 9 0X32 0xFFFFffffFFFFffff\nf 07\na 7 80 0x5\n",
 		"gzip":             gzipped(t, sample),
@@ -117,7 +118,7 @@ func TestReadRefuses(t *testing.T) {
 		"#" + strings.Repeat("x", 1<<16): "longer than 65536 bytes",
 	} {
 		_, err := read("a 1 8 0\n\n" + text + "\nf 1\n")
-		var fault *trace.Error
+		var fault *input.Error
 		require.ErrorAs(t, err, &fault, want)
 		assert.Equal(t, 3, fault.Line, want)
 		assert.ErrorContains(t, err, "t.trace:3: ")
@@ -180,7 +181,7 @@ func FuzzRead(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string) {
 		tr, err := read(text)
 		if err != nil {
-			require.ErrorAs(t, err, new(*trace.Error))
+			require.ErrorAs(t, err, new(*input.Error))
 			require.Less(t, len(err.Error()), 400)
 			require.False(t, strings.ContainsFunc(err.Error(), func(r rune) bool { return r < ' ' }), "%q", err)
 			return

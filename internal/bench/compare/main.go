@@ -12,6 +12,7 @@ import (
 	"strings"
 	"text/tabwriter"
 
+	"github.com/sluice/sluice/internal/input"
 	"github.com/sluice/sluice/internal/trace"
 )
 
@@ -84,7 +85,7 @@ func load(dir string) (workloads []workload, err error) {
 			return nil, err
 		}
 		if tr.PeakLive >= leastPeak {
-			workloads = append(workloads, workload{tr, path, trace.Printable(name)})
+			workloads = append(workloads, workload{tr, path, input.Printable(name)})
 		}
 	}
 	return workloads, nil

@@ -1,0 +1,41 @@
+package input
+
+import (
+	"fmt"
+	"strconv"
+)
+
+// Error is a fault in an input.
+type Error struct {
+	Name string
+	Line int // from 1, or 0 if the fault concerns the whole input
+	Err  error
+}
+
+func (e *Error) Error() string {
+	if e.Line == 0 {
+		return fmt.Sprintf("%s: %v", Printable(e.Name), e.Err)
+	}
+	return fmt.Sprintf("%s:%d: %v", Printable(e.Name), e.Line, e.Err)
+}
+
+// Unwrap returns Err.
+func (e *Error) Unwrap() error { return e.Err }
+
+// Printable quotes a name from the user if it needs escapes. Others stay bare, so that
+// editors and terminals recognise name:line.
+func Printable(name string) string {
+	if quoted := fmt.Sprintf("%q", name); name == "" || quoted[1:len(quoted)-1] != name {
+		return quoted
+	}
+	return name
+}
+
+// Excerpt makes input of any length and content safe to print.
+func Excerpt(text []byte) string {
+	const most = 48
+	if len(text) > most {
+		return strconv.Quote(string(text[:most])) + "..."
+	}
+	return strconv.Quote(string(text))
+}

@@ -1,0 +1,41 @@
+package input_test
+
+import (
+	"errors"
+	"io"
+	"strings"
+	"testing"
+	"testing/iotest"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice/internal/input"
+)
+
+// Encodings and gzip are tested through the readers of traces and request logs.
+
+func TestSizeLimit(t *testing.T) {
+	for size, want := range map[int64]string{8: "", 7: "in:3: there is more than 7 B of text"} {
+		lines, err := input.NewLines("in", strings.NewReader("ab\r\n\ncd\n"), size)
+		require.NoError(t, err)
+		var got []string
+		for lines.Next() {
+			got = append(got, string(lines.Bytes()))
+		}
+		if want == "" {
+			assert.NoError(t, lines.Err())
+			assert.Equal(t, []string{"ab", "", "cd"}, got)
+		} else {
+			assert.EqualError(t, lines.Err(), want)
+		}
+	}
+}
+
+func TestFailedReadIsTheCause(t *testing.T) {
+	broken := errors.New("the disk is gone")
+	lines, err := input.NewLines("in", io.MultiReader(strings.NewReader("half a li"), iotest.ErrReader(broken)), 100)
+	require.NoError(t, err)
+	require.True(t, lines.Next())
+	assert.EqualError(t, lines.Fault(lines.Number(), errors.New("bad syntax")), "in:1: the disk is gone")
+}
