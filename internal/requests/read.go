@@ -21,9 +21,6 @@ const (
 	maxTokens   = 1_000_000_000
 )
 
-// ReadFile reads the log at path. Every error is an [*input.Error].
-func ReadFile(path string) ([]Request, error) { return input.ReadFile(path, Read) }
-
 // Read reads a log in CSV, and calls it name in messages. The requests are in
 // the order of its rows. Every error is an [*input.Error].
 func Read(name string, r io.Reader) ([]Request, error) {
@@ -84,7 +81,8 @@ func finish(lines *input.Lines, log []Request, times *clock) ([]Request, error) 
 func (h header) parse(cells []string) (req Request, err error) {
 	switch {
 	case len(cells) < h.width:
-		return req, fmt.Errorf("the row has %d of the header's %d columns: is the file cut short?", len(cells), h.width)
+		return req, fmt.Errorf("the row has %d of the header's %d columns, and begins with %s: is it cut short, or no request?",
+			len(cells), h.width, input.Excerpt([]byte(cells[0])))
 	case len(cells) > h.width:
 		return req, fmt.Errorf("the row has %d columns and the header %d: does a value hold an unquoted %q?", len(cells), h.width, h.separator)
 	}

@@ -146,7 +146,7 @@ func TestAzureLogs(t *testing.T) {
 		t.Skip("the reference logs are absent: there is no shared directory beside the checkout")
 	}
 	for name, rows := range map[string]int{"code": 8819, "conv": 19366} {
-		log, err := requests.ReadFile(filepath.Join(dir, "AzureLLMInferenceTrace_"+name+".csv"))
+		log, err := input.ReadFile(filepath.Join(dir, "AzureLLMInferenceTrace_"+name+".csv"), requests.Read)
 		require.NoError(t, err)
 		require.Len(t, log, rows)
 		assert.InDelta(t, 58, float64(log[rows-1].Time-log[0].Time)/60e6, 1, "minutes")
