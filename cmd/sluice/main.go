@@ -1,5 +1,5 @@
 // Command sluice lists devices, checks and times them, and replays allocation
-// traces on them. docs/cli.md is its manual.
+// traces and request logs on them. docs/cli.md is its manual.
 package main
 
 import (
@@ -17,6 +17,7 @@ import (
 	"github.com/sluice/sluice"
 	_ "github.com/sluice/sluice/ctrace" // shows where a driver or plugin crashed
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/input"
 	"github.com/sluice/sluice/internal/smoke"
 )
 
@@ -31,13 +32,14 @@ func main() {
 		fmt.Fprintln(os.Stderr, "sluice:", err)
 		os.Exit(exitFailed)
 	}
-	a := app{stdin: os.Stdin, list: sluice.List, open: sluice.Open, load: loadPlugin, violations: violations}
+	a := app{stdin: os.Stdin, terminal: terminal(os.Stderr), list: sluice.List, open: sluice.Open, load: loadPlugin, violations: violations}
 	os.Exit(a.run(os.Args[1:], stdout, os.Stderr))
 }
 
 // app is one run of the command. Its first fields are the outside world.
 type app struct {
 	stdin      io.Reader
+	terminal   io.Writer // for progress; nil if there is none
 	list       func() []sluice.Backend
 	open       func(spec string) (device.Device, error)
 	load       func(path string) (smoke.Plugin, error)
@@ -57,14 +59,14 @@ func (a *app) run(args []string, stdout, stderr io.Writer) int {
 	a.out = bufio.NewWriter(stdout)
 	root := &cobra.Command{
 		Use:               "sluice",
-		Short:             "List accelerators, check and time them, and replay allocation traces",
+		Short:             "List accelerators, check and time them, and replay allocation traces and request logs",
 		SilenceErrors:     true,
 		SilenceUsage:      true,
 		CompletionOptions: cobra.CompletionOptions{HiddenDefaultCmd: true},
 		PersistentPreRun:  func(*cobra.Command, []string) { a.started = true },
 	}
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print one JSON object instead of text")
-	root.AddCommand(a.devicesCommand(), a.smokeCommand(), a.replayCommand(), a.benchCommand())
+	root.AddCommand(a.devicesCommand(), a.smokeCommand(), a.replayCommand(), a.soakCommand(), a.benchCommand())
 	root.SetArgs(args)
 	root.SetOut(a.out)
 
@@ -123,6 +125,14 @@ func (a *app) openSpec(spec string) (device.Device, error) {
 		return nil, usageError{err}
 	}
 	return dev, err
+}
+
+// readInput reads the file at path, or standard input for "-".
+func readInput[T any](a *app, path string, read func(name string, r io.Reader) (T, error)) (T, error) {
+	if path == "-" {
+		return read("stdin", a.stdin)
+	}
+	return input.ReadFile(path, read)
 }
 
 // audit fails a run in which the simulator saw a race, even if the bytes

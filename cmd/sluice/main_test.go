@@ -96,6 +96,19 @@ func TestFailures(t *testing.T) {
 		"smoke":                                 {1, "cuda: cannot load libcuda.so.1"},
 		"smoke --device cuda:9999":              {1, "cuda"},
 		"replay - --device nosuch:0":            {1, `"nosuch"`},
+		"soak --limit 1m":                       {2, "at least 16 MiB"},
+		"soak --bytes-per-token 2g":             {2, "at most 1 GiB"},
+		"soak --requests 0":                     {2, "at least 1"},
+		"soak --duration 0":                     {2, "positive"},
+		"soak --concurrency 0":                  {2, "from 1 to"},
+		"soak --workers 0":                      {2, "at least 1"},
+		"soak --cancel 10":                      {2, "from 0 to 1"},
+		"soak --cancel NaN":                     {2, "from 0 to 1"},
+		"soak - -":                              {2, "only once"},
+		"soak --device cuda:x":                  {2, `"cuda:x"`},
+		"soak --plugin BAD":                     {1, "bad.trace"},
+		"soak --device host BAD":                {1, "bad.trace:1: this is no request log"},
+		"soak --device host --limit 1p":         {1, "a limit of 1 PiB is more than"},
 		"replay BAD":                            {1, "bad.trace:2: free of unknown id 2"},
 		"replay BAD.missing":                    {1, "no such file"},
 		"replay - --capacity 10m":               {1, "stdin:2: pass 1, event 2"},
@@ -194,7 +207,7 @@ func TestSmokeObeysTimeout(t *testing.T) {
 }
 
 func TestViolationsFailTheRun(t *testing.T) {
-	for _, line := range []string{"replay - --json", "smoke --device host --max-bytes 8m --json"} {
+	for _, line := range []string{"replay - --json", "smoke --device host --max-bytes 8m --json", smallSoak + " --requests 2 --json"} {
 		a := testApp()
 		a.violations = func() []string { return []string{"two writes race"} }
 		code, stdout, _ := execute(a, strings.Fields(line)...)

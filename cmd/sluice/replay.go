@@ -81,12 +81,7 @@ func (a *app) replay(ctx context.Context, path, spec string, cfg replay.Config) 
 		}
 		defer func() { err = errors.Join(err, cfg.Device.Close()) }()
 	}
-	var tr *trace.Trace
-	if path == "-" {
-		tr, err = trace.Read("stdin", a.stdin)
-	} else {
-		tr, err = trace.ReadFile(path)
-	}
+	tr, err := readInput(a, path, trace.Read)
 	if err != nil {
 		return res, err
 	}

@@ -1,0 +1,169 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/sluice/sluice/internal/bytesize"
+	"github.com/sluice/sluice/internal/requests"
+	"github.com/sluice/sluice/internal/soak"
+)
+
+const madeUpRequests = 5000
+
+type soakDocument struct {
+	outcome
+	soak.Result
+}
+
+func (a *app) soakCommand() *cobra.Command {
+	var spec specFlag
+	cfg := soak.Config{BytesPerToken: 56 * bytesize.KiB, Stall: time.Minute}
+	cmd := &cobra.Command{
+		Use:   "soak [FILE]...",
+		Short: "Play an overloaded language-model server, and check every block",
+		Long: `Play an overloaded language-model server, and check every block.
+
+Each FILE, or - for standard input, is a request log in CSV with the columns
+TIMESTAMP, ContextTokens and GeneratedTokens. Several are merged by time. With
+none, the load is made up. Ctrl-C ends the run early, with a report.`,
+		Example: "  sluice soak --duration 10m\n  sluice soak chat.csv code.csv.gz --device xpu:0 --limit 8GiB",
+		RunE: func(cmd *cobra.Command, paths []string) error {
+			if err := checkSoak(cmd, cfg, paths); err != nil {
+				return usageError{err}
+			}
+			res, err := a.soak(cmd.Context(), paths, cmp.Or(string(spec), "auto"), cfg)
+			err = errors.Join(err, a.audit())
+			if res.Seconds == 0 { // it never began
+				return err
+			}
+			if a.json {
+				return errors.Join(err, a.emit(soakDocument{outcomeOf(err), res}))
+			}
+			a.printSoak(res, err)
+			return err
+		},
+	}
+	flags := cmd.Flags()
+	flags.Var(&spec, "device", "run on this device: cuda:N, xpu:N, <plugin type>:N or host (default the first accelerator)")
+	flags.Var(&a.plugins, "plugin", "load this plugin, for --device to name; may be repeated")
+	flags.Var((*sizeFlag)(&cfg.Limit), "limit", "the pool's limit (default 131,072 tokens, or half of the free memory if that is less)")
+	flags.Var((*sizeFlag)(&cfg.BytesPerToken), "bytes-per-token", "size of one token in the KV cache")
+	flags.Int64Var(&cfg.Requests, "requests", 0, "stop after this many requests, repeating the load if it has fewer")
+	flags.DurationVar(&cfg.Duration, "duration", 0, "stop taking requests after this time, repeating the load until then")
+	flags.IntVar(&cfg.Concurrency, "concurrency", 256, "requests that wait or run at once")
+	flags.IntVar(&cfg.Workers, "workers", runtime.GOMAXPROCS(0), "running requests that may be queueing work at once")
+	flags.Float64Var(&cfg.Cancel, "cancel", 0.1, "share of requests that are cancelled, from 0 to 1")
+	flags.Uint64Var(&cfg.Seed, "seed", 1, "decides sizes, streams, cancellations and the made-up load")
+	flags.BoolVar(&cfg.NoVMM, "no-vmm", false, "place blocks in segments from the driver's malloc, not in virtual memory")
+	return cmd
+}
+
+func checkSoak(cmd *cobra.Command, cfg soak.Config, paths []string) error {
+	switch stdin := slices.Index(paths, "-"); {
+	case cfg.Limit != 0 && cfg.Limit < soak.MinLimit:
+		return fmt.Errorf("--limit must be at least %s, not %s", bytesize.Format(soak.MinLimit), bytesize.Format(cfg.Limit))
+	case cfg.BytesPerToken > soak.MaxBytesPerToken:
+		return fmt.Errorf("--bytes-per-token must be at most %s, not %s", bytesize.Format(soak.MaxBytesPerToken), bytesize.Format(cfg.BytesPerToken))
+	case cmd.Flags().Changed("requests") && cfg.Requests < 1:
+		return fmt.Errorf("--requests must be at least 1, not %d", cfg.Requests)
+	case cmd.Flags().Changed("duration") && cfg.Duration <= 0:
+		return fmt.Errorf("--duration must be positive, not %s", cfg.Duration)
+	case cfg.Concurrency < 1 || cfg.Concurrency > soak.MaxConcurrency:
+		return fmt.Errorf("--concurrency must be from 1 to %d, not %d", soak.MaxConcurrency, cfg.Concurrency)
+	case cfg.Workers < 1:
+		return fmt.Errorf("--workers must be at least 1, not %d", cfg.Workers)
+	case !(cfg.Cancel >= 0 && cfg.Cancel <= 1): // NaN too
+		return fmt.Errorf("--cancel must be from 0 to 1, not %v", cfg.Cancel)
+	case stdin >= 0 && slices.Contains(paths[stdin+1:], "-"):
+		return errors.New("standard input can be read only once")
+	}
+	return nil
+}
+
+func (a *app) soak(ctx context.Context, paths []string, spec string, cfg soak.Config) (res soak.Result, err error) {
+	if err := a.loadPlugins(); err != nil {
+		return res, err
+	}
+	if cfg.Device, err = a.openSpec(spec); err != nil {
+		return res, err
+	}
+	defer func() { err = errors.Join(err, cfg.Device.Close()) }()
+	if cfg.Load, err = a.readLoad(paths, cfg.Seed); err != nil {
+		return res, err
+	}
+
+	ctx, restore := signal.NotifyContext(ctx, os.Interrupt)
+	defer restore()
+	context.AfterFunc(ctx, restore) // a second Ctrl-C kills a run that is stuck in the driver
+	if a.terminal != nil {
+		cfg.Progress = a.showProgress
+		defer a.showStatus("")
+	}
+	return soak.Run(ctx, cfg)
+}
+
+func (a *app) readLoad(paths []string, seed uint64) (_ []requests.Request, err error) {
+	if len(paths) == 0 {
+		return requests.MakeUp(seed, madeUpRequests), nil
+	}
+	logs := make([][]requests.Request, len(paths))
+	for i, path := range paths {
+		if logs[i], err = readInput(a, path, requests.Read); err != nil {
+			return nil, err
+		}
+	}
+	return requests.Merge(logs...), nil
+}
+
+func (a *app) showProgress(p soak.Progress) {
+	a.showStatus(fmt.Sprintf("%3.0f%%  %s  %d ended, %d running, %d waiting",
+		100*p.Part, p.Elapsed.Truncate(time.Second), p.Ended, p.Running, p.Waiting))
+}
+
+func (a *app) printSoak(res soak.Result, err error) {
+	c, w := res.Requests, res.Wait
+	percent := func(n int64) float64 { return 100 * float64(n) / float64(res.Limit) }
+	utilisation := "no request had to wait: lower --limit or raise --concurrency"
+	if res.WaitingSeconds > 0 {
+		utilisation = fmt.Sprintf("%.1f%% of the limit, over the %.1f s in which requests waited; the weights take another %.1f%%",
+			100*res.Utilisation, res.WaitingSeconds, percent(res.Weights))
+	}
+	earlyAndLate := func(show func(soak.Footprint) string) string {
+		if res.Early == (soak.Footprint{}) {
+			return show(res.Late) + " late"
+		}
+		return show(res.Early) + " early, " + show(res.Late) + " late"
+	}
+	a.printTable([][]string{
+		{"device", label(res.Device, res.Simulated)},
+		{"requests", fmt.Sprintf("%d in %.1f s", c.Total(), res.Seconds)},
+		{"  completed", fmt.Sprint(c.Completed)},
+		{"  cancelled", fmt.Sprintf("%d while waiting, %d while running", c.CancelledWaiting, c.CancelledRunning)},
+		{"  too large", fmt.Sprint(c.TooLarge)},
+		{"blocks checked", fmt.Sprint(res.CheckedBlocks)},
+		{"peak reserved", fmt.Sprintf("%s, %.1f%% of the limit of %s", bytesize.Format(res.PeakReserved), percent(res.PeakReserved), bytesize.Format(res.Limit))},
+		{"utilisation", utilisation},
+		{"wait in ms", fmt.Sprintf("p50 %.1f, p90 %.1f, p99 %.1f, max %.1f", w.P50, w.P90, w.P99, w.Max)},
+		{"driver calls", fmt.Sprint(res.DriverCalls)},
+		{"Go heap", earlyAndLate(func(f soak.Footprint) string { return bytesize.Format(f.GoHeap) })},
+		{"OS threads", earlyAndLate(func(f soak.Footprint) string { return fmt.Sprint(f.Threads) })},
+	})
+	switch {
+	case err != nil:
+		a.printf("\nFAILED\n")
+	case res.Interrupted:
+		a.printf("\nOK until it was interrupted\n")
+	default:
+		a.printf("\nOK\n")
+	}
+}
