@@ -20,9 +20,10 @@ step() {
 	grep -vE '^ *(=== |--- PASS|.*\[rapid\] OK)' "$name.log" | tail -n 40
 }
 
-step devices 20 "$here/sluice" devices
-step smoke 70 "$here/sluice" smoke --timeout 60s
-step bench 40 "$here/sluice" bench
+step devices 10 "$here/sluice" devices
+step smoke 65 "$here/sluice" smoke --timeout 60s
+step bench 25 "$here/sluice" bench
+step soak 25 "$here/sluice" soak --duration 10s
 step conformance 130 "$here/conformance.test" -test.v -test.timeout 125s -test.run '^TestConformance'
 step memory 190 "$here/memory.test" -test.v -test.timeout 185s -rapid.checks 25
 
