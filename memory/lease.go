@@ -15,9 +15,9 @@ import (
 // With virtual memory it consists of whole handles of one granule, so that the
 // request can string its own idle ones together in views.
 type lease struct {
-	heap     *heap
-	users    atomic.Int64 // misses in progress
-	borrowed atomic.Int64
+	heap      *heap
+	users     atomic.Int64 // misses in progress
+	overdraft atomic.Int64
 
 	// Guarded by lockAll.
 	chunks []*chunk

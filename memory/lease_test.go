@@ -69,7 +69,7 @@ func TestRequestThatFreesInReverseNeedsOnlyItsBytes(t *testing.T) {
 				require.NoError(t, err)
 				stack, left = append(stack, b), left-b.charge
 			}
-			require.Zero(t, request.Stats().Borrowed)
+			require.Zero(t, request.Stats().Overdraft)
 		}))
 	}
 }
@@ -115,7 +115,7 @@ func TestRequestThatBudgetsGranulesNeverFails(t *testing.T) {
 			require.NoError(t, err)
 			live, left = append(live, b), left-b.granules
 		}
-		require.Zero(t, request.Stats().Borrowed)
+		require.Zero(t, request.Stats().Overdraft)
 	})
 }
 
@@ -131,8 +131,8 @@ func TestFragmentedRequestBorrowsIfItCan(t *testing.T) {
 		r.closeScopes(hog)
 		r.expectFilled(s, r.filledIn(request, s, 16*mib, 1), 1)
 		st := request.Stats()
-		require.Positive(t, st.Borrowed)
-		require.Equal(t, 22*mib+st.Borrowed, st.SetAside)
+		require.Positive(t, st.Overdraft)
+		require.Equal(t, 22*mib+st.Overdraft, st.SetAside)
 		r.closeScopes(request)
 	})
 }

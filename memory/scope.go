@@ -267,9 +267,9 @@ type ScopeStats struct {
 	Waiting, WaitingBytes int64
 
 	// SetAside is the device memory that a request owns, headroom included, and
-	// Borrowed the part that it had to take after its admission. A request that
+	// Overdraft the part that it had to take after its admission. A request that
 	// borrows could fail on a full device: admit more for it.
-	SetAside, Borrowed int64
+	SetAside, Overdraft int64
 }
 
 // Stats returns the current figures. It calls no driver, and still works after Close.
@@ -295,7 +295,7 @@ func (sc *Scope) Stats() ScopeStats {
 		st.Limit = 0
 	}
 	if sc.ownsLease() {
-		st.SetAside, st.Borrowed = sc.heap.leased.now.Load(), sc.heap.lease.borrowed.Load()
+		st.SetAside, st.Overdraft = sc.heap.leased.now.Load(), sc.heap.lease.overdraft.Load()
 	}
 	return st
 }

@@ -120,7 +120,7 @@ func (l *lease) shrink(keep int64) (gone int64) {
 		}
 		return len(c.parts) == 0
 	})
-	l.borrowed.Store(min(l.borrowed.Load(), max(0, l.size()-keep)))
+	l.overdraft.Store(min(l.overdraft.Load(), max(0, l.size()-keep)))
 	h.top.relieved()
 	h.top.freed.raise()
 	return gone

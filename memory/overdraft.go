@@ -80,6 +80,6 @@ func (m *miss) borrow(patience time.Duration) error {
 		t.addOverhead(m.lease, -size, true)
 		return err
 	}
-	m.lease.borrowed.Add(size)
+	m.lease.overdraft.Add(size)
 	return nil
 }
