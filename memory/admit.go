@@ -68,7 +68,7 @@ func (sc *Scope) TryAdmit(bytes int64) (*Scope, error) {
 	if err != nil {
 		return nil, p.diagnose(err)
 	}
-	request, _, err := sc.grant(bytes)
+	request, _, err := sc.grant(bytes, new(refusal))
 	if err == nil && request.ownsLease() {
 		p.device.pruneViews(0)
 	}
@@ -90,75 +90,37 @@ func (sc *Scope) admissibleLocked(bytes int64) error {
 	if err := sc.usable(); err != nil {
 		return err
 	}
-	supply := sc.heap.supply
+	root, supply := sc.pool.tree.root, sc.heap.supply
 	if most := supply.limit - supply.padding; bytes > most {
-		return sc.pool.tree.root.tooLarge(bytes, max(0, most))
+		return root.tooLarge(bytes, max(0, most))
 	}
-	return sc.impossibleLocked(bytes)
+	if sc.heap.lease != nil {
+		return sc.impossibleLocked(bytes, 0)
+	}
+	return sc.impossibleLocked(bytes, supply.blockSize(bytes)-bytes)
 }
 
 // grant makes a request if there is room now, whoever waits. If there is none, it
 // also returns the scope that lacks it. The caller keeps the pool from closing.
-func (sc *Scope) grant(bytes int64) (request, full *Scope, err error) {
-	t := &sc.pool.tree
+func (sc *Scope) grant(bytes int64, known *refusal) (request, full *Scope, err error) {
+	b := bid{parent: sc, asker: sc, to: bytes, known: known}
 	h := sc.heap
 	if h.lease == nil {
-		h = sc.pool.newLease().heap
+		b.lease = sc.newLease()
+		h = b.lease.heap
 	}
-	if full, err = sc.setAside(h, 0, bytes); err != nil {
-		return nil, full, err
-	}
-
-	t.mu.Lock()
-	sc.underWay -= bytes
-	if err = sc.usable(); err == nil {
+	b.commitLocked = func() {
 		request = sc.adoptLocked("", bytes, h)
 		request.admitted = true
 		request.countLocked(1, bytes)
-	} else {
-		sc.add(-bytes, 0)
-		t.wake()
+		if b.lease != nil {
+			b.lease.request = request
+		}
 	}
-	t.mu.Unlock()
-	if err != nil && h != sc.heap {
-		h.lease.end()
+	if full, err = b.place(); err != nil && b.lease != nil {
+		b.lease.end()
 	}
-	return request, nil, err
-}
-
-// setAside charges sc for a child in h that goes from one size to a larger, and
-// brings the child's lease, if it has its own, up to that. With no error, the
-// difference is left underWay.
-func (sc *Scope) setAside(h *heap, from, to int64) (full *Scope, err error) {
-	t := &sc.pool.tree
-	t.mu.Lock()
-	h.top.settle()
-	// Headroom is not worth a wait that no request's end would cut short, nor
-	// should the lack of it break a guarantee.
-	frugal := t.root.traffic.requests <= min(from, 1) || sc.reachLocked(to-from) != t.root
-	if full = sc.promiseLocked(to - from); full == nil {
-		sc.underWay += to - from
-	}
-	t.mu.Unlock()
-	if full != nil {
-		return full, full.overQuota(to - from)
-	}
-	if h == sc.heap {
-		return nil, nil
-	}
-
-	least, roomy, granular := sc.pool.leaseSize(to)
-	if err = h.lease.growTo(sc, roomy, to-from, granular, false); isOOM(err) && frugal {
-		err = h.lease.growTo(sc, least, to-from, granular, true)
-	}
-	if err == nil {
-		return nil, nil
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	sc.underWay -= to - from
-	sc.add(from-to, 0)
-	return t.root, err
+	return request, full, err
 }
 
 // reachLocked returns the highest scope in which bytes more in sc would count.

@@ -189,16 +189,16 @@ func TestWaiterSeesEveryKindOfRoom(t *testing.T) {
 		s, running := r.stream(), r.admit(r, kib)
 		model := r.scope(r, memory.ScopeConfig{Limit: 60 * mib})
 		free := func(b memory.Buffer) func() { return func() { r.free(b) } }
-		for name, occupy := range map[string]func() (leave func()){
-			"a plain buffer":     func() func() { return free(r.alloc(s, 60*mib)) },
-			"the scope's buffer": func() func() { return free(r.allocIn(model, s, 20*mib)) },
-			"another process":    func() func() { return r.sim.Occupy(60 * mib) },
-			"a request that shrinks": func() func() {
+		for i, occupy := range []func() (leave func()){
+			func() func() { return free(r.alloc(s, 60*mib)) },
+			func() func() { return free(r.allocIn(model, s, 20*mib)) },
+			func() func() { return r.sim.Occupy(60 * mib) },
+			func() func() {
 				require.NoError(t, running.Resize(60*mib))
 				return func() { require.NoError(t, running.Resize(kib)) }
 			},
 		} {
-			t.Log(name)
+			t.Log("case", i)
 			require.NoError(t, r.Trim(r.ctx))
 			leave := occupy()
 			tickets := []*ticket{r.queue(model, 50*mib)}

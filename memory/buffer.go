@@ -75,6 +75,9 @@ func (b Buffer) Bytes(ctx context.Context) ([]byte, error) {
 	if err := checkContext(ctx); err != nil {
 		return nil, err
 	}
+	if b.record != nil && b.pool().health.Err() != nil {
+		return nil, b.pool().health.Err()
+	}
 	// The caller may write. The pin is dropped before waiting, so that it does
 	// not stop others from queueing work.
 	accesses := []Access{b.Write()}

@@ -99,7 +99,7 @@ func (p *Pool) examine() (failure, stuck error) {
 			failure = err
 		}
 		if s.line.Stuck() {
-			stuck = join(stuck, fmt.Errorf("%s: %w: %q (handle %#x) has finished nothing for %v",
+			stuck = join(stuck, fmt.Errorf("%s: %w: %q (handle %#x) has shown no progress for %v",
 				p.info.Spec(), ErrStuck, s.name, uintptr(s.handle), stalled.Round(time.Millisecond)))
 		}
 	}

@@ -51,7 +51,7 @@ func TestS26_FirstFatalErrorIsLatched(t *testing.T) {
 			resume()
 			for _, err := range []error{
 				r.Ping(r.ctx), r.Trim(r.ctx), s.Fill(live, 1), errorOf(r.Alloc(s, mib)), errorOf(r.AllocHost(s, 1)),
-				errorOf(r.TryAdmit(1)), errorOf(r.NewScope(memory.ScopeConfig{})),
+				errorOf(r.TryAdmit(1)), errorOf(r.NewScope(memory.ScopeConfig{})), errorOf(live.Bytes(r.ctx)),
 			} {
 				require.Same(t, first, err)
 			}

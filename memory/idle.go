@@ -1,8 +1,6 @@
 package memory
 
 import (
-	"slices"
-
 	"github.com/sluice/sluice/internal/place"
 )
 
@@ -19,15 +17,34 @@ const (
 // over the last IdleTimeout, and not by when each block was last used: that
 // costs the warm path nothing, and a light load cannot keep a large handle warm.
 //
-// It belongs to the goroutine that runs releaseIdle.
+// Demand is what buffers and requests hold.
 type idling struct {
-	demand  []int64 // the peak in each tick, newest last
+	// Guarded by lockAll: the highest demand seen as a lease grew, ever and in this tick.
+	leasePeak, leaseLately int64
+
+	// The rest belongs to the goroutine that runs releaseIdle.
+	ticks   []demand // newest last
 	backoff int
 	// After a release: what it left, the ticks since, and how often in a row the
 	// heap has then had to grow again soon.
 	left, quiet int64
 	released    bool
 	regrets     int
+}
+
+// demand is the peak within a tick, and the level at its end.
+type demand struct{ peak, end int64 }
+
+// noteDemandLocked returns the demand now.
+func (h *heap) noteDemandLocked() int64 {
+	now := h.allocated.now.Load() + h.leased.now.Load()
+	for l := range h.leases {
+		if l.request != nil {
+			now -= l.request.allocated()
+		}
+	}
+	h.leasePeak, h.leaseLately = max(h.leasePeak, now), max(h.leaseLately, now)
+	return now
 }
 
 func (p *Pool) releaseIdle() {
@@ -41,22 +58,30 @@ func (p *Pool) releaseIdle() {
 	}
 }
 
-// needed returns how much the recent load calls for, with the overhead that the
-// heap has shown at its peak. It reports false until a whole timeout has been seen.
-func (h *heap) needed() (bytes int64, known bool) {
+// needed returns how much the recent load calls for: what is always in use, and what
+// comes and goes, with the overhead that the heap has shown at its peak. It reports
+// false until a whole timeout has been seen.
+func (h *heap) needed() (steady, varying int64, known bool) {
 	h.lockAll()
-	h.demand = append(h.demand, h.allocated.recent()+h.leased.recent())
+	now := h.noteDemandLocked()
+	h.ticks = append(h.ticks, demand{max(h.allocated.recent(), h.leaseLately), now})
+	highest := max(h.allocated.highest(), h.leasePeak)
+	h.leaseLately = now
 	h.falseAlarms = 0 // a peak that starts afresh raises some
 	h.unlockAll()
-	h.demand = h.demand[max(0, len(h.demand)-idleTicks<<maxBackoff):]
+	h.ticks = h.ticks[max(0, len(h.ticks)-idleTicks<<maxBackoff):]
 	h.judgeRelease()
 
 	window := idleTicks << h.backoff
-	if len(h.demand) < window {
-		return 0, false
+	if len(h.ticks) < window {
+		return 0, 0, false
 	}
-	overhead := float64(h.supply.reserved.highest()) / float64(max(1, h.allocated.highest()+h.leased.highest()))
-	return int64(min(overhead, 2) * float64(slices.Max(h.demand[len(h.demand)-window:]))), true
+	steady, peak := now, now
+	for _, d := range h.ticks[len(h.ticks)-window:] {
+		steady, peak = min(steady, d.end), max(peak, d.peak)
+	}
+	overhead := float64(h.supply.reserved.highest()-steady) / float64(max(1, highest-steady))
+	return steady, int64(min(max(overhead, 1), 2) * float64(peak-steady)), true
 }
 
 // judgeRelease lengthens the timeout for a load that keeps coming back just after it.
@@ -65,7 +90,7 @@ func (h *heap) judgeRelease() {
 		return
 	}
 	h.quiet++
-	if h.supply.reserved.now.Load() > h.left+h.left/4+idleSlack {
+	if h.supply.reserved.now.Load() > h.left+idleSlack {
 		if h.released, h.regrets = false, h.regrets+1; h.regrets > 1 {
 			h.backoff = min(h.backoff+1, maxBackoff)
 		}
@@ -75,10 +100,10 @@ func (h *heap) judgeRelease() {
 }
 
 func (h *heap) releaseIdle(floor int64) error {
-	keep, known := h.needed()
-	threshold := floor
+	steady, varying, known := h.needed()
+	keep, threshold := steady+varying, floor
 	if keep > 0 {
-		threshold = max(floor, keep+keep/4+idleSlack)
+		threshold = max(floor, keep+varying/4+idleSlack)
 	}
 	before := h.supply.reserved.now.Load()
 	if !known || before <= threshold {

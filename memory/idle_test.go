@@ -122,3 +122,36 @@ func TestS31_HousekeepingLeavesACaptureValid(t *testing.T) {
 		require.NoError(t, r.dev.DestroyStream(foreign))
 	})
 }
+
+func TestSpikeGoesBackWhileWeightsStay(t *testing.T) {
+	inBubble(t, memory.Config{IdleTimeout: idleTimeout}, func(t *testing.T, r simRig) {
+		s := r.stream()
+		weights := r.alloc(s, 80*mib)
+		r.free(r.alloc(s, 16*mib))
+		elapse(2 * idleTimeout)
+		require.EqualValues(t, 80*mib, r.Stats().Reserved)
+		r.free(weights)
+	})
+}
+
+func TestSteadyRequestsDoNotThrash(t *testing.T) {
+	inBubble(t, memory.Config{IdleTimeout: idleTimeout}, func(t *testing.T, r simRig) {
+		s := r.stream()
+		weights := r.alloc(s, 24*mib)
+		serve := func(size int64, times int) {
+			for range times {
+				request := r.admit(r, size)
+				r.allocIn(request, s, size)
+				r.closeScopes(request)
+				elapse(idleTimeout / 10)
+			}
+		}
+		serve(70*mib, 1)
+		serve(10*mib, 30)
+		st := r.Stats()
+		require.LessOrEqual(t, st.Reserved, int64(44*mib))
+		serve(10*mib, 100)
+		require.Equal(t, st.DriverAllocs, r.Stats().DriverAllocs)
+		r.free(weights)
+	})
+}

@@ -5,7 +5,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/sluice/sluice/internal/place"
 	"github.com/sluice/sluice/internal/timeline"
 )
 
@@ -16,15 +15,16 @@ import (
 // request can string its own idle ones together in views.
 type lease struct {
 	heap      *heap
+	parent    *Scope       // of the request
 	users     atomic.Int64 // misses in progress
 	overdraft atomic.Int64
 
 	// Guarded by lockAll.
-	chunks []*chunk
+	request  *Scope // nil until it is admitted
+	chunks   []*chunk
+	overhead overhead
 
-	// Guarded by tree.mu.
-	wanting  int   // misses that wait to borrow
-	overhead int64 // what it holds beyond the request's bytes, as the root has counted it
+	wanting int // guarded by tree.mu; misses that wait for an overdraft
 }
 
 // chunk is what one miss in main memory brought: a segment of the lease's heap.
@@ -35,9 +35,9 @@ type chunk struct {
 	past    timeline.Stamps // on what was given back, which the view must outlast too
 }
 
-func (p *Pool) newLease() *lease {
-	main := p.device
-	l := &lease{heap: p.newHeap(main.supply, main)}
+func (sc *Scope) newLease() *lease {
+	p, main := sc.pool, sc.pool.device
+	l := &lease{heap: p.newHeap(main.supply, main), parent: sc}
 	l.heap.lease = l
 	if p.Granule() > 0 {
 		l.heap.space = &space{vm: main.space.vm, supply: main.supply, views: true}
@@ -45,45 +45,12 @@ func (p *Pool) newLease() *lease {
 	return l
 }
 
-// leaseSize returns the least that holds a request of bytes, what it gets with
-// headroom, and whether those are whole granules. Rounding a small request up to
-// a granule would waste most of it.
-func (p *Pool) leaseSize(bytes int64) (least, roomy int64, granular bool) {
-	supply := p.device.supply
-	least = supply.blockSize(bytes)
-	unit, headroom := supply.unit, max(min(bytes, place.Page), bytes/64)
-	if g := p.Granule(); g > 0 && bytes >= g && place.RoundUp(least, g) <= supply.limit {
-		unit, headroom, granular = g, max(g, headroom), true
+// lacks returns how much the lease must grow to meet terms.
+func (l *lease) lacks(o terms) int64 {
+	if o.granular { // what a small request had is no use for views
+		return max(0, o.size-l.granules())
 	}
-	least = place.RoundUp(least, unit)
-	return least, max(least, place.RoundUp(bytes+headroom, unit)), granular
-}
-
-// growTo brings the lease to size or leaves it as it was. The root has been
-// charged for bytes more already.
-func (l *lease) growTo(sc *Scope, size, bytes int64, granular, force bool) error {
-	t, before := &sc.pool.tree, l.size()
-	need := max(0, size-before)
-	if granular { // what a small request had is no use for views
-		need = max(0, size-l.granules())
-	}
-	if !t.addOverhead(l, need-bytes, force || need <= bytes) {
-		return t.root.overQuota(bytes)
-	}
-	most := l.heap.supply.maxAlloc &^ (place.Page - 1)
-	if granular || need <= l.heap.supply.maxAlloc || most == 0 {
-		most = need
-	}
-	for left := need; left > 0; left -= most {
-		if err := l.extend(sc, min(left, most), granular, 0); err != nil {
-			if left < need {
-				l.shrink(before)
-			}
-			t.addOverhead(l, bytes-need+l.size()-before, true)
-			return err
-		}
-	}
-	return nil
+	return max(0, o.size-l.size())
 }
 
 // granules returns how much of the lease is whole handles.
@@ -94,12 +61,18 @@ func (l *lease) granules() int64 {
 }
 
 // extend takes size bytes more for sc, without waiting for the device's work.
-func (l *lease) extend(sc *Scope, size int64, granular bool, patience time.Duration) error {
+func (l *lease) extend(sc *Scope, size int64, granular bool, patience time.Duration, known *refusal) error {
 	main := l.heap.top
 	m := sc.newMiss(main, nil, nil, size)
 	m.request, m.granular, m.plain = main.blockRequest(size), granular, !granular
+	if known.err != nil && time.Since(known.at) < refusalLife {
+		m.refusal, m.unavailable = known.err, max(0, main.supply.limit-known.reserved)
+	}
 	b, err := m.serve(patience)
 	if err != nil {
+		if m.refusedAt > 0 {
+			*known = refusal{m.refusal, m.refusedAt - 1, time.Now()}
+		}
 		return err
 	}
 	c := &chunk{segment: &segment{Addr: b.Addr, Size: size, Virtual: granular}, view: m.view, parts: []*block{b}}
@@ -163,19 +136,4 @@ func (l *lease) enter() { l.users.Add(1) }
 func (l *lease) exit() {
 	l.users.Add(-1)
 	l.heap.freed.raise()
-}
-
-// addOverhead counts in the root memory that l holds beyond its request's bytes.
-// Unless forced, it refuses to eat into a guarantee.
-func (t *tree) addOverhead(l *lease, bytes int64, force bool) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if force || !t.guarded {
-		t.root.add(bytes, 0)
-	} else if t.root.promiseLocked(bytes) != nil {
-		return false
-	}
-	t.overhead += bytes
-	l.overhead += bytes
-	return true
 }

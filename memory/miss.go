@@ -35,6 +35,8 @@ type miss struct {
 	request place.Request
 
 	heldBack    int64           // of the limit, for other scopes' guarantees
+	unavailable int64           // of the limit, since the driver is known to refuse it
+	refusedAt   int64           // what Reserved would have been, had the driver not refused
 	granular    bool            // it needs whole handles of one granule
 	inherited   timeline.Stamps // the work that a lease takes over with its block
 	plain       bool            // a view will not do
@@ -60,7 +62,7 @@ func (m *miss) room() int64 {
 	if m.lease != nil {
 		return 0
 	}
-	return m.supply.room() - m.heldBack
+	return m.supply.room() - max(m.heldBack, m.unavailable)
 }
 
 // serve finds a block, or says why there is none.
@@ -82,7 +84,7 @@ func (m *miss) search(patience time.Duration) (*block, error) {
 		return b, err
 	}
 	start := time.Now()
-	m.choosy = patience > 0 && m.lease == nil && !m.heldOutInVain.Load()
+	m.choosy = patience > 0 && m.stream != nil && m.lease == nil && !m.heldOutInVain.Load()
 	var freed <-chan struct{}
 	var pending map[*timeline.Timeline]uint64
 	for pause := 10 * time.Microsecond; ; pause = min(2*pause, maxPause) {
@@ -209,6 +211,7 @@ func (m *miss) growBy(size int64) (*block, error) {
 	}
 	seg, err := m.supply.take(size)
 	if seg == nil {
+		m.noteRefusal(size, err)
 		return nil, m.unlessRefused(err)
 	}
 	if err != nil {
@@ -220,6 +223,12 @@ func (m *miss) growBy(size int64) (*block, error) {
 	m.lockAll()
 	defer m.unlockAll()
 	return m.blocks.Add(&m.cache.arena, seg, m.request), nil
+}
+
+func (m *miss) noteRefusal(size int64, err error) {
+	if errors.Is(err, device.ErrOutOfMemory) {
+		m.refusedAt = m.supply.reserved.now.Load() + size
+	}
 }
 
 // errNoRoom ends a step that the driver was not to blame for.

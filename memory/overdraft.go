@@ -13,8 +13,8 @@ const maxLoans = 4
 // serveOnLoan is for a request whose own memory is too cut up for the miss, which
 // failed with err. If there is nothing to borrow, it waits for another request to
 // end, ahead of those that have not begun.
-func (m *miss) serveOnLoan(patience time.Duration, err error) (b *block, _ error) {
-	t, deadline, waiting := &m.pool.tree, time.Now().Add(patience), false
+func (m *miss) serveOnLoan(deadline time.Time, err error) (b *block, _ error) {
+	t, waiting := &m.pool.tree, false
 	for loans := 0; isOOM(err) && m.refusal == nil && loans < maxLoans; {
 		freed := m.top.freed.next()
 		switch failure := m.borrow(time.Until(deadline)); {
@@ -71,15 +71,14 @@ func (m *miss) borrow(patience time.Duration) error {
 		size = max(size, place.RoundUp(min(m.lease.size()/8, place.Page), m.supply.unit))
 	}
 
-	t := &m.pool.tree
-	if !t.addOverhead(m.lease, size, false) {
-		return t.root.overQuota(size)
+	l := m.lease
+	if !l.recount(size) {
+		return m.pool.tree.root.overQuota(size)
 	}
-	err := m.lease.extend(m.scope, size, granular, patience)
-	if err != nil {
-		t.addOverhead(m.lease, -size, true)
-		return err
+	err := l.extend(m.scope, size, granular, patience, new(refusal))
+	if err == nil {
+		l.overdraft.Add(size)
 	}
-	m.lease.overdraft.Add(size)
-	return nil
+	l.recount(0)
+	return err
 }

@@ -47,8 +47,8 @@ type Config struct {
 	IdleTimeout time.Duration
 	// IdleFloor is how much device memory is kept however long it is idle.
 	IdleFloor int64
-	// StuckTimeout is how long a stream with work may finish none before
-	// [Pool.Ping] reports it. Zero means a minute, and a negative value means never.
+	// StuckTimeout is how long queued work may show no progress before
+	// [Pool.Ping] reports its stream. Zero means a minute, and a negative value means never.
 	StuckTimeout time.Duration
 
 	// ClearBetweenScopes zeroes a new buffer unless its memory was last used by

@@ -43,6 +43,7 @@ type waiter struct {
 	scope  *Scope
 	bytes  int64
 	ticket uint64
+	known  refusal       // the usher's
 	place  *list.Element // nil once it has left the queue
 
 	done    chan struct{}
@@ -201,7 +202,10 @@ func (t *tree) admitAll() (done bool) {
 		alone := t.root.traffic.requests == 0
 		t.mu.Unlock()
 
-		request, full, err := w.scope.grant(w.bytes)
+		if alone { // it is about to be refused for good, so the driver must have its say
+			w.known = refusal{}
+		}
+		request, full, err := w.scope.grant(w.bytes, &w.known)
 		oom, lacking := errors.AsType[*OOMError](err)
 		t.mu.Lock()
 		// With no request left to end, only another process could make room.

@@ -10,10 +10,12 @@ import "sync/atomic"
 // are guaranteed. The allocated bytes are split over two counters in such a way
 // that an allocation usually writes one at each level.
 type quota struct {
-	limit     atomic.Int64
-	guarantee int64 // changes only once the scope is closed and empty
-	peak      atomic.Int64
-	_         [104]byte
+	limit atomic.Int64
+	// guarantee is what was promised, less what the overhead of the scope's requests
+	// has spent of it. They change under tree.mu and lockAll.
+	guarantee, promised, spent int64
+	peak                       atomic.Int64
+	_                          [88]byte
 
 	used atomic.Int64 // what counts against limit
 	rest atomic.Int64 // allocated, less used
@@ -102,14 +104,6 @@ func (sc *Scope) chargeLocked(used, allocated int64) *Scope {
 	return full
 }
 
-// promiseLocked charges for a child's guarantee or admission. It needs tree.mu.
-func (sc *Scope) promiseLocked(bytes int64) *Scope {
-	h := sc.pool.device
-	h.lockAll()
-	defer h.unlockAll()
-	return sc.chargeLocked(bytes, 0)
-}
-
 // raisePeaks reports whether any, from sc up, was passed.
 func (sc *Scope) raisePeaks() (raised bool) {
 	for ; sc.parent != nil; sc = sc.parent {
@@ -129,15 +123,13 @@ func (sc *Scope) claim() int64 {
 	return max(sc.guarantee, sc.used.Load())
 }
 
-// guardLocked makes the root start keeping its quota.
+// guardLocked makes the root start keeping its quota. It needs tree.mu and lockAll.
 func (t *tree) guardLocked() {
 	if t.guarded {
 		return
 	}
 	h := t.root.heap
-	h.lockAll()
-	defer h.unlockAll()
-	used := h.allocated.now.Load() + t.overhead + t.root.underWay
+	used := h.allocated.now.Load() + t.overhead
 	for child := range t.root.children {
 		used += child.claim() - child.allocated()
 	}
@@ -177,14 +169,17 @@ func (sc *Scope) within(other *Scope) bool {
 
 // impossibleLocked refuses bytes that would not fit in sc even if every buffer
 // were freed and every request had ended.
-func (sc *Scope) impossibleLocked(bytes int64) error {
-	need := min(bytes, maxLimit+1)
+// In the pool itself they take extra more.
+func (sc *Scope) impossibleLocked(bytes, extra int64) error {
+	var others int64
 	for below, a := (*Scope)(nil), sc; a != nil; below, a = a, a.parent {
-		need += a.guaranteedLocked(below)
-		if limit := a.limit.Load(); need > limit {
-			return a.tooLarge(bytes, max(0, limit-(need-min(bytes, maxLimit+1))))
+		if others += a.guaranteedLocked(below); a.parent == nil {
+			others += extra
 		}
-		if a.admitted || need <= a.guarantee {
+		if most := a.limit.Load() - others; bytes > most {
+			return a.tooLarge(bytes, max(0, most))
+		}
+		if a.admitted {
 			break
 		}
 	}
@@ -195,11 +190,11 @@ func (sc *Scope) impossibleLocked(bytes int64) error {
 func (sc *Scope) guaranteedLocked(except *Scope) (bytes int64) {
 	for g := range sc.pool.tree.guarantors {
 		top := g.parent // the nearest scope above g that is sc or has a guarantee
-		for top != nil && top != sc && top.guarantee == 0 {
+		for top != nil && top != sc && top.promised == 0 {
 			top = top.parent
 		}
 		if top == sc && (except == nil || !g.within(except)) {
-			bytes += g.guarantee
+			bytes += g.promised
 		}
 	}
 	return bytes

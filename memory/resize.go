@@ -47,47 +47,44 @@ func (sc *Scope) enlarge(from, to int64) error {
 	if err != nil {
 		return err
 	}
-	if _, err := sc.parent.setAside(sc.heap, from, to); err != nil {
-		return err
+	b := bid{parent: sc.parent, asker: sc, from: from, to: to, known: new(refusal), commitLocked: func() {
+		sc.limit.Store(to)
+		sc.countLocked(0, to-from)
+	}}
+	if sc.ownsLease() {
+		b.lease = sc.heap.lease
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	sc.parent.underWay -= to - from
-	if err := sc.usable(); err != nil {
-		sc.parent.add(from-to, 0)
-		t.wake()
-		return err
-	}
-	sc.limit.Store(to)
-	sc.countLocked(0, to-from)
-	return nil
+	_, err = b.place()
+	return err
 }
 
-func (sc *Scope) reduce(to int64) error {
-	t, h := &sc.pool.tree, sc.heap
-	t.mu.Lock()
-	h.lockAll() // so that no allocation slips in between
-	from, err := sc.limit.Load(), sc.usable()
-	if used := sc.used.Load(); err == nil && used > to {
-		oom := h.newOOM(CauseQuota, to)
-		oom.Scope, oom.ScopeLimit, oom.ScopeCharged = sc.name, to, used
-		err = oom
-	} else if err == nil {
-		sc.limit.Store(to)
-		sc.parent.add(to-from, 0)
-		sc.countLocked(0, to-from)
-		t.wake()
-	}
-	h.unlockAll()
-	t.mu.Unlock()
+func (sc *Scope) reduce(to int64) (err error) {
+	t, l := &sc.pool.tree, sc.heap.lease
+	t.exactly(func() {
+		from, used := sc.limit.Load(), sc.used.Load()
+		if err = sc.usable(); err == nil && used > to {
+			oom := sc.heap.newOOM(CauseQuota, to)
+			oom.Scope, oom.ScopeLimit, oom.ScopeCharged = sc.name, to, used
+			err = oom
+		} else if err == nil {
+			sc.limit.Store(to)
+			sc.parent.add(to-from, 0)
+			sc.countLocked(0, to-from)
+			if sc.ownsLease() { // the bytes stay counted until they have gone back
+				l.moveOverheadLocked(overhead{l.overhead.loose, l.overhead.own + from - to})
+			}
+			t.wake()
+		}
+	})
 	if err != nil || !sc.ownsLease() {
 		return err
 	}
-	_, keep, granular := sc.pool.leaseSize(to)
-	if g := sc.pool.Granule(); !granular && g > 0 && h.lease.granules() > 0 {
-		keep = place.RoundUp(keep, g)
+	roomy, _, _ := sc.pool.termsFor(to)
+	if g := sc.pool.Granule(); !roomy.granular && g > 0 && l.granules() > 0 {
+		roomy.size = place.RoundUp(roomy.size, g)
 	}
-	t.addOverhead(h.lease, from-to-h.lease.shrink(keep), true)
-	h.top.freed.raise()
+	l.shrink(roomy.size)
+	l.recount(0)
+	t.wake()
 	return nil
 }

@@ -59,8 +59,8 @@ func (m *miss) isReady(b *block) bool {
 func (m *miss) isFollowable(b *block) bool {
 	for st := range m.stampsLocked(b) {
 		doubtful := st.Line.Stuck() || m.pool.writtenOff(st.Line)
-		if m.stream == nil { // a lease waits for nothing, and hands the stamps on
-			if doubtful {
+		if m.stream == nil { // a lease hands the stamps on, so the request's streams must be able to
+			if doubtful || m.pool.caps.StreamWaitEvent == nil || !m.pool.onCard(st.Line) {
 				return false
 			}
 		} else if (doubtful || !m.line.CanFollow(st.Line)) && !m.line.Follows(st) {

@@ -43,7 +43,6 @@ type Scope struct {
 	tabs     []*tab
 	queue    queue
 	traffic  traffic
-	underWay int64 // charged for requests that are not its children yet
 }
 
 // traffic counts the requests below a scope, other than those within a request.
@@ -96,18 +95,21 @@ func (sc *Scope) newScope(config ScopeConfig) (*Scope, error) {
 		return nil, err
 	}
 	if config.Guarantee > 0 {
-		if err := sc.impossibleLocked(config.Guarantee); err != nil {
+		if err := sc.impossibleLocked(config.Guarantee, 0); err != nil {
 			return nil, err
 		}
+		sc.heap.lockAll()
+		defer sc.heap.unlockAll()
 		if sc.heap.lease == nil {
 			t.guardLocked()
 		}
-		if full := sc.promiseLocked(config.Guarantee); full != nil {
+		if full := sc.chargeLocked(config.Guarantee, 0); full != nil {
 			return nil, full.overQuota(config.Guarantee)
 		}
 	}
 	child := sc.adoptLocked(config.Name, least(config.Limit), sc.heap)
-	if child.guarantee = config.Guarantee; child.guarantee > 0 && sc.heap.lease == nil {
+	child.guarantee, child.promised = config.Guarantee, config.Guarantee
+	if child.guarantee > 0 && sc.heap.lease == nil {
 		t.guarantors[child] = struct{}{}
 		t.wake() // it may have made a waiting request impossible
 	}
@@ -187,9 +189,7 @@ func (sc *Scope) close(left func(Leak)) {
 		if sc.ownsLease() {
 			sc.heap.lease.end()
 		}
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		sc.leaveLocked()
+		t.exactly(sc.leaveLocked)
 	})
 }
 
@@ -213,7 +213,7 @@ func (sc *Scope) leaveLocked() {
 	} else if used := sc.used.Load(); sc.guarantee > used {
 		sc.parent.add(used-sc.guarantee, 0)
 	}
-	sc.guarantee = 0
+	sc.guarantee, sc.promised = 0, 0
 	delete(t.guarantors, sc)
 	delete(sc.parent.children, sc)
 	t.wake()
@@ -283,7 +283,7 @@ func (sc *Scope) Stats() ScopeStats {
 	sc.pool.device.lockAll()
 	defer sc.pool.device.unlockAll()
 	st := ScopeStats{
-		Limit: sc.limit.Load(), Guarantee: sc.guarantee, Allocated: sc.allocated(), Charged: sc.used.Load(),
+		Limit: sc.limit.Load(), Guarantee: sc.promised, Allocated: sc.allocated(), Charged: sc.used.Load(),
 		HostAllocated: sc.host.Load(), L3Allocated: sc.l3.Load(),
 		Requests: sc.traffic.requests, Admitted: sc.traffic.admitted,
 		Waiting: sc.traffic.waiting, WaitingBytes: sc.traffic.waitingBytes,

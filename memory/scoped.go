@@ -147,9 +147,13 @@ func (m *miss) supplyScope(patience time.Duration) (*block, error) {
 			return nil, full.overQuota(m.size)
 		}
 	}
+	if m.lease == nil {
+		return m.serve(patience)
+	}
+	deadline := time.Now().Add(patience)
 	b, err := m.serve(patience)
-	if m.lease != nil && isOOM(err) {
-		return m.serveOnLoan(patience, err)
+	if isOOM(err) {
+		return m.serveOnLoan(deadline, err)
 	}
 	return b, err
 }

@@ -43,11 +43,13 @@ func (s sweep) run(t *testing.T, kind fake.Call, fault fake.Fault, judge func(*t
 			fault.Call, fault.Nth = kind, nth
 			remove := r.sim.Inject(fault)
 			err := busyProgram(r.rig)
-			if !fault.Sticky {
+			if !fault.Sticky { // or else callers leave before the pool has tidied up
+				requireEmpty(t, r.Stats())
 				require.Equal(t, r.sim.Ledger().Bytes, r.Stats().Reserved)
 			}
 			err = errors.Join(err, r.Close())
 			remove()
+			requireEmpty(t, r.Stats())
 			if reached = r.calls(kind)-before >= int64(nth); reached {
 				calls++
 				judge(t, r, err)

@@ -68,13 +68,16 @@ func busyProgram(r *rig) error {
 	require.NoError(r.t, patience.Err(), "an earlier failure has stranded memory")
 	x, y = buffer(buffer(request.AllocGrowable(a, kib, 2*mib+kib)).Grow(2*mib+1)), buffer(request.Alloc(a, kib))
 	try(errors.Join(a.Fill(head(x), 7), a.Fill(y, 8), x.Free(), request.Resize(2*kib), request.Close()))
-	request = scope(model.TryAdmit(kib))
+	request = scope(model.Admit(patience, kib))
 	try(a.Fill(buffer(request.Alloc(a, kib)), 9))
 	try(errors.Join(model.Close(), r.Ping(r.ctx), a.Wait(r.ctx), r.Trim(r.ctx)))
 
-	st := r.Stats()
-	require.Zero(r.t, st.Allocated+st.HostAllocated+st.L3Allocated+st.Buffers+st.SetAside+st.Requests+st.Waiting, "%+v", st)
 	return errors.Join(errs...)
+}
+
+func requireEmpty(t *testing.T, st memory.Stats) {
+	t.Helper()
+	require.Zero(t, st.Allocated+st.HostAllocated+st.L3Allocated+st.Buffers+st.SetAside+st.Requests+st.Waiting, "%+v", st)
 }
 
 const busyLimit = 6 * mib
@@ -93,6 +96,7 @@ func TestEveryFailedHostCallSurfaces(t *testing.T) {
 				require.NoError(t, err)
 
 				err = busyProgram(&rig{Pool: pool, t: t, ctx: t.Context(), dev: faulty})
+				requireEmpty(t, pool.Stats())
 				require.Equal(t, ledger.Read().Reserved, pool.Stats().Reserved)
 				err = errors.Join(err, pool.Close())
 				if reached = faulty.calls.Load() >= nth; reached {

@@ -11,8 +11,8 @@ import (
 )
 
 // Trim gives back to the driver all memory, of every kind, that shares no
-// segment or handle with a live buffer. What is idle goes at once. For the rest it waits, until
-// ctx ends, for the work that was queued before it was freed.
+// segment or handle with a live buffer or a request. What is idle goes at once. For
+// the rest it waits, until ctx ends, for the work that was queued before it was freed.
 //
 // Trim also returns the failures since the last Trim that had no caller to go
 // to, such as that of destroying an event.

@@ -27,6 +27,10 @@ func (l *lease) tryEnd() bool {
 		return false
 	}
 	main.lockAll()
+	if _, ok := main.leases[l]; !ok { // it never got any memory
+		main.unlockAll()
+		return true
+	}
 	var stamps timeline.Stamps
 	for b := range h.unusedLocked {
 		for st := range h.stampsLocked(b) {
@@ -42,11 +46,7 @@ func (l *lease) tryEnd() bool {
 	delete(main.leases, l)
 	main.unlockAll()
 
-	t := &h.pool.tree
-	t.mu.Lock()
-	overhead := l.overhead
-	t.mu.Unlock()
-	t.addOverhead(l, -overhead, true)
+	h.pool.tree.exactly(func() { l.moveOverheadLocked(overhead{}) })
 	main.relieved()
 	main.freed.raise()
 	return true
@@ -91,13 +91,14 @@ func (l *lease) surrenderViewsLocked(which func(*view) bool) {
 	main.spent = append(main.spent, views...)
 }
 
-// shrink gives back idle memory, from the newest chunk on, until keep bytes are
-// left or there is no more. It returns how much went.
-func (l *lease) shrink(keep int64) (gone int64) {
+// shrink gives back idle memory, from the smallest chunk on, until keep bytes are
+// left or there is no more.
+func (l *lease) shrink(keep int64) {
 	h := l.heap
 	h.lockAll()
 	defer h.unlockAll()
-	for _, c := range slices.Backward(l.chunks) {
+	slices.SortStableFunc(l.chunks, func(a, b *chunk) int { return cmp.Compare(a.segment.Size, b.segment.Size) })
+	for _, c := range l.chunks {
 		unit := h.supply.unit
 		if c.segment.Virtual {
 			unit = h.space.vm.Granularity
@@ -109,7 +110,6 @@ func (l *lease) shrink(keep int64) (gone int64) {
 			size := min(end-place.RoundUp(int64(idle.addr-base), unit), (l.size()-keep)&^(unit-1))
 			if size > 0 {
 				l.punchLocked(c, idle.run, span{base + uint64(end-size), size})
-				gone += size
 			}
 		}
 	}
@@ -123,7 +123,6 @@ func (l *lease) shrink(keep int64) (gone int64) {
 	l.overdraft.Store(min(l.overdraft.Load(), max(0, l.size()-keep)))
 	h.top.relieved()
 	h.top.freed.raise()
-	return gone
 }
 
 // idleRanges returns the shortest first, so that a long one lasts.

@@ -133,8 +133,10 @@ func (m *miss) mapGaps(g *growth, undo *[]chore) (fresh []*handle, err error) {
 			most = place.RoundUp(place.HandleSize(gap.size), most)
 		}
 		for addr := gap.addr; addr < gap.end(); {
-			h, err := s.create(gap.block.Segment(), span{addr, min(int64(gap.end()-addr), most)})
+			home := span{addr, min(int64(gap.end()-addr), most)}
+			h, err := s.create(gap.block.Segment(), home)
 			if err != nil {
+				m.noteRefusal(home.size, err)
 				return nil, err
 			}
 			fresh, addr = append(fresh, h), h.end()
