@@ -22,6 +22,17 @@ type Capabilities struct {
 	// still complete, and streams that wait for the event keep waiting.
 	DestroyPending bool
 
+	// CheckStream refuses, with [ErrInvalid], a handle that was made elsewhere
+	// and is not one ordered queue of this card. Without it, any handle of the
+	// vendor's is taken on trust. It leaves a graph capture on s intact.
+	CheckStream func(s Stream) error
+	// Capturing reports whether work queued on s now would go into a graph
+	// instead of running.
+	Capturing func(s Stream) (bool, error)
+	// CheckAddr refuses, with [ErrInvalid], a range that the driver knows not to
+	// be memory of this card.
+	CheckAddr func(addr Addr, size int64) error
+
 	// Fill queues the setting of size bytes to value.
 	Fill func(s Stream, dst Addr, value byte, size int64) error
 
