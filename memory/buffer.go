@@ -103,7 +103,7 @@ func (b Buffer) Bytes(ctx context.Context) ([]byte, error) {
 // hostBytes returns nil for device memory. It needs a pin.
 func (b Buffer) hostBytes() []byte {
 	seg := b.record.block.Segment()
-	if seg.Bytes == nil {
+	if seg == nil || seg.Bytes == nil {
 		return nil
 	}
 	start := int64(uint64(b.addr) - seg.Addr)
@@ -134,8 +134,17 @@ func (b Buffer) checkLocked() error {
 func (b Buffer) pool() *Pool { return b.record.stream.pool }
 
 func (b Buffer) overlaps(other Buffer) bool {
-	return b.record == other.record &&
-		max(b.addr, other.addr) < min(b.addr+device.Addr(b.size), other.addr+device.Addr(other.size))
+	return b.record == other.record && b.meets(other)
+}
+
+// aliases is overlaps for kept buffers, which may borrow the same memory.
+func (b Buffer) aliases(other Buffer) bool {
+	borrowed := b.record.heap.loans != nil || other.record.heap.loans != nil
+	return b.overlaps(other) || borrowed && b.side().onCard(other.pool()) && other.side().onCard(b.pool()) && b.meets(other)
+}
+
+func (b Buffer) meets(other Buffer) bool {
+	return max(b.addr, other.addr) < min(b.addr+device.Addr(b.size), other.addr+device.Addr(other.size))
 }
 
 // Access declares to [Stream.Launch] how its work uses a buffer.

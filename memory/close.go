@@ -73,6 +73,8 @@ func (p *Pool) tearDown(idle []*Stream) {
 	for _, s := range streams {
 		quiet = p.persist(s.finish) && quiet
 	}
+	close(p.drained)
+	defer p.releases.Wait()
 	if !quiet {
 		return
 	}
@@ -101,11 +103,13 @@ func (p *Pool) persist(step func() error) bool {
 func (p *Pool) freeLeaks() {
 	var leaks []Leak
 	p.tree.root.close(func(leak Leak) { leaks = append(leaks, leak) })
+	records := p.borrowed.loanRecords()
 	for _, h := range p.heaps {
-		for _, rec := range h.usedRecords() {
-			if leak, ok := rec.freeLeaked(); ok {
-				leaks = append(leaks, leak)
-			}
+		records = append(records, h.usedRecords()...)
+	}
+	for _, rec := range records {
+		if leak, ok := rec.freeLeaked(); ok {
+			leaks = append(leaks, leak)
 		}
 	}
 	if len(leaks) == 0 {
@@ -131,7 +135,7 @@ func (r *record) freeLeaked() (Leak, bool) {
 
 func (r *record) asLeak() Leak {
 	kind := r.heap.supply.kind
-	leak := Leak{Addr: r.addr(), Size: r.size, Host: kind == hostMemory, L3: kind == l3Memory}
+	leak := Leak{Addr: r.addr(), Size: r.size, Host: kind == hostMemory, L3: kind == l3Memory, Borrowed: kind == borrowedMemory}
 	if r.tab != nil {
 		leak.Scope = r.tab.scope.name
 	}

@@ -20,7 +20,7 @@ func (s *Stream) Copy(dst, src Buffer) error {
 			return fmt.Errorf("%w: neither buffer belongs to the stream's pool", ErrInvalid)
 		case dst.size != src.size:
 			return fmt.Errorf("%w: copy of %d bytes into %d; Slice first", ErrInvalid, src.size, dst.size)
-		case dst.overlaps(src):
+		case dst.aliases(src):
 			return fmt.Errorf("%w: the source and the destination overlap", ErrInvalid)
 		case dst.size == 0:
 			return nil

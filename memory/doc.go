@@ -46,6 +46,7 @@ package memory
 //	quota    a scope's counters
 //	tab      the buffers that one scope has on one stream
 //	credit   freed bytes that the shared counters still count
+//	loan     a buffer of someone else's memory
 //	usher    the goroutine that admits waiting requests
 //	pin      an operation's claim on a record, until its work is queued
 //

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/timeline"
 )
 
 var (
@@ -20,6 +21,12 @@ var (
 	// ErrConflict means that a Launch is open on another stream, and that one
 	// of the two writes bytes that the other uses. Nothing was queued.
 	ErrConflict = errors.New("conflict with an open Launch on another stream")
+	// ErrReadOnly is a write of a buffer from [Stream.BorrowReadOnly]. It also
+	// matches [ErrInvalid].
+	ErrReadOnly = fmt.Errorf("%w: the buffer is read-only", ErrInvalid)
+	// ErrCapturing means that the call has to wait until the owner of a borrowed
+	// stream has finished capturing a graph on it. Nothing was queued on it.
+	ErrCapturing = timeline.ErrCapturing
 	// ErrStuck is how [Pool.Ping] reports a stream that has stopped finishing its work.
 	ErrStuck = errors.New("stream is stuck")
 	// ErrTooLarge is a request that would not fit even an empty pool or scope. It also
@@ -46,10 +53,11 @@ type LeakError struct {
 
 // Leak is a buffer that was never freed.
 type Leak struct {
-	Addr device.Addr
-	Size int64
-	Host bool // it came from AllocHost
-	L3   bool // it lay in L3
+	Addr     device.Addr
+	Size     int64
+	Host     bool // it came from AllocHost
+	L3       bool // it lay in L3
+	Borrowed bool // it came from Borrow
 	// Scope is the name of the scope that it came from, if any.
 	Scope string
 }

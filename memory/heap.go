@@ -48,7 +48,8 @@ type heap struct {
 	// supply, locks and Allocated counter.
 	top    *heap
 	lease  *lease
-	tenure *tenure // nil unless memory is cleared between scopes
+	loans  map[*block]func() // only for borrowed memory: each buffer's release
+	tenure *tenure           // nil unless memory is cleared between scopes
 
 	// growing serialises the misses that may grow or fail, so that none fails
 	// for memory that another is just bringing in.

@@ -106,7 +106,7 @@ func (h *heap) releaseIdle(floor int64) error {
 		threshold = max(floor, keep+varying/4+idleSlack)
 	}
 	before := h.supply.reserved.now.Load()
-	if !known || before <= threshold {
+	if !known || before <= threshold || h.pool.checkCaptures() != nil {
 		return nil
 	}
 	_, busy := h.idleStamps()

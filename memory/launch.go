@@ -24,7 +24,7 @@ func (s *Stream) Launch(fn func(h device.Stream) error, accesses ...Access) erro
 	if fn == nil {
 		return fmt.Errorf("%w: nil function", ErrInvalid)
 	}
-	o, err := s.enter()
+	o, err := s.enterToQueue()
 	if err != nil {
 		return err
 	}

@@ -83,6 +83,14 @@ func (m *miss) search(patience time.Duration) (*block, error) {
 	if b, err := m.reuse(m.request); b != nil || err != nil {
 		return b, err
 	}
+	if m.stream != nil && m.stream.borrowed {
+		// It can neither be put behind other work, nor wait for its own.
+		if err := m.stream.line.CheckCapture(); errors.Is(err, ErrCapturing) {
+			m.aloof, patience = true, 0
+		} else if err != nil {
+			return nil, err
+		}
+	}
 	start := time.Now()
 	m.choosy = patience > 0 && m.stream != nil && m.lease == nil && !m.heldOutInVain.Load()
 	var freed <-chan struct{}
@@ -259,7 +267,10 @@ func (m *miss) evict() (*block, error) {
 	if !worthIt && !m.hasUnreturned() {
 		return nil, nil
 	}
-	if err := m.poll(busy); err != nil {
+	if err := m.pool.checkCaptures(); errors.Is(err, ErrCapturing) {
+		m.noEvict = true
+		return nil, nil
+	} else if err = join(err, m.poll(busy)); err != nil {
 		return nil, err
 	}
 	// Where the limit has room it is the driver that refused, and only trying
@@ -353,7 +364,12 @@ func (p *Pool) waitAny(deadline time.Time, freed <-chan struct{}, pause time.Dur
 	results := make(chan error, len(stamps))
 	for line, count := range stamps {
 		go func() {
-			results <- timeline.Stamp{Line: line, Count: count}.Wait(ctx)
+			err := timeline.Stamp{Line: line, Count: count}.Wait(ctx)
+			if errors.Is(err, ErrCapturing) { // nothing announces its end
+				err = nil
+				time.Sleep(maxPause)
+			}
+			results <- err
 			cancel()
 		}()
 	}

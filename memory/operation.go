@@ -74,6 +74,9 @@ func (o operation) pinOne(a Access, earlier timeline.Stamps) (_ timeline.Stamps,
 	if err := a.buffer.checkLocked(); err != nil && !o.keeps(a.buffer) {
 		return earlier, nil, err
 	}
+	if a.mode == write && r.readOnly {
+		return earlier, nil, ErrReadOnly
+	}
 	if a.mode != keep {
 		for p := r.pins; p != nil; p = p.next {
 			switch {
@@ -195,7 +198,7 @@ func (o operation) onHost(ctx context.Context, do func() error, accesses ...Acce
 // keeping enters s and calls do. A Free of the buffers meanwhile does not
 // disturb it, however many steps it takes.
 func (s *Stream) keeping(do func(operation) error, buffers ...Buffer) error {
-	o, err := s.enter()
+	o, err := s.enterToQueue()
 	if err != nil {
 		return err
 	}

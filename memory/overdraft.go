@@ -6,20 +6,20 @@ import (
 	"github.com/sluice/sluice/internal/place"
 )
 
-// maxLoans bounds how often one allocation borrows, in case the request's other
+// maxDrafts bounds how often one allocation borrows, in case the request's other
 // goroutines keep using what it gets.
-const maxLoans = 4
+const maxDrafts = 4
 
-// serveOnLoan is for a request whose own memory is too cut up for the miss, which
+// serveOverdrawn is for a request whose own memory is too cut up for the miss, which
 // failed with err. If there is nothing to borrow, it waits for another request to
 // end, ahead of those that have not begun.
-func (m *miss) serveOnLoan(deadline time.Time, err error) (b *block, _ error) {
+func (m *miss) serveOverdrawn(deadline time.Time, err error) (b *block, _ error) {
 	t, waiting := &m.pool.tree, false
-	for loans := 0; isOOM(err) && m.refusal == nil && loans < maxLoans; {
+	for drafts := 0; isOOM(err) && m.refusal == nil && drafts < maxDrafts; {
 		freed := m.top.freed.next()
 		switch failure := m.borrow(time.Until(deadline)); {
 		case failure == nil:
-			loans++
+			drafts++
 		case !isOOM(failure):
 			return nil, failure
 		case !time.Now().Before(deadline):

@@ -76,6 +76,7 @@ type Pool struct {
 	device, host, staging *heap
 	l3                    *heap // nil if the device has none
 	heaps                 []*heap
+	borrowed              *heap // which has no memory of its own, and is not among heaps
 	health                *timeline.Health
 
 	// detour sends Alloc the way of a scope's, for what its fast path leaves
@@ -84,10 +85,14 @@ type Pool struct {
 	tree   tree
 	watch  watch
 
-	closed atomic.Bool    // set under mu
-	calls  sync.WaitGroup // calls that are on no stream, and background work
-	stop   chan struct{}  // closed with the first Close
-	gone   chan struct{}  // closed once Close has done all that it can
+	hasBorrowed atomic.Bool    // some stream has been
+	releases    sync.WaitGroup // of borrowed buffers
+
+	closed  atomic.Bool    // set under mu
+	calls   sync.WaitGroup // calls that are on no stream, and background work
+	drained chan struct{}  // closed once Close has waited for the streams
+	stop    chan struct{}  // closed with the first Close
+	gone    chan struct{}  // closed once Close has done all that it can
 
 	mu      sync.Mutex
 	streams map[*Stream]struct{} // all that may still own something in the driver
@@ -112,7 +117,7 @@ func New(dev device.Device, config Config) (*Pool, error) {
 
 	p := &Pool{
 		dev: dev, info: dev.Info(), caps: dev.Capabilities(), config: config,
-		stop: make(chan struct{}), gone: make(chan struct{}), streams: make(map[*Stream]struct{}),
+		stop: make(chan struct{}), drained: make(chan struct{}), gone: make(chan struct{}), streams: make(map[*Stream]struct{}),
 	}
 	if p.info.Alignment < 0 || p.info.Alignment > place.Page || bits.OnesCount64(uint64(p.info.Alignment)) > 1 {
 		return nil, fmt.Errorf("%w: %s declares an alignment of %d, which is no power of two up to 2 MiB",
@@ -134,6 +139,8 @@ func New(dev device.Device, config Config) (*Pool, error) {
 	if l3 := p.caps.L3; l3 != nil {
 		p.l3 = p.addHeap(cardSupply(l3Memory, p.info, l3.Size, config.L3Limit, l3.Alloc, l3.Free))
 	}
+	p.borrowed = p.newHeap(&supply{kind: borrowedMemory}, nil)
+	p.borrowed.loans = make(map[*block]func())
 	p.health = timeline.NewHealth(p.info, func() { p.detour.Store(true) })
 	p.detour.Store(config.ClearBetweenScopes)
 	p.tree.init(p)

@@ -18,7 +18,7 @@ const briefly = 10 * time.Millisecond
 // used ones that are over budget. It returns the work that kept some of them.
 // The caller keeps the pool from closing.
 func (h *heap) pruneViews(patience time.Duration) (busy timeline.Stamps) {
-	if h.space == nil || !h.space.pruning.CompareAndSwap(false, true) {
+	if h.space == nil || h.pool.checkCaptures() != nil || !h.space.pruning.CompareAndSwap(false, true) {
 		return nil
 	}
 	// A released handle may live on in these views, so a miss must know of them.

@@ -16,6 +16,7 @@ type record struct {
 	// and view stay as they are and may be read without it.
 	generation uint64 // rises by two at Free, leaving room for isSlice
 	live       bool
+	readOnly   bool
 	lingering  bool // counted in heap.lingering
 	heap       *heap
 	block      *block
@@ -157,7 +158,10 @@ func (r *record) recycleLocked(c *cache) {
 	} else {
 		all = r.takeStamps()
 	}
-	if r.view == nil {
+	if r.heap.loans != nil {
+		r.heap.endLoanLocked(r.block, *all)
+		r.readOnly = false
+	} else if r.view == nil {
 		c.put(r.block, own.Count, all)
 	} else {
 		r.view.vacate(c, r.heap.space, own, all)

@@ -33,6 +33,13 @@ func (s *Stream) shutDown() error {
 func (s *Stream) dismantle() error {
 	s.pool.device.retire(s)
 	if err := s.line.Seal(); err != nil {
+		if s.borrowed { // its owner may destroy it next
+			if failure := s.line.Drain(); failure != nil {
+				s.line.Abandon(failure)
+			} else {
+				s.sealed = true
+			}
+		}
 		return err
 	}
 	s.sealed = true

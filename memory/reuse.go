@@ -135,7 +135,7 @@ func (m *miss) follow(stamps timeline.Stamps) error {
 	ctx, cancel := context.WithTimeout(context.Background(), grace)
 	defer cancel()
 	for _, st := range stamps {
-		if err := m.line.Follow(ctx, st); errors.Is(err, context.DeadlineExceeded) {
+		if err := m.line.Follow(ctx, st); errors.Is(err, context.DeadlineExceeded) || errors.Is(err, ErrCapturing) {
 			return errNoRoom
 		} else if err != nil {
 			return err

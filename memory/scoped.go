@@ -153,7 +153,7 @@ func (m *miss) supplyScope(patience time.Duration) (*block, error) {
 	deadline := time.Now().Add(patience)
 	b, err := m.serve(patience)
 	if isOOM(err) {
-		return m.serveOnLoan(deadline, err)
+		return m.serveOverdrawn(deadline, err)
 	}
 	return b, err
 }

@@ -40,6 +40,8 @@ type Stats struct {
 	// And so are these for L3, which counts toward none of the others.
 	L3Allocated, PeakL3Allocated int64
 	L3Reserved, PeakL3Reserved   int64
+	// Borrowed is the size of the live buffers from Borrow, which count nowhere else.
+	Borrowed int64
 	// StagingReserved is the pinned memory held for Upload and Download.
 	StagingReserved int64
 }
@@ -51,6 +53,7 @@ func (p *Pool) Stats() Stats {
 	st.HostAllocated, st.PeakHostAllocated = p.host.allocated.read()
 	st.HostReserved, st.PeakHostReserved = p.host.supply.reserved.read()
 	st.StagingReserved = p.staging.supply.reserved.now.Load()
+	st.Borrowed = p.borrowed.allocated.now.Load()
 	if p.l3 != nil {
 		st.L3Allocated, st.PeakL3Allocated = p.l3.allocated.read()
 		st.L3Reserved, st.PeakL3Reserved = p.l3.supply.reserved.read()

@@ -22,11 +22,12 @@ type StreamConfig struct {
 // Stream is a queue of device work that runs in order.
 type Stream struct {
 	// Fixed by NewStream.
-	pool   *Pool
-	name   string
-	handle device.Stream
-	line   *timeline.Timeline
-	down   chan struct{} // closed once shutDown has run
+	pool     *Pool
+	name     string
+	borrowed bool
+	handle   device.Stream
+	line     *timeline.Timeline
+	down     chan struct{} // closed once shutDown has run
 
 	// mu guards the fields below, and the stream's records, tabs and caches.
 	mu        sync.Mutex
@@ -59,13 +60,25 @@ func (p *Pool) NewStream(config StreamConfig) (*Stream, error) {
 	if err != nil {
 		return nil, p.health.Note(err)
 	}
+	s := p.newStream(handle, config.Name)
+	if !p.enlist(s) {
+		return nil, join(errPoolClosed, p.dev.DestroyStream(handle))
+	}
+	return s, nil
+}
+
+func (p *Pool) newStream(handle device.Stream, name string) *Stream {
 	s := &Stream{
-		pool: p, name: config.Name, handle: handle,
+		pool: p, name: name, handle: handle,
 		line: timeline.New(p.dev, handle, p.health, p.report), down: make(chan struct{}),
 	}
 	s.cache.line, s.cache.mu = s.line, &s.mu
-	p.device.attach(&s.cache)
+	return s
+}
 
+// enlist reports false if the pool has closed.
+func (p *Pool) enlist(s *Stream) bool {
+	p.device.attach(&s.cache)
 	p.mu.Lock()
 	closed := p.closed.Load()
 	if !closed {
@@ -74,9 +87,8 @@ func (p *Pool) NewStream(config StreamConfig) (*Stream, error) {
 	p.mu.Unlock()
 	if closed {
 		p.device.retire(s)
-		return nil, join(errPoolClosed, p.dev.DestroyStream(handle))
 	}
-	return s, nil
+	return !closed
 }
 
 // allStreams returns those that may still own something in the driver.
@@ -102,7 +114,7 @@ func (s *Stream) Wait(ctx context.Context) error {
 	if err := checkContext(ctx); err != nil {
 		return err
 	}
-	if _, err := s.enter(); err != nil {
+	if _, err := s.enterToQueue(); err != nil {
 		return err
 	}
 	s.exit() // the timeline outlives the stream
@@ -120,6 +132,9 @@ func (s *Stream) now() timeline.Stamp {
 func (s *Stream) Close() error {
 	if s == nil || s.pool == nil {
 		return errNoStream
+	}
+	if capturing, _ := s.Capturing(); capturing { // any other failure comes again below
+		return ErrCapturing
 	}
 	if !s.refuseWork() {
 		return nil
@@ -146,6 +161,17 @@ func (s *Stream) enter() (operation, error) {
 	s.open++
 	s.tickets++
 	return operation{stream: s, ticket: s.tickets}, nil
+}
+
+// enterToQueue also refuses while a borrowed stream captures.
+func (s *Stream) enterToQueue() (operation, error) {
+	o, err := s.enter()
+	if err == nil && s.borrowed {
+		if err = s.line.CheckCapture(); err != nil {
+			s.exit()
+		}
+	}
+	return o, err
 }
 
 func (s *Stream) exit() {

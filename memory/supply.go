@@ -26,6 +26,7 @@ const (
 	mainMemory kind = iota
 	l3Memory
 	hostMemory
+	borrowedMemory
 )
 
 // supply and space are the only code that takes memory from the driver or gives

@@ -86,6 +86,9 @@ func trimHeaps(ctx context.Context, heaps []*heap) (err error) {
 }
 
 func releaseAll(heaps []*heap) (err error) {
+	if err := heaps[0].pool.checkCaptures(); err != nil {
+		return err
+	}
 	for _, h := range heaps {
 		// The lock makes a Trim wait for the frees that another has begun.
 		h.trimming.Lock()

@@ -19,7 +19,7 @@ func (m *miss) growVirtual() (*block, error) {
 
 // growBehindWait also uses memory that other streams' work is pending on.
 func (m *miss) growBehindWait() (*block, error) {
-	if len(m.busy) == 0 {
+	if len(m.busy) == 0 || m.aloof {
 		return nil, nil
 	}
 	b, err := m.tryGrowth(m.isFollowable, true)

@@ -79,12 +79,21 @@ func (t *Timeline) existing(count uint64) (m *mark, ok bool) {
 
 // record raises the count by step and publishes an acquired mark. It needs the turn.
 func (t *Timeline) record(step uint64) (*mark, error) {
+	if err := t.checkAbandoned(); err != nil {
+		return nil, err
+	}
+	if err := t.CheckCapture(); err != nil {
+		return nil, err
+	}
 	m, err := t.blankMark()
 	if err != nil {
 		return nil, err
 	}
 	m.count = t.now.Add(step) - step
-	if err := t.note(t.dev.RecordEvent(m.event, t.stream)); err != nil {
+	if err = t.note(t.dev.RecordEvent(m.event, t.stream)); err == nil {
+		err = t.CheckCapture() // one may have begun meanwhile
+	}
+	if err != nil {
 		t.discard(m)
 		return nil, err
 	}

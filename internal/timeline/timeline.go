@@ -60,7 +60,9 @@ type Timeline struct {
 	stream device.Stream
 	report func(error)
 	health *Health
-	never  bool
+
+	capturing func(device.Stream) (bool, error) // only if the stream is borrowed
+	abandoned atomic.Pointer[error]
 
 	finished chan struct{} // closed when sealed and all events are discarded
 
@@ -101,9 +103,10 @@ func New(dev device.Device, stream device.Stream, health *Health, report func(er
 // Never returns a stamp that never passes, for work that a lost device may still
 // be doing. Asking about it gives cause.
 func Never(card device.Info, cause error) Stamp {
-	t := &Timeline{card: card, health: NewHealth(card, func() {}), never: true}
+	t := &Timeline{card: card, health: NewHealth(card, func() {})}
 	t.now.Store(1)
 	t.health.cause.Store(&cause)
+	t.abandoned.Store(&cause)
 	return Stamp{Line: t, Count: 1}
 }
 
@@ -153,6 +156,12 @@ func (t *Timeline) Seal() error {
 // Drain is Seal for when no event can be recorded. It blocks the thread until
 // the stream is idle.
 func (t *Timeline) Drain() error {
+	if err := t.checkAbandoned(); err != nil {
+		return err
+	}
+	if err := t.CheckCapture(); err != nil {
+		return err
+	}
 	if err := t.note(t.dev.WaitStream(t.stream)); err != nil {
 		return err
 	}

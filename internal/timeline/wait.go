@@ -1,14 +1,24 @@
 package timeline
 
-import "context"
+import (
+	"context"
+	"errors"
+)
 
 // Poll asks the device, without blocking on its work, whether s has passed. If
 // not, it leaves a mark behind, so that a later Poll can succeed however busy
 // the stream is by then.
 func (s Stamp) Poll() error {
+	if err := s.poll(); !errors.Is(err, ErrCapturing) {
+		return err
+	}
+	return nil
+}
+
+func (s Stamp) poll() error {
 	t := s.Line
-	if t.never {
-		return t.health.Err()
+	if err := t.checkAbandoned(); err != nil && !s.Passed() {
+		return err
 	}
 	// Whoever has the turn may be stuck behind the stream's full queue.
 	if s.Passed() || !t.tryTurn() {
@@ -23,7 +33,7 @@ func (s Stamp) Poll() error {
 		return nil
 	}
 	// A new event is seldom done at once, even on an idle stream.
-	if t.caps.QueryStream != nil {
+	if t.caps.QueryStream != nil && t.checkAbandoned() == nil {
 		count := t.now.Add(1) - 1
 		idle, err := t.caps.QueryStream(t.stream)
 		if t.note(err) != nil {

@@ -1,6 +1,9 @@
 package timeline
 
-import "time"
+import (
+	"errors"
+	"time"
+)
 
 // probe is work that the stream was seen to have, and since when it has not moved.
 type probe struct {
@@ -15,7 +18,10 @@ func (t *Timeline) Watch(limit time.Duration) (stalled time.Duration, err error)
 	if t.probe.count <= t.passed.Load() {
 		t.probe = probe{t.Now(), t.passed.Load(), time.Now()}
 	}
-	err = Stamp{t, t.probe.count}.Poll()
+	if err = (Stamp{t, t.probe.count}).poll(); errors.Is(err, ErrCapturing) {
+		t.probe = probe{}
+		return 0, nil
+	}
 	if passed := t.passed.Load(); passed != t.probe.passed {
 		t.probe.passed, t.probe.since = passed, time.Now()
 		return 0, err

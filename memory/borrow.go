@@ -1,0 +1,172 @@
+package memory
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/timeline"
+)
+
+// BorrowStream makes a Stream of an engine's own, which the pool never destroys.
+// Close it, with no call on it in progress, before the engine does.
+//
+// A handle that is not one ordered queue of this device, such as CUDA's per-thread
+// stream, is [ErrInvalid] where the driver can tell.
+//
+// While the engine captures a graph on it, Alloc and Free work and all else is
+// [ErrCapturing]. The pool then gives nothing back to the driver, which could ruin
+// the capture. Keep the buffers that a graph uses for as long as the graph.
+func (p *Pool) BorrowStream(handle device.Stream) (*Stream, error) {
+	if err := p.beginCall(); err != nil {
+		return nil, err
+	}
+	defer p.calls.Done()
+	p.reap(2)
+	if check := p.caps.CheckStream; check != nil {
+		if err := check(handle); err != nil {
+			return nil, p.refusedByDriver(err)
+		}
+	}
+	s := p.newStream(handle, "borrowed")
+	s.borrowed, s.destroyed = true, true
+	s.line.Borrow()
+	p.hasBorrowed.Store(true)
+	if !p.enlist(s) {
+		return nil, errPoolClosed
+	}
+	return s, nil
+}
+
+// refusedByDriver makes the driver's refusal of an argument match ours.
+func (p *Pool) refusedByDriver(err error) error {
+	if errors.Is(err, device.ErrInvalid) {
+		return fmt.Errorf("%w: %w", ErrInvalid, err)
+	}
+	return p.health.Note(err)
+}
+
+// Capturing reports whether the owner of a borrowed stream is capturing a graph on it.
+func (s *Stream) Capturing() (bool, error) {
+	if s != nil && s.pool != nil && (!s.borrowed || s.pool.caps.Capturing == nil) {
+		return false, nil
+	}
+	if _, err := s.enter(); err != nil {
+		return false, err
+	}
+	defer s.exit()
+	err := s.line.CheckCapture()
+	if errors.Is(err, ErrCapturing) {
+		return true, nil
+	}
+	return false, err
+}
+
+// checkCaptures returns an error unless it is safe to free or unmap, which may
+// wait for every stream of the device.
+func (p *Pool) checkCaptures() error {
+	if !p.hasBorrowed.Load() {
+		return nil
+	}
+	for _, s := range p.allStreams() {
+		if capturing, err := s.Capturing(); capturing {
+			return ErrCapturing
+		} else if err != nil && !errors.Is(err, ErrClosed) {
+			return err
+		}
+	}
+	return nil
+}
+
+// Borrow makes a Buffer of size bytes of someone else's device memory, with no copy.
+// The work queued on s so far counts as its last write. It counts toward
+// [Stats.Borrowed] alone, and is otherwise a buffer like any other. Two borrows of the
+// same bytes are not ordered with each other.
+//
+// After Free, or the pool's Close, release is called once, on a goroutine of its
+// own, as soon as the work on the buffer has run. It may use the pool, and may be
+// nil. It is not called if Borrow fails, or if a lost device may still touch the
+// memory. An address that the driver knows not to be this device's is [ErrInvalid].
+func (s *Stream) Borrow(addr device.Addr, size int64, release func()) (Buffer, error) {
+	return s.borrow(addr, size, release, false)
+}
+
+// BorrowReadOnly is Borrow for memory that must not change. To write it through
+// the pool, or to declare a write of it, is [ErrReadOnly].
+func (s *Stream) BorrowReadOnly(addr device.Addr, size int64, release func()) (Buffer, error) {
+	return s.borrow(addr, size, release, true)
+}
+
+func (s *Stream) borrow(addr device.Addr, size int64, release func(), readOnly bool) (Buffer, error) {
+	if addr == 0 || size <= 0 || size > maxLimit || uint64(addr) > math.MaxUint64-uint64(size) {
+		return Buffer{}, fmt.Errorf("%w: %d bytes at %#x are no range to borrow", ErrInvalid, size, uint64(addr))
+	}
+	if _, err := s.enterToQueue(); err != nil {
+		return Buffer{}, err
+	}
+	defer s.exit()
+	p, h := s.pool, s.pool.borrowed
+	if check := p.caps.CheckAddr; check != nil {
+		if err := check(addr, size); err != nil {
+			return Buffer{}, p.refusedByDriver(err)
+		}
+	}
+	b := &block{Addr: uint64(addr), Size: size, Stamp: s.line.Now()}
+	// An engine's stream goes on to other work, which a later event would wait for.
+	if s.borrowed || s.line.Shared() {
+		if err := s.line.Mark(context.Background(), false); err != nil {
+			return Buffer{}, err
+		}
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	h.common.mu.Lock()
+	defer h.common.mu.Unlock()
+	buf, _ := h.issueLocked(s, &h.common, b, nil, size)
+	buf.record.readOnly, h.loans[b] = readOnly, release
+	p.releases.Add(1)
+	return buf, nil
+}
+
+// endLoanLocked has a freed borrow released once its work has run.
+func (h *heap) endLoanLocked(b *block, work timeline.Stamps) {
+	release := h.loans[b]
+	delete(h.loans, b)
+	go func() {
+		defer h.pool.releases.Done()
+		if release != nil && h.pool.outlast(work) {
+			release()
+		}
+	}()
+}
+
+// outlast waits for work, through passing failures, and reports whether it has run.
+func (p *Pool) outlast(work timeline.Stamps) bool {
+	for pause := quickestRetry; ; pause = min(2*pause, slowestRetry) {
+		err := work.Wait(context.Background())
+		if err == nil {
+			return true
+		}
+		if pause == quickestRetry && !errors.Is(err, ErrCapturing) && !errors.Is(err, device.ErrDeviceLost) {
+			p.report(err)
+		}
+		select {
+		case <-time.After(pause):
+		case <-p.drained: // Close has had the driver's last word
+			return work.Passed()
+		}
+	}
+}
+
+func (h *heap) loanRecords() (records []*record) {
+	h.lockAll()
+	defer h.unlockAll()
+	for b := range h.loans {
+		records = append(records, b.Data.record)
+	}
+	return records
+}

@@ -1,0 +1,74 @@
+package hook
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/memory"
+)
+
+// Handler is laid out like C's sluice_handler. It holds no Go pointer, so pass C its
+// address, and let C keep a copy.
+type Handler struct {
+	Context     uintptr
+	Alloc, Free uintptr
+	Name        [64]byte // ends with a zero
+}
+
+// Handler returns the hook's stream-ordered allocator.
+func (h *Hook) Handler() Handler {
+	handler := Handler{Context: h.id, Alloc: entries.alloc, Free: entries.free}
+	copy(handler.Name[:], strings.ToValidUTF8(h.name[:min(len(h.name), len(handler.Name)-1)], ""))
+	return handler
+}
+
+func (h *Hook) alloc(size uint64, handle device.Stream) (device.Addr, error) {
+	if size == 0 {
+		return 0, nil
+	}
+	b, err := h.take(size, handle)
+	if err != nil {
+		return 0, err
+	}
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.closed { // and its scope frees the block
+		return 0, errClosed
+	}
+	h.blocks[b.buffer.Addr()] = b
+	h.stats.Allocs++
+	return b.buffer.Addr(), nil
+}
+
+func (h *Hook) free(addr device.Addr, size uint64, handle device.Stream) error {
+	if addr == 0 {
+		return nil
+	}
+	s, err := h.stream(handle)
+	if err != nil {
+		return err
+	}
+	b, err := h.forget(addr, size)
+	if err != nil {
+		return err
+	}
+	return h.give(b, s)
+}
+
+func (h *Hook) forget(addr device.Addr, size uint64) (block, error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	switch b, ok := h.blocks[addr]; {
+	case h.closed:
+		return block{}, errClosed
+	case !ok:
+		return block{}, fmt.Errorf("%w: free of %#x, which is no live block of this hook", memory.ErrInvalid, uint64(addr))
+	case size != 0 && size != uint64(b.buffer.Size()):
+		return block{}, fmt.Errorf("%w: free of %d bytes at %#x, where %d were allocated", memory.ErrInvalid, size, uint64(addr), b.buffer.Size())
+	default:
+		delete(h.blocks, addr)
+		h.stats.Frees++
+		return b, nil
+	}
+}
