@@ -1,0 +1,153 @@
+//go:build fake
+
+package memory_test
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/fake"
+	"github.com/sluice/sluice/memory"
+)
+
+func TestS5_PerThreadStreamIsRefused(t *testing.T) {
+	r := newSimRig(t, everything, memory.Config{})
+	for range 2 {
+		require.ErrorIs(t, <-inBackground(func() error { _, err := r.BorrowStream(0x2); return err }), memory.ErrInvalid)
+	}
+	legacy, err := r.BorrowStream(0)
+	require.NoError(t, err)
+	x := r.filled(legacy, kib, 3)
+	r.expectFilled(r.stream(), x, 3)
+	r.free(x)
+}
+
+func TestOtherCardsStreamAndMemoryAreRefused(t *testing.T) {
+	r, other := newSimRig(t, everything, memory.Config{}), newSimRig(t, everything, memory.Config{})
+	e := other.engine(kib)
+	_, err := r.BorrowStream(e.Handle())
+	require.ErrorIs(t, err, memory.ErrInvalid)
+	require.ErrorIs(t, errorOf(r.stream().Borrow(e.addr, kib, e.release)), memory.ErrInvalid)
+	require.NoError(t, r.Close())
+	require.Zero(t, e.releases.Load())
+}
+
+func TestS12_ReleaseMayUseThePool(t *testing.T) {
+	r := newSimRig(t, everything, memory.Config{})
+	e, s := r.engine(kib), r.stream()
+	held := r.filled(s, 60*mib, 1)
+	x, err := e.Borrow(e.addr, kib, func() {
+		// A driver forbids all this on the thread of its own callbacks.
+		assert.NoError(t, held.Free())
+		y, err := r.Alloc(e.Stream, 90*mib)
+		assert.NoError(t, errors.Join(err, y.Free(), r.Trim(r.ctx)))
+		e.release()
+	})
+	require.NoError(t, err)
+	resume := r.pauseStream(s)
+	require.NoError(t, s.Fill(x, 2))
+	waits := r.calls(fake.EventWait)
+	r.free(x)
+	r.untilWaiting(waits)
+	require.Zero(t, e.releases.Load())
+	resume()
+	<-e.released
+	require.Zero(t, r.Stats().Reserved)
+}
+
+func TestReleaseSurvivesAFailedWaitButNotALostDevice(t *testing.T) {
+	r := newSimRig(t, everything, memory.Config{})
+	e := r.engine(kib)
+	x := r.borrow(e, kib)
+	r.sim.Inject(fake.Fault{Call: fake.EventRecord, Nth: 1, Code: unknownError})
+	r.free(x)
+	<-e.released
+	require.ErrorContains(t, r.Trim(r.ctx), "cuEventRecord")
+
+	lost := newSimRig(t, everything, memory.Config{})
+	s := lost.stream()
+	addr, err := lost.dev.Alloc(kib)
+	require.NoError(t, err)
+	x, err = s.Borrow(addr, kib, func() { t.Error("the device may still touch it") })
+	require.NoError(t, err)
+	lost.pause()
+	require.NoError(t, s.Fill(x, 1))
+	lost.kill()
+	lost.free(x)
+	require.ErrorIs(t, lost.Close(), device.ErrDeviceLost)
+}
+
+func TestS28_ScopesAndBorrowsShareAddresses(t *testing.T) {
+	r := newSimRigOn(t, fake.Config{Memory: 100 * mib, AddressSpace: 256 * mib}, everything, memory.Config{})
+	e, all := r.engine(1000*kib), r.scope(r, memory.ScopeConfig{})
+	for i := range device.Addr(1000) {
+		b, err := e.Borrow(e.addr+i*kib, kib, nil)
+		require.NoError(t, err)
+		defer r.free(b)
+		r.allocIn(r.scope(all, memory.ScopeConfig{Guarantee: kib}), e.Stream, kib)
+		r.allocIn(r.admit(all, 36*kib), e.Stream, 36*kib)
+	}
+	require.LessOrEqual(t, r.sim.Ledger().Reservations, 1)
+	r.closeScopes(all)
+}
+
+func TestS32_NothingRuinsABorrowedStreamsCapture(t *testing.T) {
+	inBubble(t, memory.Config{IdleTimeout: time.Second, StuckTimeout: time.Second}, func(t *testing.T, r simRig) {
+		e, s := r.engine(kib), r.stream()
+		x, kept := r.borrow(e, kib), r.alloc(e.Stream, 40*mib)
+		r.free(r.alloc(s, 20*mib), r.alloc(e.Stream, 10*mib), r.alloc(s, kib))
+		harmful := func() (n int64) {
+			for _, kind := range []fake.Call{fake.Free, fake.Unmap, fake.Release, fake.StreamWait, fake.DeviceWait, fake.EventWait} {
+				n += r.calls(kind)
+			}
+			return n
+		}
+		before := harmful()
+
+		end := r.sim.Capture(e.Handle())
+		r.free(r.alloc(e.Stream, 4*mib))
+		for _, on := range []*memory.Stream{e.Stream, s} {
+			require.ErrorIs(t, errorOf(r.Alloc(on, 59*mib)), device.ErrOutOfMemory)
+		}
+		for _, err := range []error{e.Fill(kept, 1), e.Launch(noWork), e.Wait(r.ctx), e.Close(), r.Trim(r.ctx), errorOf(e.Borrow(e.addr, 1, nil))} {
+			require.ErrorIs(t, err, memory.ErrCapturing)
+		}
+		r.free(x, kept)
+		elapse(5 * time.Second)
+		require.NoError(t, r.Ping(r.ctx))
+		require.Equal(t, before, harmful())
+		require.Zero(t, e.releases.Load())
+		require.True(t, end())
+
+		<-e.released
+		r.free(r.alloc(s, 100*mib-2*mib))
+	})
+}
+
+func TestBorrowedStreamIsNeverNamedAfterClose(t *testing.T) {
+	for _, faults := range [][]fake.Call{nil, {fake.EventRecord}, {fake.EventRecord, fake.StreamWait}} {
+		r := newSimRig(t, everything, memory.Config{})
+		handle, err := r.dev.NewStream(0)
+		require.NoError(t, err)
+		s, err := r.BorrowStream(handle)
+		require.NoError(t, err)
+		r.free(r.filled(s, mib, 1))
+		for _, call := range faults {
+			r.sim.Inject(fake.Fault{Call: call, Nth: 1, Code: unknownError})
+		}
+		require.Equal(t, faults != nil, s.Close() != nil)
+		require.NoError(t, r.dev.DestroyStream(handle))
+
+		// With no word of its work, its memory is in doubt for good.
+		err = errors.Join(r.Ping(r.ctx), r.Trim(r.ctx), r.Close())
+		require.Equal(t, len(faults) == 2, err != nil)
+		require.Equal(t, len(faults) == 2, r.Stats().Reserved > 0)
+		require.Empty(t, r.sim.Violations())
+		r.kill()
+	}
+}

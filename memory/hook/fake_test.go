@@ -1,0 +1,192 @@
+//go:build fake && cgo
+
+package hook_test
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"runtime"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/fake"
+	"github.com/sluice/sluice/memory"
+	"github.com/sluice/sluice/memory/hook/internal/guest"
+)
+
+// borrow makes a stream as an engine would, and gives it to the hook.
+func (r *rig) borrow() *memory.Stream {
+	handle, err := r.dev.NewStream(0)
+	require.NoError(r.t, err)
+	s, err := r.pool.BorrowStream(handle)
+	require.NoError(r.t, errors.Join(err, r.AddStream(s)))
+	r.t.Cleanup(func() {
+		assert.NoError(r.t, errors.Join(s.Close(), r.dev.WaitStream(handle), r.dev.DestroyStream(handle)))
+	})
+	return s
+}
+
+func (r *rig) fill(addr device.Addr, size int64, value byte, s *memory.Stream) {
+	require.NoError(r.t, r.dev.Capabilities().Fill(s.Handle(), addr, value, size))
+}
+
+func TestS44_EveryArgumentArrives(t *testing.T) {
+	r := newRig(t, open(t, "cuda:1"), 0)
+	s := r.borrow()
+	require.NotZero(t, s.Handle())
+	addr := r.alloc(12345, s)
+	require.Zero(t, addr%256)
+	require.EqualValues(t, 12345, r.model.Stats().Allocated)
+	require.NoError(t, r.dev.Capabilities().CheckAddr(addr, 12345))
+	require.Error(t, open(t, "cuda:0").Capabilities().CheckAddr(addr, 12345))
+
+	require.Equal(t, guest.Invalid, guest.Free(r.handler, addr, 12345, 0xabcdef012345))
+	require.ErrorContains(t, r.Err(), "0xabcdef012345")
+	require.Equal(t, guest.Invalid, guest.Free(r.handler, addr, 1<<40, s.Handle()))
+	require.ErrorContains(t, r.Err(), fmt.Sprintf("%d bytes at %#x", 1<<40, uint64(addr)))
+	require.Equal(t, guest.OK, guest.Free(r.handler, addr, 12345, s.Handle()))
+}
+
+func TestFreeCoversTheWorkOfBothStreams(t *testing.T) {
+	sim := fake.New(t, fake.Config{Memory: 4 * mib})
+	r := newRig(t, open(t, sim.Spec()), 0)
+	a, b := r.borrow(), r.borrow()
+	for _, use := range []struct{ works, next *memory.Stream }{{b, a}, {a, b}} {
+		addr := r.alloc(4*mib, a)
+		require.NoError(t, errors.Join(a.Wait(t.Context()), b.Wait(t.Context())))
+		resume := sim.PauseStream(use.works.Handle())
+		r.fill(addr, 4*mib, 1, use.works)
+		r.free(addr, b)
+
+		// The simulator reports a race unless this is ordered after that.
+		require.Equal(t, addr, r.alloc(4*mib, use.next))
+		r.fill(addr, 4*mib, 2, use.next)
+		r.free(addr, use.next)
+		resume()
+	}
+}
+
+func TestS42_CAndGoShareIdleMemory(t *testing.T) {
+	sim := fake.New(t, fake.Config{Memory: 200 * mib})
+	r := newRig(t, open(t, sim.Spec()), 0)
+	r.free(r.alloc(70*mib, r.s), r.s)
+	b, err := r.pool.Alloc(r.stream(), 70*mib)
+	require.NoError(t, errors.Join(err, b.Free()))
+	require.EqualValues(t, 70*mib, sim.Ledger().PeakBytes)
+}
+
+func TestMemoryOfACapturedGraphIsNotReused(t *testing.T) {
+	sim := fake.New(t, fake.Config{})
+	r := newRig(t, open(t, sim.Spec()), 0)
+	s := r.borrow()
+	end := sim.Capture(s.Handle())
+	addr := r.alloc(mib, s)
+	r.free(addr, s)
+	require.True(t, end())
+
+	require.NotEqual(t, addr, r.alloc(mib, s))
+	require.EqualValues(t, mib, r.Stats().Captured)
+	require.NoError(t, r.Close())
+	require.Zero(t, r.pool.Stats().Allocated)
+}
+
+// kernels runs the stand-in's kernels on the first bytes of their blocks, and has
+// the simulator judge them whole.
+func (r *rig) kernels(results *[]byte) guest.Kernel {
+	return func(s device.Stream, dst, src device.Addr, size int64, add byte) error {
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		earlier, err := r.dev.Bind()
+		if err != nil {
+			return err
+		}
+		var ranges []fake.Range
+		if src != 0 {
+			ranges = append(ranges, fake.Read(src, size))
+		}
+		if dst != 0 {
+			ranges = append(ranges, fake.Write(dst, size))
+		}
+		return errors.Join(fake.Kernel(s, func(mem [][]byte) {
+			switch {
+			case dst == 0:
+				*results = append(*results, mem[0][0])
+			case src == 0:
+				mem[0][0] = add
+			default:
+				mem[1][0] = mem[0][0] + add
+			}
+		}, ranges...), r.dev.Unbind(earlier))
+	}
+}
+
+// takeTurns has the stand-in and Go code use the card in turn, and returns its peak.
+func takeTurns(t *testing.T, face fake.Face, merged, copiesFirst bool) int64 {
+	const unit, goPeak, rounds = 12 * mib, 80 * mib, 6
+	sim := fake.New(t, fake.Config{Face: face, Memory: 1 << 30})
+	r := newRig(t, open(t, sim.Spec()), 0)
+	pool, s := r.pool, r.s
+	if !merged {
+		own := newRig(t, open(t, sim.Spec()), 0)
+		pool, s = own.pool, own.s
+	}
+	xdnn := guest.NewXDNN(r.scratch(), copiesFirst)
+	defer xdnn.Close()
+
+	var results []byte
+	for round := range rounds {
+		b, err := pool.Alloc(s, goPeak)
+		require.NoError(t, err)
+		require.NoError(t, s.Launch(func(h device.Stream) error { return fake.Kernel(h, nil, fake.Write(b.Addr(), goPeak)) }, b.Write()))
+		require.NoError(t, b.Free())
+
+		waits := sim.Ledger().Calls[fake.StreamWait] + sim.Ledger().Calls[fake.EventWait]
+		require.NoError(t, r.s.Launch(func(device.Stream) error {
+			assert.True(t, xdnn.Layer(unit, round%2 == 1, r.kernels(&results)), r.Err())
+			return nil
+		}))
+		if round > 1 {
+			require.Equal(t, waits, sim.Ledger().Calls[fake.StreamWait]+sim.Ledger().Calls[fake.EventWait], "scratch memory needs no wait")
+		}
+		require.NoError(t, errors.Join(s.Wait(t.Context()), r.s.Wait(t.Context())))
+	}
+	require.Equal(t, bytes.Repeat([]byte{7}, rounds), results)
+	require.Equal(t, []int64{0, 5 * unit}, []int64{r.model.Stats().Allocated, r.model.Stats().PeakAllocated})
+	return sim.Ledger().PeakBytes
+}
+
+func TestOnePoolNeedsTheLargerPeakAndTwoTheSum(t *testing.T) {
+	for _, face := range []fake.Face{fake.XPU4, fake.XPU5} {
+		for _, copiesFirst := range []bool{false, true} {
+			merged, separate := takeTurns(t, face, true, copiesFirst), takeTurns(t, face, false, copiesFirst)
+			t.Log(face, "one pool:", merged/mib, "MiB, two:", separate/mib, "MiB")
+			require.LessOrEqual(t, merged, int64(80*mib*11/10))
+			require.GreaterOrEqual(t, separate, int64(140*mib))
+		}
+	}
+}
+
+func TestScratchFollowsItsContextsStreamAndFailsWithNull(t *testing.T) {
+	sim := fake.New(t, fake.Config{Face: fake.XPU5})
+	r := newRig(t, open(t, sim.Spec()), 5*mib)
+	xdnn := guest.NewXDNN(r.scratch(), false)
+	defer xdnn.Close()
+	var first, second []byte
+
+	require.False(t, xdnn.Layer(2*mib, true, r.kernels(&first)))
+	require.ErrorIs(t, r.Err(), memory.ErrQuota)
+	require.Zero(t, r.model.Stats().Allocated)
+
+	resume := sim.PauseStream(r.s.Handle())
+	require.True(t, xdnn.Layer(mib, true, r.kernels(&first)))
+	other := r.borrow()
+	xdnn.SetStream(other.Handle())
+	require.True(t, xdnn.Layer(mib, true, r.kernels(&second)))
+	resume()
+	require.NoError(t, errors.Join(r.s.Wait(t.Context()), other.Wait(t.Context())))
+	require.Equal(t, []byte{7, 7}, append(first, second...))
+}

@@ -1,0 +1,90 @@
+//go:build cgo
+
+// A stand-in for Kunlunxin's XDNN, as far as its scratch memory goes.
+#include <functional>
+#include <thread>
+
+#include "../../sluice_xdnn.hpp"
+#include "guest.h"
+
+extern "C" int guestKernel(uintptr_t kernels, uintptr_t stream, uint64_t dst, uint64_t src, uint64_t size, uint8_t add);
+
+namespace {
+
+struct Context {
+	void *xpu_stream = nullptr;
+	bool copies_first = false; // the vendor's order is not known
+	std::function<void *(size_t)> alloc;
+	std::function<void()> free, save;
+
+	void set_overload_alloc(std::function<void *(size_t)> a, std::function<void()> f, std::function<void()> s = nullptr) {
+		alloc = a, free = f, save = s;
+	}
+};
+
+class ctx_guard {
+	std::function<void *(size_t)> alloc_;
+	std::function<void()> free_;
+
+public:
+	explicit ctx_guard(Context *c) {
+		if (!c->copies_first)
+			c->save();
+		alloc_ = c->alloc, free_ = c->free;
+		if (c->copies_first)
+			c->save();
+	}
+	~ctx_guard() { free_(); }
+	uint64_t alloc(size_t size) { return (uintptr_t)alloc_(size); }
+};
+
+// layer needs 5 units at its peak, and hands the value 7 to the last kernel. It
+// returns false for lack of memory.
+bool layer(Context *c, uint64_t unit, uintptr_t kernels) {
+	auto run = [&](uint64_t dst, uint64_t src, uint8_t add) {
+		return guestKernel(kernels, (uintptr_t)c->xpu_stream, dst, src, unit, add) == 0;
+	};
+	ctx_guard outer(c);
+	uint64_t input = outer.alloc(unit), carried = 0;
+	if (!input || !run(input, 0, 1))
+		return false;
+	{
+		ctx_guard inner(c);
+		uint64_t work = inner.alloc(3 * unit);
+		carried = outer.alloc(unit); // it must outlive inner
+		if (!work || !carried || !run(work, input, 2) || !run(carried, work, 4))
+			return false;
+	}
+	{
+		ctx_guard inner(c);
+		for (int i = 0; i < 3; i++) {
+			uint64_t work = inner.alloc(unit);
+			if (!work || !run(work, input, 100))
+				return false;
+		}
+	}
+	return run(0, carried, 0);
+}
+
+} // namespace
+
+void *xdnn_new(const sluice_scratch *scratch, int copies_first) {
+	auto *c = new Context;
+	c->xpu_stream = scratch->stream, c->copies_first = copies_first;
+	sluice::attach(c, *scratch);
+	return c;
+}
+
+void xdnn_set_stream(void *context, uintptr_t stream) { static_cast<Context *>(context)->xpu_stream = (void *)stream; }
+
+int xdnn_layer(void *context, uint64_t unit, uintptr_t kernels, int on_own_thread) {
+	bool ok = false;
+	auto run = [&] { ok = layer(static_cast<Context *>(context), unit, kernels); };
+	if (on_own_thread)
+		std::thread(run).join();
+	else
+		run();
+	return ok;
+}
+
+void xdnn_delete(void *context) { delete static_cast<Context *>(context); }
