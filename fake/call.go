@@ -41,7 +41,7 @@ const (
 	SetAccess                   // make a mapping usable
 	Unmap                       // remove mappings
 	Capture                     // begin, end or ask about a graph capture
-	Describe                    // ask about the device itself
+	Describe                    // ask about the device itself, or whose a stream or an address is
 	Open                        // take hold of the device
 	Close                       // let go of it
 	Bind                        // make the device current, which backends do around every call

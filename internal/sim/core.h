@@ -265,6 +265,7 @@ typedef struct {
 	int owners;         // mappings and handles; the last takes it off the ledger
 	int refs;           // those and queued work, which outlives a wrong free
 	bool l3;            // SIM_ALLOCATED
+	bool pooled;        // SIM_ALLOCATED: by a stream-ordered allocator
 	bool registered;    // SIM_PINNED: the bytes are the caller's
 	bool unified;       // SIM_PINNED: it passes for device memory too
 	uint8_t *bytes;

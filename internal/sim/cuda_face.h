@@ -24,6 +24,7 @@
 	X(ECC_UNCORRECTABLE, 214, "a memory error could not be corrected") \
 	X(INVALID_HANDLE, 400, "a handle is not valid here") \
 	X(ILLEGAL_STATE, 401, "the object is in the wrong state") \
+	X(NOT_FOUND, 500, "the driver knows no such thing") \
 	X(NOT_READY, 600, "the work has not run yet") \
 	X(ILLEGAL_ADDRESS, 700, "a kernel used a bad address") \
 	X(LAUNCH_TIMEOUT, 702, "a kernel ran for too long") \
@@ -44,9 +45,22 @@ enum { CU_SUCCESS, CU_CODES(CU_ENUMERATE) };
 
 enum { CU_STREAM_LEGACY = 1, CU_STREAM_PER_THREAD = 2 };
 
+enum { CU_MEMORYTYPE_HOST = 1, CU_MEMORYTYPE_DEVICE = 2 };
+
+enum {
+	CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
+	CU_POINTER_ATTRIBUTE_IS_MANAGED = 8,
+	CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9,
+	CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE = 10,
+	CU_POINTER_ATTRIBUTE_RANGE_START_ADDR = 11,
+	CU_POINTER_ATTRIBUTE_RANGE_SIZE = 12,
+	CU_POINTER_ATTRIBUTE_MAPPED = 13,
+	CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE = 17,
+};
+
 // Each ends with an empty entry.
 extern const sim_symbol sim_cu_context_symbols[], sim_cu_memory_symbols[], sim_cu_virtual_symbols[],
-	sim_cu_stream_symbols[], sim_cu_capture_symbols[];
+	sim_cu_stream_symbols[], sim_cu_capture_symbols[], sim_cu_pointer_symbols[];
 
 // cuda_context.c
 

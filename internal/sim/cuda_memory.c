@@ -72,6 +72,7 @@ API cuMemAllocAsync(uint64_t *addr, size_t size, uint64_t stream) {
 	sim_stream *s;
 	int r = begin_work(&c, &s);
 	if (!r) r = !s ? CU_NOT_SUPPORTED : addr ? sim_code(&c, sim_malloc(&c, sim_main_arena(c.device), size, addr)) : CU_INVALID_VALUE;
+	if (!r) ((sim_mapping *)sim_spans_find(&c.device->mappings, *addr)->item)->block->pooled = true;
 	return sim_end(&c, r);
 }
 

@@ -34,7 +34,7 @@ const char *sim_cu_explain(int code, sim_status *meaning) {
 // then misread their arguments or fail on good ones.
 #define OLD_NAMES(X) \
 	X(cuDeviceTotalMem) X(cuDevicePrimaryCtxRelease) X(cuCtxPushCurrent) X(cuCtxPopCurrent) \
-	X(cuMemAlloc) X(cuMemFree) X(cuMemGetInfo) \
+	X(cuMemAlloc) X(cuMemFree) X(cuMemGetInfo) X(cuMemGetAddressRange) \
 	X(cuMemcpyHtoD) X(cuMemcpyDtoH) X(cuMemcpyDtoD) X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemcpyDtoDAsync) \
 	X(cuStreamDestroy) X(cuEventDestroy) X(cuStreamBeginCapture)
 
@@ -55,7 +55,7 @@ static const sim_symbol symbols[] = {SYMBOL(cuGetErrorName), SYMBOL(cuGetErrorSt
 void *sim_cu_lookup(const char *name) {
 	static const sim_symbol *const tables[] = {
 		sim_cu_context_symbols, sim_cu_memory_symbols, sim_cu_virtual_symbols,
-		sim_cu_stream_symbols, sim_cu_capture_symbols, symbols,
+		sim_cu_stream_symbols, sim_cu_capture_symbols, sim_cu_pointer_symbols, symbols,
 	};
 	return sim_lookup(tables, SIM_COUNT(tables), name);
 }

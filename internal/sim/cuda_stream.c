@@ -65,6 +65,19 @@ API cuStreamDestroy_v2(uint64_t stream) {
 	return sim_end(&c, r);
 }
 
+// Its purpose is to find the owner, so it alone takes another device's stream.
+API cuStreamGetCtx(uint64_t stream, uint64_t *context) {
+	sim_call c = CALL(SIM_DESCRIBE, .stream = stream);
+	sim_lock();
+	sim_device *owner = sim_device_find(sim_handle_device(stream, SIM_STREAMS));
+	if (owner && owner->face != &sim_cu_face) owner = NULL;
+	int r = sim_cu_begin_on(&c, owner);
+	if (!r && stream > CU_STREAM_PER_THREAD && !sim_handle_get(c.device, SIM_STREAMS, stream)) r = dead(&c, "stream", stream);
+	if (!r && !context) r = CU_INVALID_VALUE;
+	if (!r) *context = sim_handle_of(c.device->id, SIM_CONTEXT, 0);
+	return sim_end(&c, r);
+}
+
 static int ask_stream(sim_call *c, sim_status (*ask)(sim_stream *)) {
 	sim_stream *s = NULL;
 	sim_lock();
@@ -152,7 +165,7 @@ API cuEventSynchronize(uint64_t event) {
 
 const sim_symbol sim_cu_stream_symbols[] = {
 	SYMBOL(cuStreamCreate), SYMBOL(cuStreamCreateWithPriority), SYMBOL(cuStreamDestroy_v2),
-	SYMBOL(cuStreamSynchronize), SYMBOL(cuStreamQuery), SYMBOL(cuStreamWaitEvent),
+	SYMBOL(cuStreamSynchronize), SYMBOL(cuStreamQuery), SYMBOL(cuStreamWaitEvent), SYMBOL(cuStreamGetCtx),
 	SYMBOL(cuEventCreate), SYMBOL(cuEventDestroy_v2), SYMBOL(cuEventRecord), SYMBOL(cuEventQuery), SYMBOL(cuEventSynchronize),
 	{0},
 };

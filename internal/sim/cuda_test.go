@@ -292,3 +292,64 @@ func TestCaptureRules(t *testing.T) {
 		require.Equal(t, []string{"broken capture"}, c.kinds())
 	}
 }
+
+func TestWhatRuinsACaptureEvenInRelaxedMode(t *testing.T) {
+	c := newCard(t, sim.Config{})
+	s, inside, outside := c.out("cuStreamCreate", nonBlocking), c.out("cuEventCreate", 2), c.out("cuEventCreate", 2)
+	c.must("cuEventRecord", outside, s)
+	mode := int32(relaxed)
+	c.must("cuThreadExchangeStreamCaptureMode", uintptr(unsafe.Pointer(&mode)))
+	for _, breach := range []struct {
+		name string
+		args []uintptr
+		code int
+	}{
+		{"cuStreamQuery", []uintptr{s}, 900},
+		{"cuStreamSynchronize", []uintptr{s}, 900},
+		{"cuEventQuery", []uintptr{inside}, 907},
+		{"cuEventSynchronize", []uintptr{inside}, 907},
+		{"cuStreamWaitEvent", []uintptr{s, outside, 0}, 905},
+	} {
+		c.must("cuStreamBeginCapture_v2", s, relaxed)
+		c.must("cuEventRecord", inside, s)
+		c.must("cuEventSynchronize", outside)
+		require.Equal(t, breach.code, c.call(breach.name, breach.args...), breach.name)
+		require.Equal(t, 901, c.call("cuStreamEndCapture", s, 0), breach.name)
+		c.broke("broken capture")
+	}
+	require.Equal(t, 907, c.call("cuEventQuery", inside), "the event stays captured after the end")
+	c.broke("broken capture")
+}
+
+func TestStreamNamesItsContext(t *testing.T) {
+	other := newCard(t, sim.Config{})
+	s := other.out("cuStreamCreate", nonBlocking)
+	c := newCard(t, sim.Config{})
+	var context uintptr
+	for stream, want := range map[uintptr]uintptr{s: other.context, 0: c.context, legacy: c.context, perThread: c.context} {
+		c.must("cuStreamGetCtx", stream, uintptr(unsafe.Pointer(&context)))
+		require.Equal(t, want, context)
+	}
+	require.Zero(t, elsewhere(other.context, func() int { return raw.CUDA("cuStreamDestroy_v2", s) }))
+	require.Equal(t, 400, c.call("cuStreamGetCtx", s, uintptr(unsafe.Pointer(&context))))
+	other.broke("dead handle")
+}
+
+func TestRangeIsTheReservationAndAddressRangeTheMapping(t *testing.T) {
+	c := newCard(t, sim.Config{})
+	properties := [8]int32{0: 1, 2: 1, 3: int32(c.Device)}
+	x := c.out("cuMemAddressReserve", 3*page, 0, 0, 0)
+	c.must("cuMemMap", x+page, page, 0, c.out("cuMemCreate", page, uintptr(unsafe.Pointer(&properties)), 0), 0)
+	got := new([3]uintptr)
+	describe := func(addr uintptr) [3]uintptr {
+		startSizeMapped, data := [3]int32{11, 12, 13}, [3]*uintptr{&got[0], &got[1], &got[2]}
+		c.must("cuPointerGetAttributes", 3, uintptr(unsafe.Pointer(&startSizeMapped)), uintptr(unsafe.Pointer(&data)), addr)
+		return *got
+	}
+	require.Equal(t, [3]uintptr{x, 3 * page, 1}, describe(x+page+1))
+	require.Equal(t, [3]uintptr{x, 3 * page, 0}, describe(x))
+	require.Zero(t, describe(x+3*page))
+	require.Equal(t, x+page, c.out("cuMemGetAddressRange_v2", uintptr(unsafe.Pointer(&got[1])), x+page+1))
+	require.EqualValues(t, page, got[1])
+	require.Equal(t, 500, c.fails("cuMemGetAddressRange_v2", 0, x))
+}
