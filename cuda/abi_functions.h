@@ -37,6 +37,10 @@
 	X(cuEventQuery, (CUevent event)) \
 	X(cuStreamQuery, (CUstream stream)) \
 	X(cuStreamWaitEvent, (CUstream stream, CUevent event, unsigned int flags)) \
+	X(cuStreamIsCapturing, (CUstream stream, CUstreamCaptureStatus *status)) \
+	X(cuStreamGetCtx, (CUstream stream, CUcontext *context)) \
+	X(cuPointerGetAttributes, (unsigned int count, CUpointer_attribute *attributes, void **data, CUdeviceptr addr)) \
+	X(cuMemGetAddressRange_v2, (CUdeviceptr *base, size_t *size, CUdeviceptr addr)) \
 	X(cuMemsetD8Async, (CUdeviceptr dst, unsigned char value, size_t size, CUstream stream)) \
 	X(cuMemcpyHtoDAsync_v2, (CUdeviceptr dst, const void *src, size_t size, CUstream stream)) \
 	X(cuMemcpyDtoHAsync_v2, (void *dst, CUdeviceptr src, size_t size, CUstream stream)) \

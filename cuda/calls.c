@@ -273,6 +273,107 @@ sl_result sl_cuda_query_event(const sl_card *c, uintptr_t event) {
 	return answer(&k, SL_cuEventQuery, RAW(&k, cuEventQuery, (CUevent)event));
 }
 
+// Streams and addresses that were made elsewhere.
+
+// Judges the status of a question, to which the code other is an answer too.
+static bool asked(call *k, int function, CUresult status, CUresult other) {
+	return k->result.acted = status == other || check(k, function, status);
+}
+
+sl_result sl_cuda_capturing(const sl_card *c, uintptr_t stream) {
+	CUstreamCaptureStatus state = CU_STREAM_CAPTURE_STATUS_NONE;
+	call k = begin(c, BOUND);
+	if (k.result.status != CUDA_SUCCESS)
+		return end(&k, 0);
+	CUresult status = RAW(&k, cuStreamIsCapturing, (CUstream)stream, &state);
+	asked(&k, SL_cuStreamIsCapturing, status, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT);
+	return end(&k, status == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT || state != CU_STREAM_CAPTURE_STATUS_NONE);
+}
+
+// cuStreamGetDevice would say more, but it ruins a capture on the stream.
+sl_result sl_cuda_foreign_stream(const sl_card *c, uintptr_t stream) {
+	CUcontext context = NULL;
+	call k = begin(c, BOUND | RELAXED);
+	if (k.result.status != CUDA_SUCCESS)
+		return end(&k, 0);
+	CUresult status = RAW(&k, cuStreamGetCtx, (CUstream)stream, &context);
+	asked(&k, SL_cuStreamGetCtx, status, CUDA_ERROR_NOT_SUPPORTED);
+	return end(&k, status == CUDA_SUCCESS && (uintptr_t)context != c->context);
+}
+
+// What the driver knows of one address: all zero, if nothing. The booleans are
+// wide because their size is not documented.
+typedef struct {
+	unsigned int type;
+	int ordinal;
+	uint64_t mapped, managed, exportable;
+	CUdeviceptr start; // of the allocation, or of the whole reservation
+	size_t size;
+	void *pool;
+} pointer;
+
+static bool describe(call *k, CUdeviceptr addr, pointer *p) {
+	CUpointer_attribute which[] = {
+		CU_POINTER_ATTRIBUTE_MEMORY_TYPE, CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+		CU_POINTER_ATTRIBUTE_MAPPED, CU_POINTER_ATTRIBUTE_IS_MANAGED, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+		CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE, CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE,
+	};
+	void *data[] = {&p->type, &p->ordinal, &p->mapped, &p->managed, &p->exportable, &p->start, &p->size, &p->pool};
+	unsigned int count = sizeof which / sizeof *which;
+	CUresult status = RAW(k, cuPointerGetAttributes, count, which, data, addr);
+	if (status == CUDA_ERROR_INVALID_VALUE) // the driver may be older than the last attribute
+		status = RAW(k, cuPointerGetAttributes, count - 1, which, data, addr);
+	return k->result.acted = check(k, SL_cuPointerGetAttributes, status);
+}
+
+static int owner(const pointer *p, int ordinal) {
+	if (p->managed) // it moves to whichever card uses it
+		return SL_ON_CARD;
+	if (p->type == CU_MEMORYTYPE_HOST)
+		return SL_ON_HOST;
+	if (!p->mapped)
+		return SL_UNMAPPED;
+	return p->ordinal == ordinal ? SL_ON_CARD : SL_ON_OTHER_CARD;
+}
+
+// Mappings of virtual memory join up, even across reservations. Allocations
+// are neighbours only by chance, so a range must stay within one.
+static int locate(call *k, int ordinal, CUdeviceptr addr, size_t size) {
+	for (CUdeviceptr at = addr, next; at - addr < size; at = next) {
+		pointer p = {0};
+		if (!describe(k, at, &p))
+			break;
+		int where = owner(&p, ordinal);
+		bool allocation = p.managed || p.exportable || p.pool;
+		if (at != addr && (where != SL_ON_CARD || allocation)) {
+			k->result.second = at;
+			return SL_OVERRUN;
+		}
+		if (where != SL_ON_CARD) {
+			k->result.second = (uint64_t)p.ordinal;
+			return where;
+		}
+		if (!allocation) {
+			CUresult status = RAW(k, cuMemGetAddressRange_v2, &p.start, &p.size, at);
+			if (!asked(k, SL_cuMemGetAddressRange_v2, status, CUDA_ERROR_NOT_FOUND) || status != CUDA_SUCCESS)
+				break;
+		}
+		next = p.start + p.size;
+		if (next <= at) // the driver does not say where it ends
+			break;
+		if (allocation && next - addr < size) {
+			k->result.second = next;
+			return SL_OVERRUN;
+		}
+	}
+	return SL_ON_CARD;
+}
+
+sl_result sl_cuda_locate(const sl_card *c, int ordinal, CUdeviceptr addr, size_t size) {
+	call k = begin(c, BOUND | RELAXED);
+	return end(&k, k.result.status == CUDA_SUCCESS ? locate(&k, ordinal, addr, size) : 0);
+}
+
 // Virtual memory.
 
 static CUmemLocation location(const sl_card *c) {

@@ -77,6 +77,13 @@ sl_result sl_cuda_record_event(const sl_card *c, uintptr_t event, uintptr_t stre
 sl_result sl_cuda_wait_event(const sl_card *c, uintptr_t event);
 sl_result sl_cuda_query_event(const sl_card *c, uintptr_t event);
 
+// Where a range lies. The second value is the other card's ordinal, or the
+// address at which an overrun begins.
+enum { SL_ON_CARD, SL_UNMAPPED, SL_ON_HOST, SL_ON_OTHER_CARD, SL_OVERRUN };
+sl_result sl_cuda_locate(const sl_card *c, int ordinal, CUdeviceptr addr, size_t size);
+sl_result sl_cuda_foreign_stream(const sl_card *c, uintptr_t stream);
+sl_result sl_cuda_capturing(const sl_card *c, uintptr_t stream);
+
 sl_result sl_cuda_granularity(const sl_card *c);
 sl_result sl_cuda_reserve(const sl_card *c, size_t size, size_t align);
 sl_result sl_cuda_unreserve(const sl_card *c, CUdeviceptr addr, size_t size);

@@ -83,6 +83,10 @@ func operations(dev device.Device) map[string]operation {
 		"WaitEvent":        {func() error { return dev.WaitEvent(e) }, relaxed("cuEventSynchronize"), ""},
 		"QueryEvent":       {func() error { return errOf(c.QueryEvent(e)) }, relaxed("cuEventQuery"), ""},
 
+		"CheckStream": {func() error { return c.CheckStream(s) }, relaxed("cuStreamGetCtx"), ""},
+		"Capturing":   {func() error { return errOf(c.Capturing(s)) }, bound("cuStreamIsCapturing"), ""},
+		"CheckAddr":   {func() error { return c.CheckAddr(unit, 8) }, relaxed("cuPointerGetAttributes(8)", "cuMemGetAddressRange_v2"), ""},
+
 		"Reserve":   {func() error { return errOf(v.Reserve(unit)) }, relaxed("cuMemAddressReserve"), "cuMemAddressFree"},
 		"Unreserve": {func() error { return v.Unreserve(unit, unit) }, relaxed("cuMemAddressFree"), ""},
 		"Create":    {func() error { return errOf(v.Create(unit)) }, relaxed("cuMemCreate(type=1,at=1:50)"), "cuMemRelease"},
@@ -194,6 +198,9 @@ func TestRefusedArgumentsNeverReachTheDriver(t *testing.T) {
 		"per-thread wait":      dev.WaitStream(perThread),
 		"per-thread record":    dev.RecordEvent(8, perThread),
 		"per-thread fill":      c.Fill(perThread, 16, 0, 8),
+		"per-thread check":     c.CheckStream(perThread),
+		"per-thread capturing": errOf(c.Capturing(perThread)),
+		"check of no bytes":    c.CheckAddr(16, 0),
 		"destroy null stream":  dev.DestroyStream(0),
 		"destroy legacy":       dev.DestroyStream(1),
 		"null event":           dev.WaitEvent(0),
@@ -224,4 +231,36 @@ func TestCloseLeavesTheContextToAnOpenBinding(t *testing.T) {
 	assert.ErrorContains(t, dev.Unbind(binding), release)
 	assert.ErrorIs(t, dev.Unbind(binding), device.ErrUnavailable)
 	assert.Equal(t, []string{pop, relax, release, unrelax}, r.calls())
+}
+
+func TestCheckStreamTrustsADriverThatCannotSay(t *testing.T) {
+	const ofOtherCard = 9
+	r := newRecorder(t)
+	check := r.open(0).Capabilities().CheckStream
+	assert.NoError(t, errors.Join(check(0), check(1)))
+	assert.Empty(t, r.calls())
+	assert.ErrorIs(t, check(ofOtherCard), device.ErrInvalid)
+	r.fail("cuStreamGetCtx", 0, 801)
+	assert.NoError(t, check(ofOtherCard))
+
+	r.hidden = []string{"cuStreamGetCtx"}
+	check = r.open(0).Capabilities().CheckStream
+	assert.NoError(t, check(ofOtherCard))
+	assert.ErrorContains(t, check(2), "a different stream on each thread")
+}
+
+func TestCheckAddrOfWhatTheSimulatorLacks(t *testing.T) {
+	const managed = 1 << 40
+	r := newRecorder(t)
+	ours, other := r.open(0).Capabilities().CheckAddr, r.open(1).Capabilities().CheckAddr
+	assert.ErrorContains(t, other(unit, 8), "are memory of cuda:0")
+	assert.NoError(t, other(managed, unit), "managed memory serves every card")
+	assert.ErrorContains(t, other(managed, unit+1), "run past the end")
+
+	r.calls()
+	r.fail("cuPointerGetAttributes", 0, 1)
+	assert.NoError(t, ours(unit, 8), "a driver from before memory pools")
+	assert.Equal(t, relaxed("cuPointerGetAttributes(8)", "cuPointerGetAttributes(7)", "cuMemGetAddressRange_v2"), r.calls())
+	r.fail("cuMemGetAddressRange_v2", 0, 500)
+	assert.NoError(t, ours(unit, 4*unit), "mapped memory whose extent the driver does not give")
 }

@@ -101,6 +101,8 @@ func TestS40_EachMissingSymbol(t *testing.T) {
 		"cuMemGetInfo_v2": "MemoryInfo", "cuEventQuery": "QueryEvent", "cuStreamQuery": "QueryStream",
 		"cuStreamWaitEvent": "StreamWaitEvent", "cuMemsetD8Async": "Fill", "cuMemcpyPeerAsync": "Peer",
 		"cuMemcpyHtoDAsync_v2": "Async", "cuMemcpyDtoHAsync_v2": "Async", "cuMemcpyDtoDAsync_v2": "Async",
+		"cuStreamGetCtx": "", "cuStreamIsCapturing": "Capturing",
+		"cuPointerGetAttributes": "CheckAddr", "cuMemGetAddressRange_v2": "CheckAddr",
 		"cuMemHostAlloc": "Pinned", "cuMemFreeHost": "Pinned",
 		"cuMemAllocAsync": "StreamAlloc", "cuMemFreeAsync": "StreamAlloc", "cuDeviceGetAttribute": "VirtualStreamAlloc",
 	}

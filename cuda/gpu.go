@@ -25,6 +25,13 @@ func (g *gpu) Capabilities() device.Capabilities { return g.caps }
 
 func (g *gpu) findCapabilities(d *driver) (err error) {
 	g.caps.DestroyPending = true
+	g.caps.CheckStream = g.checkOwnStream
+	if d.has(C.SL_cuStreamIsCapturing) {
+		g.caps.Capturing = g.capturing
+	}
+	if d.has(C.SL_cuPointerGetAttributes, C.SL_cuMemGetAddressRange_v2) {
+		g.caps.CheckAddr = g.checkAddr
+	}
 	if d.has(C.SL_cuMemGetInfo_v2) {
 		g.caps.MemoryInfo = g.memoryInfo
 	}

@@ -18,6 +18,7 @@ import (
 	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/fake"
 	"github.com/sluice/sluice/internal/sim"
+	"github.com/sluice/sluice/internal/sim/raw"
 )
 
 func ordinal(t *testing.T, card *fake.Sim) int {
@@ -215,4 +216,137 @@ func TestAnotherThreadsCaptureSurvives(t *testing.T) {
 	end := card.Capture(newStream(t, dev))
 	assert.NoError(t, exercise(dev, 1))
 	assert.True(t, end())
+}
+
+func TestS5_CheckStream(t *testing.T) {
+	card, dev := openSimulated(t)
+	otherCard, other := openSimulated(t)
+	check, ours, theirs := dev.Capabilities().CheckStream, newStream(t, dev), newStream(t, other)
+	endOurs, endTheirs := card.Capture(ours), otherCard.Capture(theirs)
+	assert.NoError(t, errors.Join(check(0), check(1), check(ours)))
+	for s, why := range map[device.Stream]string{2: "a different stream on each thread", theirs: "another card"} {
+		assert.ErrorIs(t, check(s), device.ErrInvalid)
+		assert.ErrorContains(t, check(s), why)
+	}
+	assert.True(t, endOurs())
+	assert.True(t, endTheirs())
+}
+
+func TestCapturing(t *testing.T) {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	card, dev := openSimulated(t)
+	s := newStream(t, dev)
+	var blocking device.Stream
+	binding, err := dev.Bind()
+	require.NoError(t, err)
+	require.Zero(t, raw.CUDA("cuStreamCreate", uintptr(unsafe.Pointer(&blocking)), 0))
+	require.NoError(t, dev.Unbind(binding))
+	capturing := func() (which []device.Stream) {
+		for _, s := range []device.Stream{0, 1, s, blocking} {
+			yes, err := dev.Capabilities().Capturing(s)
+			require.NoError(t, err)
+			if yes {
+				which = append(which, s)
+			}
+		}
+		return which
+	}
+	assert.Empty(t, capturing())
+
+	end := card.Capture(blocking)
+	assert.Equal(t, []device.Stream{0, 1, blocking}, capturing())
+	assert.True(t, end())
+
+	end = card.Capture(s)
+	assert.Equal(t, []device.Stream{s}, capturing())
+	assert.Error(t, dev.WaitStream(s))
+	assert.Len(t, card.Violations(), 1)
+	assert.Equal(t, []device.Stream{s}, capturing(), "a ruined capture still takes no work")
+	assert.False(t, end())
+	assert.Empty(t, capturing())
+	assert.NoError(t, dev.DestroyStream(blocking))
+}
+
+func TestCheckAddr(t *testing.T) {
+	card, dev := openSimulated(t)
+	otherCard, other := openSimulated(t)
+	caps, s := dev.Capabilities(), newStream(t, dev)
+	v := caps.Virtual
+	made := func(addr device.Addr, err error) device.Addr {
+		require.NoError(t, err)
+		return addr
+	}
+	later := func(undo func() error) { t.Cleanup(func() { assert.NoError(t, undo()) }) }
+	alloc := func(dev device.Device) device.Addr {
+		addr := made(dev.Alloc(unit))
+		later(func() error { return dev.Free(addr, unit) })
+		return addr
+	}
+	mapped := func() device.Addr {
+		addr := made(v.Reserve(unit))
+		p, err := v.Create(unit)
+		require.NoError(t, errors.Join(err, v.Map(addr, unit, p), v.SetAccess(addr, unit), v.Release(p)))
+		later(func() error { return errors.Join(v.Unmap(addr, unit), v.Unreserve(addr, unit)) })
+		return addr
+	}
+	// Each kind has a neighbour, so an overrun lands in good memory.
+	plain, pooled := alloc(dev), made(caps.StreamAlloc.Alloc(s, unit))
+	later(func() error { return caps.StreamAlloc.Free(s, pooled) })
+	virtual, _, last := mapped(), mapped(), alloc(dev)
+	require.Equal(t, plain+4*unit, last)
+	freed := made(dev.Alloc(unit))
+	require.NoError(t, dev.Free(freed, unit))
+	pinned, err := caps.Pinned.Alloc(8)
+	require.NoError(t, err)
+	later(func() error { return caps.Pinned.Free(pinned) })
+	onHost := func(b []byte) device.Addr { return device.Addr(uintptr(unsafe.Pointer(&b[0]))) }
+
+	end := card.Capture(s)
+	for name, tc := range map[string]struct {
+		addr device.Addr
+		size int64
+		says string
+	}{
+		"allocation":          {plain, unit, ""},
+		"stream-ordered":      {pooled + 1, unit - 1, ""},
+		"two reservations":    {virtual, 2 * unit, ""},
+		"past an allocation":  {plain + 1, unit, "run past the end"},
+		"past stream-ordered": {pooled, unit + 1, "run past the end"},
+		"past the mappings":   {virtual, 2*unit + 1, "run past the end"},
+		"freed":               {freed, 1, "not device memory"},
+		"pageable":            {onHost(make([]byte, 8)), 8, "not device memory"},
+		"pinned":              {onHost(pinned), 8, "are host memory"},
+		"another card":        {alloc(other), 1, "are memory of " + otherCard.Spec()},
+	} {
+		if err := caps.CheckAddr(tc.addr, tc.size); tc.says == "" {
+			assert.NoError(t, err, name)
+		} else {
+			assert.ErrorIs(t, err, device.ErrInvalid, name)
+			assert.ErrorContains(t, err, tc.says, name)
+		}
+	}
+	assert.True(t, end())
+}
+
+// Relaxed mode makes these legal, so a test of a capture has to look for them.
+func TestCallsDuringACaptureAreOnRecord(t *testing.T) {
+	card, dev := openSimulated(t)
+	v := dev.Capabilities().Virtual
+	addr, err := v.Reserve(unit)
+	require.NoError(t, err)
+	p, err := v.Create(unit)
+	require.NoError(t, errors.Join(err, v.Map(addr, unit, p)))
+	end, before := card.Capture(newStream(t, dev)), len(card.Log())
+	require.NoError(t, errors.Join(exercise(dev, 1), v.Unmap(addr, unit), v.Release(p), v.Unreserve(addr, unit)))
+	assert.True(t, end())
+
+	logged := map[fake.Call]int64{}
+	for _, r := range card.Log()[before:] {
+		logged[r.Call]++
+	}
+	for _, call := range []fake.Call{fake.Free, fake.Unmap, fake.Release, fake.StreamWait, fake.EventWait, fake.EventQuery} {
+		assert.EqualValues(t, 1, logged[call], call)
+		assert.EqualValues(t, 1, card.Ledger().Calls[call], call)
+	}
 }

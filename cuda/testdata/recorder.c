@@ -65,6 +65,22 @@ CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priori
 CUresult cuStreamSynchronize(CUstream stream) { return NOTE("(%zu)", (size_t)stream); }
 CUresult cuEventCreate(CUevent *event, unsigned flags) { return NOTE("(flags=%u)", flags); }
 
+// Stream 7 is of card 0, and all others are of card 1.
+CUresult cuStreamGetCtx(CUstream stream, CUcontext *context) { *context = (CUcontext)(size_t)((size_t)stream == 7 ? 150 : 151); return NOTE(""); }
+
+// All memory is of card 0, in pieces of 2 MiB: mappings, and from 1 TiB managed allocations.
+enum { PIECE = 2 << 20 };
+CUresult cuMemGetAddressRange_v2(CUdeviceptr *base, size_t *size, CUdeviceptr addr) { *base = addr / PIECE * PIECE, *size = PIECE; return NOTE(""); }
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *which, void **data, CUdeviceptr addr) {
+	for (unsigned i = 0; i < count; i++) {
+		if (which[i] == CU_POINTER_ATTRIBUTE_MAPPED) *(unsigned *)data[i] = 1;
+		if (which[i] == CU_POINTER_ATTRIBUTE_IS_MANAGED) *(unsigned *)data[i] = addr >= 1ull << 40;
+		if (which[i] == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR) *(CUdeviceptr *)data[i] = addr / PIECE * PIECE;
+		if (which[i] == CU_POINTER_ATTRIBUTE_RANGE_SIZE) *(size_t *)data[i] = PIECE;
+	}
+	return NOTE("(%u)", count);
+}
+
 CUresult cuMemGetAllocationGranularity(size_t *size, const CUmemAllocationProp *kind, CUmemAllocationGranularity_flags which) {
 	*size = 2 << 20;
 	return NOTE("");
