@@ -4,6 +4,7 @@
 // therefore happens when it is submitted: streams are always idle and events
 // always complete. Every Device of the process shares one capacity, the least
 // of RAM and the cgroup's limits, and one set of addresses and handles.
+// Streams and memory that the backend did not make work too.
 package host
 
 import (
@@ -61,6 +62,8 @@ func (m *machine) open() *cpu {
 		QueryStream:     c.queryStream,
 		StreamWaitEvent: c.streamWaitEvent,
 		DestroyPending:  true,
+		CheckStream:     func(s device.Stream) error { return c.checkStream("CheckStream", s) },
+		CheckAddr:       c.checkAddr,
 		Fill:            c.fill,
 		Pinned:          &device.PinnedMemory{Alloc: c.allocPinned, Free: c.freePinned, Portable: true},
 		Virtual: &device.VirtualMemory{

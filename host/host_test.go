@@ -2,9 +2,13 @@ package host
 
 import (
 	"bytes"
+	"errors"
 	"math"
 	"os"
+	"runtime"
+	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"unsafe"
 
@@ -102,6 +106,9 @@ func TestBadArgumentsAreErrors(t *testing.T) {
 	require.NoError(t, err)
 	e, err := c.NewEvent()
 	require.NoError(t, err)
+	dead, err := c.NewStream(0)
+	require.NoError(t, err)
+	require.NoError(t, c.DestroyStream(dead))
 	require.NoError(t, c.Free(freed, 100))
 	before, buffer := free(t, c), make([]byte, 100)
 
@@ -109,6 +116,8 @@ func TestBadArgumentsAreErrors(t *testing.T) {
 		"null address":            c.Upload(0, buffer),
 		"highest address":         c.Download(buffer, math.MaxUint64),
 		"past the end":            c.Upload(addr+1, buffer),
+		"rest of the page":        c.Upload(addr+100, buffer),
+		"into an allocation":      c.checkAddr(addr-1, 2),
 		"freed memory":            c.Download(buffer, freed),
 		"overflowing size":        c.fill(s, addr+1, 0, math.MaxInt64),
 		"bad source":              c.Copy(addr, freed, 1),
@@ -133,9 +142,10 @@ func TestBadArgumentsAreErrors(t *testing.T) {
 		"unmap of a gap":          c.unmap(span, 4*unit),
 		"unreserve while mapped":  c.unreserve(span, 5*unit),
 		"unreserve of a part":     c.unreserve(gap, 2*unit),
-		"unknown stream":          c.WaitStream(s + 1),
-		"fill on no stream":       c.fill(s+1, addr, 0, 1),
-		"record on no stream":     c.RecordEvent(e, s+1),
+		"dead stream":             c.WaitStream(dead),
+		"check of a dead stream":  c.caps.CheckStream(dead),
+		"fill on no stream":       c.fill(dead, addr, 0, 1),
+		"record on no stream":     c.RecordEvent(e, dead),
 		"wait for no event":       c.streamWaitEvent(s, e+1),
 		"destroy of no stream":    c.DestroyStream(0),
 		"destroy of no event":     c.DestroyEvent(e + 1),
@@ -204,17 +214,94 @@ func TestFreeDuringCopiesDoesNotCrash(t *testing.T) {
 		addr, err := c.Alloc(unit)
 		require.NoError(t, err)
 		started := make(chan struct{})
+		var freed atomic.Bool
 		var wg sync.WaitGroup
+		// It only reads, since whoever maps the addresses next owns them.
 		wg.Go(func() {
-			err := c.Upload(addr, data)
+			err := c.Download(data, addr)
 			close(started)
-			for err == nil {
-				err = c.Upload(addr, data)
+			for err == nil && !freed.Load() {
+				err = c.Download(data, addr)
 			}
-			assert.ErrorIs(t, err, device.ErrInvalid)
+			if err != nil {
+				assert.ErrorIs(t, err, device.ErrInvalid)
+			}
 		})
 		<-started
 		require.NoError(t, c.Free(addr, unit))
+		freed.Store(true)
 		wg.Wait()
 	}
+}
+
+func addrOf(b []byte) device.Addr { return device.Addr(uintptr(unsafe.Pointer(&b[0]))) }
+
+func mapPages(t *testing.T, n int) []byte {
+	b, err := unix.Mmap(-1, 0, n*unix.Getpagesize(), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, unix.Munmap(b)) })
+	return b
+}
+
+func TestStreamsAndMemoryMadeElsewhere(t *testing.T) {
+	c := small(1)
+	own, err := c.Alloc(4)
+	require.NoError(t, err)
+	e, err := c.NewEvent()
+	require.NoError(t, err)
+	// No handle of ours, live or dead, may be taken for an engine's.
+	for range 3 {
+		s, err := c.NewStream(0)
+		require.NoError(t, errors.Join(err, c.DestroyStream(s)))
+	}
+	heap := make([]byte, 9)
+	var pin runtime.Pinner
+	pin.Pin(&heap[0])
+	defer pin.Unpin()
+	for _, b := range [][]byte{heap[1:], mapPages(t, 2)[unix.Getpagesize()-3:][:8]} {
+		for _, s := range []device.Stream{0, 1, 2, device.Stream(addrOf(heap)), ^device.Stream(0)} {
+			clear(b)
+			addr, got := addrOf(b), make([]byte, 8)
+			idle, err := c.queryStream(s)
+			assert.True(t, idle)
+			require.NoError(t, errors.Join(err, c.caps.CheckStream(s), c.checkAddr(addr, 8),
+				c.fill(s, addr, '-', 4), c.Upload(addr+1, []byte("ab")), c.Copy(own, addr, 4), c.Copy(addr+4, own, 4),
+				c.RecordEvent(e, s), c.streamWaitEvent(s, e), c.WaitStream(s), c.Download(got, addr)))
+			assert.Equal(t, "-ab--ab-", string(b))
+			assert.Equal(t, b, got)
+			assert.ErrorIs(t, c.DestroyStream(s), device.ErrInvalid)
+			assert.ErrorIs(t, c.Free(addr, 8), device.ErrInvalid)
+		}
+	}
+	require.NoError(t, c.Free(own, 4))
+}
+
+func TestForbiddenPagesAreErrors(t *testing.T) {
+	c, page := small(1), unix.Getpagesize()
+	b, size := mapPages(t, 5), int64(page)
+	readOnly, guard, good := addrOf(b), addrOf(b[page:]), addrOf(b[2*page:])
+	require.NoError(t, unix.Mprotect(b[:page], unix.PROT_READ))
+	require.NoError(t, unix.Mprotect(b[page:2*page], unix.PROT_NONE))
+	assert.NoError(t, errors.Join(c.checkAddr(readOnly, size), c.Copy(good, readOnly, size)))
+	for name, err := range map[string]error{
+		"upload to read-only": c.Upload(readOnly, []byte{1}),
+		"fill of read-only":   c.fill(0, readOnly, 1, size),
+		"copy from a guard":   c.Copy(good, guard, size),
+		"starts in a guard":   c.checkAddr(guard, 2*size),
+		"ends in a guard":     c.checkAddr(readOnly, size+1),
+		"nearly null":         c.checkAddr(8, 1),
+		"every address":       c.checkAddr(8, math.MaxInt64),
+	} {
+		assert.ErrorIs(t, err, device.ErrInvalid, name)
+	}
+	assert.False(t, debug.SetPanicOnFault(false), "the goroutine is left as it was")
+
+	gap := unsafe.Pointer(&b[3*page])
+	require.NoError(t, unix.MunmapPtr(gap, uintptr(page)))
+	checked, filled := c.checkAddr(good, 3*size), c.fill(0, good, 1, 3*size)
+	_, err := unix.MmapPtr(-1, 0, gap, uintptr(page), unix.PROT_NONE, reservedFlags|unix.MAP_FIXED_NOREPLACE)
+	require.NoError(t, err)
+	assert.ErrorIs(t, checked, device.ErrInvalid)
+	assert.ErrorIs(t, filled, device.ErrInvalid)
+	assert.Zero(t, b[2*page], "a range with a gap is not written at all")
 }

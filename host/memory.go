@@ -99,7 +99,7 @@ func (c *cpu) access(op string, addr device.Addr, size int64, use func([]byte) e
 	if err != nil {
 		return err
 	}
-	return use(b)
+	return guarded(op, b, use)
 }
 
 func (c *cpu) Upload(dst device.Addr, src []byte) error {

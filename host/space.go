@@ -75,6 +75,15 @@ func (s *space) findLocked(addr device.Addr, size int64) (region, bool) {
 	return r, offset < uint64(r.size) && size <= r.size-int64(offset)
 }
 
+// touchesLocked reports whether a range has a byte in the pages of any region.
+func (s *space) touchesLocked(addr device.Addr, size int64) bool {
+	i := s.afterLocked(addr)
+	if i > 0 && uint64(addr-s.regions[i-1].addr()) < uint64(wholePages(s.regions[i-1].size)) {
+		return true
+	}
+	return i < len(s.regions) && uint64(s.regions[i].addr()-addr) < uint64(size)
+}
+
 func (s *space) insertLocked(r region) {
 	s.regions = slices.Insert(s.regions, s.afterLocked(r.addr()), r)
 }
@@ -97,9 +106,13 @@ func (s *space) removeLocked(r region) error {
 	return nil
 }
 
-// bytesLocked returns a range of positive size, if it can be read and written.
+// bytesLocked returns a range of positive size, if it is usable memory of the
+// backend's, or else lies wholly outside that and is mapped.
 func (s *space) bytesLocked(op string, addr device.Addr, size int64) ([]byte, error) {
 	r, ok := s.findLocked(addr, size)
+	if !ok && !s.touchesLocked(addr, size) {
+		return foreignBytes(op, addr, size)
+	}
 	if !ok {
 		return nil, invalid(op, fmt.Sprintf("%d bytes at %#x do not lie in one allocation or reservation", size, addr))
 	}

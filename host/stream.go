@@ -11,9 +11,13 @@ import (
 // only so that a dead one is an error here as it is on an accelerator.
 type handles[H device.Stream | device.Event] struct {
 	mu   sync.RWMutex
-	last H
+	made H
 	live map[H]struct{}
 }
+
+// firstHandle is far from any pointer or small number that an engine might use
+// as a stream of its own.
+const firstHandle = ^uintptr(0)>>1 + 1
 
 func (hs *handles[H]) add() H {
 	hs.mu.Lock()
@@ -21,9 +25,10 @@ func (hs *handles[H]) add() H {
 	if hs.live == nil {
 		hs.live = map[H]struct{}{}
 	}
-	hs.last++
-	hs.live[hs.last] = struct{}{}
-	return hs.last
+	h := H(firstHandle) + hs.made
+	hs.made++
+	hs.live[h] = struct{}{}
+	return h
 }
 
 func (hs *handles[H]) remove(op string, h H) error {
@@ -40,6 +45,16 @@ func (hs *handles[H]) check(op string, h H) error {
 	return hs.checkLocked(op, h)
 }
 
+// checkNotDead is check that lets through a handle that was made elsewhere.
+func (hs *handles[H]) checkNotDead(op string, h H) error {
+	hs.mu.RLock()
+	defer hs.mu.RUnlock()
+	if h-H(firstHandle) >= hs.made {
+		return nil
+	}
+	return hs.checkLocked(op, h)
+}
+
 func (hs *handles[H]) checkLocked(op string, h H) error {
 	if _, ok := hs.live[h]; !ok {
 		return invalid(op, fmt.Sprintf("%#x is not a live %T", uintptr(h), h))
@@ -51,7 +66,7 @@ func (c *cpu) checkStream(op string, s device.Stream) error {
 	if err := c.checkOpen(); err != nil {
 		return err
 	}
-	return c.streams.check(op, s)
+	return c.streams.checkNotDead(op, s)
 }
 
 func (c *cpu) checkEvent(op string, e device.Event) error {
@@ -107,7 +122,7 @@ func (c *cpu) RecordEvent(e device.Event, s device.Stream) error {
 	if err := c.checkEvent("RecordEvent", e); err != nil {
 		return err
 	}
-	return c.streams.check("RecordEvent", s)
+	return c.streams.checkNotDead("RecordEvent", s)
 }
 
 func (c *cpu) WaitEvent(e device.Event) error { return c.checkEvent("WaitEvent", e) }
