@@ -46,3 +46,20 @@ func TestConformanceOnTheSimulator(t *testing.T) {
 	sim := fake.New(t, fake.Config{Face: fake.Plugin, Memory: 256 * mib})
 	devicetest.Run(t, func(t *testing.T) device.Device { return openSimulated(t, sim) })
 }
+
+func TestNullStreamOnlyWhereThePluginHasOne(t *testing.T) {
+	open := func(cfg fake.Config) device.Device {
+		cfg.Face = fake.Plugin
+		dev := openSimulated(t, fake.New(t, cfg))
+		t.Cleanup(func() { assert.NoError(t, dev.Close()) })
+		return dev
+	}
+	err := open(fake.Config{}).Capabilities().CheckStream(0)
+	assert.ErrorIs(t, err, device.ErrInvalid)
+	assert.ErrorContains(t, err, "no null stream")
+	assert.NoError(t, open(fake.Config{Synchronous: true}).Capabilities().CheckStream(0))
+
+	minimal := open(fake.Config{Minimal: true})
+	assert.Nil(t, minimal.Capabilities().CheckStream)
+	assert.NoError(t, minimal.WaitStream(0))
+}

@@ -51,6 +51,9 @@ func (h *handle) findCapabilities() {
 	if has(C.SL_stream_wait_event) {
 		h.caps.StreamWaitEvent = h.streamWaitEvent
 	}
+	if has(C.SL_create_stream) {
+		h.caps.CheckStream = h.checkStream
+	}
 	if has(C.SL_device_memory_set) {
 		h.caps.SyncFill = h.fill
 	}

@@ -28,6 +28,25 @@ func (h *handle) DestroyStream(s device.Stream) error {
 	return h.leave(C.sl_plugin_destroy_stream(h.c, C.uintptr_t(s)))
 }
 
+// checkStream judges only NULL. The ABI has no default stream, and a plugin whose
+// streams are objects may dereference the handle; a new stream shows which kind this is.
+func (h *handle) checkStream(s device.Stream) error {
+	if err := h.guard.Enter(nil); err != nil {
+		return err
+	}
+	if s != 0 {
+		return h.guard.Exit(nil)
+	}
+	sample, err := h.NewStream(0)
+	if err == nil {
+		err = h.DestroyStream(sample)
+	}
+	if err == nil && sample != 0 {
+		err = h.guard.Invalid("CheckStream", "the plugin has no null stream; pass one that its create_stream made")
+	}
+	return h.guard.Exit(err)
+}
+
 func (h *handle) WaitStream(s device.Stream) error {
 	if err := h.guard.Enter(nil); err != nil {
 		return err
