@@ -314,3 +314,35 @@ func TestBuffersSpanRegions(t *testing.T) {
 		}
 	})
 }
+
+func TestTheDefaultStreamWorksInEveryCall(t *testing.T) {
+	eachGeneration(t, func(t *testing.T, cfg fake.Config) {
+		sim, dev := openSimulated(t, cfg)
+		caps, own, addr := dev.Capabilities(), newStream(t, dev), alloc(t, openCard(t, sim), 4)
+		assert.Nil(t, caps.CheckAddr, "cards have equal addresses")
+		e, err := dev.NewEvent()
+		require.NoError(t, err)
+		write := func(s device.Stream, text string) {
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			b, err := dev.Bind()
+			require.NoError(t, err)
+			require.NoError(t, errors.Join(fake.Kernel(s, func(mem [][]byte) { copy(mem[0], text) }, fake.Write(addr, 4)), dev.Unbind(b)))
+		}
+		write(0, "aaaa")
+		require.NoError(t, errors.Join(dev.RecordEvent(e, 0), caps.StreamWaitEvent(own, e), dev.WaitEvent(e)))
+		write(own, "bbb")
+		require.NoError(t, errors.Join(dev.RecordEvent(e, own), caps.StreamWaitEvent(0, e)))
+		write(0, "c")
+		require.NoError(t, errors.Join(dev.WaitStream(0), dev.DestroyEvent(e)))
+		assert.Equal(t, "cbba", read(t, dev, addr, 4))
+
+		if a := caps.Async; a != nil {
+			through, err := caps.Pinned.Alloc(1)
+			require.NoError(t, err)
+			require.NoError(t, errors.Join(a.Download(0, through, addr), a.Copy(0, addr, addr+3, 1), a.Upload(0, addr+3, through),
+				dev.WaitStream(0), caps.Pinned.Free(through)))
+			assert.Equal(t, "abbc", read(t, dev, addr, 4))
+		}
+	})
+}

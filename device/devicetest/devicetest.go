@@ -73,6 +73,12 @@ var checks = []struct {
 	{"VirtualReturnsMemory", checkVirtualReturnsMemory},
 	{"VirtualOutOfMemory", checkVirtualOutOfMemory},
 
+	{"Borrowed", checkBorrowed},
+	{"CheckStream", checkCheckStream},
+	{"Capturing", checkCapturing},
+	{"CheckAddr", checkCheckAddr},
+	{"CheckAddrVirtual", checkCheckAddrVirtual},
+
 	{"Bind", checkBind},
 	{"Concurrent", checkConcurrent},
 	{"SecondOpen", checkSecondOpen},

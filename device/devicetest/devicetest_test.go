@@ -32,6 +32,7 @@ func TestHostClaimsTheStrongerContract(t *testing.T) {
 	require.NoError(t, err)
 	info, caps := dev.Info(), dev.Capabilities()
 	assert.True(t, caps.DestroyPending && caps.Pinned.Portable && !info.Unaligned)
+	assert.True(t, caps.CheckStream != nil && caps.CheckAddr != nil)
 	assert.Zero(t, info.Padding+info.MaxAlloc)
 	devicetest.Run(t, func(t *testing.T) device.Device {
 		dev, err := host.Open()
@@ -153,6 +154,28 @@ var broken = map[string]struct {
 		forward := c.Peer.Copy
 		c.Peer.Copy = func(s device.Stream, dst, src device.PeerAddr, size int64) error { return forward(s, src, dst, size) }
 	}), "Peer.Copy of 3 bytes"},
+	"Borrowed": {func(l *lazy) device.Device {
+		l.info.Index = 0
+		l.caps.CheckAddr = func(device.Addr, int64) error { return device.ErrInvalid }
+		return l
+	}, "CheckAddr of the other Device's memory"},
+	"CheckStream": {func(l *lazy) device.Device {
+		l.info.Backend = "cuda"
+		return l
+	}, "CheckStream of another card's stream"},
+	"Capturing": {withCaps(func(c *device.Capabilities) {
+		c.Capturing = func(device.Stream) (bool, error) { return true, nil }
+	}), "a new stream captures a graph"},
+	"CheckAddr": {withCaps(func(c *device.Capabilities) {
+		check := c.CheckAddr
+		c.CheckAddr = func(addr device.Addr, size int64) error { return check(addr, min(size, 1)) }
+	}), "more than any card has"},
+	"CheckAddrVirtual": {withCaps(func(c *device.Capabilities) {
+		check := c.CheckAddr
+		c.CheckAddr = func(addr device.Addr, size int64) error {
+			return errors.Join(check(addr, 1), check(addr+device.Addr(size-1), 1))
+		}
+	}), "CheckAddr across a gap"},
 	"VirtualAlias": {withCaps(func(c *device.Capabilities) {
 		v := *c.Virtual
 		c.Virtual.Map = func(addr device.Addr, size int64, _ device.Physical) error {

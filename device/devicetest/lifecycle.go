@@ -201,6 +201,15 @@ func checkClose(f *fixture) {
 	if caps.StreamWaitEvent != nil {
 		closed("StreamWaitEvent", caps.StreamWaitEvent(s, e))
 	}
+	if caps.CheckStream != nil {
+		closed("CheckStream", caps.CheckStream(s))
+	}
+	if caps.Capturing != nil {
+		closed("Capturing", errOf(caps.Capturing(s)))
+	}
+	if caps.CheckAddr != nil {
+		closed("CheckAddr", caps.CheckAddr(addr, kib))
+	}
 	if a := caps.Async; a != nil {
 		closed("Async.Upload", a.Upload(s, addr, nil))
 		closed("Async.Download", a.Download(s, nil, addr))
