@@ -1,6 +1,8 @@
 GO ?= go
 GOLANGCI_LINT ?= golangci-lint
 STRICT_CFLAGS := -O2 -g -Wall -Wextra -Werror
+# A module of its own, which tests memory/ort with the real ONNX Runtime.
+ORT_TESTS := memory/ort/integration
 
 .PHONY: test race asan nocgo lint bench gpu-bundle clean
 
@@ -8,6 +10,11 @@ STRICT_CFLAGS := -O2 -g -Wall -Wextra -Werror
 test:
 	$(GO) test ./...
 	$(GO) test -tags fake ./...
+ifdef SLUICE_ONNXRUNTIME_ROOT
+	$(GO) test -C $(ORT_TESTS) -exec 'env "LD_LIBRARY_PATH=$(SLUICE_ONNXRUNTIME_ROOT)/lib"' ./...
+else
+	@echo "skipping $(ORT_TESTS): set SLUICE_ONNXRUNTIME_ROOT to a directory with ONNX Runtime's include and lib"
+endif
 
 race:
 	$(GO) test -tags fake -race -short -vet=off ./...
@@ -29,6 +36,7 @@ lint:
 	$(GO) vet -tags nolibbacktrace ./ctrace
 	$(GOLANGCI_LINT) run ./...
 	$(GOLANGCI_LINT) run --build-tags fake ./...
+	cd $(ORT_TESTS) && $(GO) mod tidy -diff && $(GO) vet ./... && $(GOLANGCI_LINT) run ./...
 	@for file in $$($(GO) list -tags fake -f '{{range .CFiles}}{{$$.Dir}}/{{.}} {{end}}{{range .CXXFiles}}{{$$.Dir}}/{{.}} {{end}}' ./...); do \
 		echo "$(CC) $(STRICT_CFLAGS) $${file#$(CURDIR)/}"; \
 		$(CC) $(STRICT_CFLAGS) -c -o /dev/null $$file || exit 1; \
