@@ -30,12 +30,12 @@ func (l library) newShim(a *Allocator, h *hook.Hook) (shim, error) {
 		config.cuda = 1
 	}
 	var info *C.sluice_ort_memory_info
-	if err := l.check("CreateMemoryInfo", C.sluice_ort_new_memory_info(l.api, config.cuda, C.int(a.target.card), &info)); err != nil {
+	if err := l.check("CreateMemoryInfo", C.sluice_ort_new_memory_info(l.api, config.cuda, C.int(a.target.card), &info)); err != nil { //nolint:gocritic // in code that cgo generates
 		return shim{}, err
 	}
 	owner, handler := cgo.NewHandle(a), h.Handler()
 	config.info, config.owner = info, C.uintptr_t(owner)
-	allocator := C.sluice_ort_new_allocator(config, (*C.sluice_ort_handler)(unsafe.Pointer(&handler)))
+	allocator := C.sluice_ort_new_allocator(config, (*C.sluice_ort_handler)(unsafe.Pointer(&handler))) //nolint:gocritic // in code that cgo generates
 	if allocator == nil {
 		owner.Delete()
 		return shim{}, errors.New("the C heap is exhausted")
@@ -47,7 +47,7 @@ func (l library) newShim(a *Allocator, h *hook.Hook) (shim, error) {
 // own binding decides how it is set up and when it ends.
 func (s shim) register() (environment, error) {
 	var env *C.sluice_ort_env
-	if err := s.check("CreateEnv", C.sluice_ort_retain_env(s.api, &env)); err != nil {
+	if err := s.check("CreateEnv", C.sluice_ort_retain_env(s.api, &env)); err != nil { //nolint:gocritic // in code that cgo generates
 		return nil, err
 	}
 	if err := s.check("RegisterAllocator", C.sluice_ort_register(s.api, env, s.allocator)); err != nil {

@@ -88,7 +88,7 @@ func TestS42_OnTheHostBothUsersShareOnePeak(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, b.Free())
 	assert.Equal(t, peak, r.pool.Stats().PeakReserved)
-	assert.EqualValues(t, size, peak)
+	assert.EqualValues(t, size+r.pool.Granule(), peak, "the weight has a granule of its own")
 }
 
 func TestAForgottenConfigEntryIsReported(t *testing.T) {
