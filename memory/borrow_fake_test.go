@@ -69,7 +69,8 @@ func TestReleaseSurvivesAFailedWaitButNotALostDevice(t *testing.T) {
 	<-e.released
 	require.ErrorContains(t, r.Trim(r.ctx), "cuEventRecord")
 
-	lost := newSimRig(t, everything, memory.Config{})
+	sim := fake.New(t, fake.Config{})
+	lost := simRig{newRig(t, card{spec: sim.Spec()}, everything, memory.Config{}), sim}
 	s := lost.stream()
 	addr, err := lost.dev.Alloc(kib)
 	require.NoError(t, err)

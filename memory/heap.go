@@ -60,6 +60,8 @@ type heap struct {
 	// Both last until memory next comes from the driver or goes back to it.
 	full          atomic.Bool // a request had to break the placement rules
 	heldOutInVain atomic.Bool // a choosy miss ran out of time
+
+	hasShortLived atomic.Bool // some segment has been made for a ShortLived scope
 	// lingering is the size of the freed buffers that the pool's own
 	// operations, which end by themselves, still pin.
 	lingering atomic.Int64

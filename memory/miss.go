@@ -1,7 +1,6 @@
 package memory
 
 import (
-	"context"
 	"errors"
 	"math"
 	"time"
@@ -150,7 +149,7 @@ func (m *miss) tryEverything() (b *block, hopeful bool, err error) {
 		}
 	}
 	takePending := func() (*block, error) { return m.takePending(m.request) }
-	steps := []func() (*block, error){m.grow, takePending, m.evict, m.takeAnywhere}
+	steps := []func() (*block, error){m.evictShortLived, m.grow, takePending, m.evict, m.takeAnywhere}
 	switch {
 	case m.extends != nil, m.granular:
 		steps = []func() (*block, error){m.growVirtual, m.growBehindWait, m.evict}
@@ -226,6 +225,9 @@ func (m *miss) growBy(size int64) (*block, error) {
 		m.keepRefused(m.freeing(seg), err)
 		return nil, err
 	}
+	if seg.ShortLived = m.scope.shortLived && !m.request.Small(); seg.ShortLived {
+		m.hasShortLived.Store(true)
+	}
 	m.relieved()
 	m.tenure.set(span{seg.Addr, seg.Size}, nobody)
 	m.lockAll()
@@ -254,70 +256,6 @@ func (m *miss) unlessRefused(err error) error {
 	return err
 }
 
-// evict starts giving idle segments back, if that could make room. A driver's
-// free may wait for the whole device, so it runs apart from every other miss,
-// and from this one's deadline.
-func (m *miss) evict() (*block, error) {
-	if m.noEvict || m.lease != nil {
-		return nil, nil
-	}
-	idle, busy := m.idleStamps()
-	worthIt := idle > 0 && m.withinReach(idle)
-	// A view that the driver would not unmap keeps an unknown amount of memory.
-	if !worthIt && !m.hasUnreturned() {
-		return nil, nil
-	}
-	if err := m.pool.checkCaptures(); errors.Is(err, ErrCapturing) {
-		m.noEvict = true
-		return nil, nil
-	} else if err = join(err, m.poll(busy)); err != nil {
-		return nil, err
-	}
-	// Where the limit has room it is the driver that refused, and only trying
-	// tells how much it lacks. Doubling keeps the tries few.
-	want := max(1, m.evicted)
-	if m.space == nil || !m.space.views {
-		want = max(want, m.request.Size-m.room())
-	}
-	leaving := m.detach(func(s spare) bool {
-		if !worthIt || want <= 0 || m.granular && m.isGranule(s) {
-			return false
-		}
-		want -= s.size
-		return true
-	})
-	if len(leaving) == 0 {
-		return nil, nil
-	}
-	result := make(chan int64, 1)
-	m.evicting = result
-	h := m.heap
-	h.pool.calls.Go(func() {
-		released, err := h.release(leaving)
-		h.pool.report(err)
-		result <- released
-	})
-	return nil, nil
-}
-
-func (h *heap) isGranule(s spare) bool { return s.handle != nil && s.size == h.space.vm.Granularity }
-
-func (m *miss) awaitEviction(deadline time.Time) {
-	timer := time.NewTimer(time.Until(deadline))
-	defer timer.Stop()
-	var released int64
-	select {
-	case released = <-m.evicting:
-	case <-timer.C:
-	case <-m.pool.health.Lost():
-	}
-	m.evicting = nil
-	m.evicted += released
-	if released == 0 {
-		m.noEvict, m.choosy = true, false
-	}
-}
-
 // takeAnywhere drops the placement rules, and lets cache hits drop them too
 // until there is room again.
 func (m *miss) takeAnywhere() (*block, error) {
@@ -338,56 +276,4 @@ func (m *miss) takeAnywhere() (*block, error) {
 		m.full.Store(true)
 	}
 	return b, err
-}
-
-// earliestStamps returns, for each stream, the first point at which some freed
-// memory becomes idle.
-func (h *heap) earliestStamps() map[*timeline.Timeline]uint64 {
-	h.lockAll()
-	defer h.unlockAll()
-	earliest := make(map[*timeline.Timeline]uint64)
-	for b := range h.unusedLocked {
-		for st := range h.stampsLocked(b) {
-			if known, ok := earliest[st.Line]; (!ok || st.Count < known) && !h.pool.writtenOff(st.Line) {
-				earliest[st.Line] = st.Count
-			}
-		}
-	}
-	return earliest
-}
-
-// waitAny returns at the deadline, or when one of the stamps passes, or when
-// freed has closed and pause is over. One stuck stream must not hide another's
-// progress, and a busy one's frees must not keep the miss spinning.
-func (p *Pool) waitAny(deadline time.Time, freed <-chan struct{}, pause time.Duration, stamps map[*timeline.Timeline]uint64) (err error) {
-	ctx, cancel := context.WithDeadline(context.Background(), deadline)
-	results := make(chan error, len(stamps))
-	for line, count := range stamps {
-		go func() {
-			err := timeline.Stamp{Line: line, Count: count}.Wait(ctx)
-			if errors.Is(err, ErrCapturing) { // nothing announces its end
-				err = nil
-				time.Sleep(maxPause)
-			}
-			results <- err
-			cancel()
-		}()
-	}
-	paused := time.After(pause)
-	select {
-	case <-ctx.Done():
-	case <-p.health.Lost():
-	case <-freed:
-		select {
-		case <-ctx.Done():
-		case <-paused:
-		}
-	}
-	cancel()
-	for range len(stamps) {
-		if result := <-results; !errors.Is(result, ctx.Err()) {
-			err = join(err, result)
-		}
-	}
-	return err
 }

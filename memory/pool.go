@@ -164,6 +164,9 @@ func (c Config) check() error {
 	return nil
 }
 
+// Device describes the pool's device.
+func (p *Pool) Device() device.Info { return p.info }
+
 // Alloc returns size bytes of device memory, not cleared, with s as the
 // buffer's own stream. Work on s may use it at once, declared or not; work on
 // other streams must declare it. A size below one is [ErrInvalid]. For lack of

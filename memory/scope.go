@@ -18,18 +18,23 @@ type ScopeConfig struct {
 	// Guarantee is how much of every enclosing limit is kept from others, whether
 	// or not the scope uses it. Requests within it do not queue behind other scopes'.
 	Guarantee int64
+	// ShortLived says that the scope's own buffers are scratch memory, freed within
+	// one operation. Without virtual memory they may then use any idle segment, and
+	// give way to the others, where they would otherwise get segments of their own.
+	ShortLived bool
 }
 
 // Scope is a part of a pool with its own limit, figures and lifetime, such as a
 // model or a request. Scopes form a tree.
 type Scope struct {
 	// Fixed at birth.
-	pool     *Pool
-	parent   *Scope // nil in the root, which stands for the pool
-	id       uint64
-	name     string
-	heap     *heap // main memory, or the lease of the request that it lies in
-	admitted bool
+	pool       *Pool
+	parent     *Scope // nil in the root, which stands for the pool
+	id         uint64
+	name       string
+	heap       *heap // main memory, or the lease of the request that it lies in
+	admitted   bool
+	shortLived bool
 
 	quota
 	host, l3 atomic.Int64
@@ -108,6 +113,7 @@ func (sc *Scope) newScope(config ScopeConfig) (*Scope, error) {
 		}
 	}
 	child := sc.adoptLocked(config.Name, least(config.Limit), sc.heap)
+	child.shortLived = config.ShortLived
 	child.guarantee, child.promised = config.Guarantee, config.Guarantee
 	if child.guarantee > 0 && sc.heap.lease == nil {
 		t.guarantors[child] = struct{}{}
@@ -141,6 +147,14 @@ func (sc *Scope) Name() string {
 		return ""
 	}
 	return sc.name
+}
+
+// Pool returns the pool that the scope lies in.
+func (sc *Scope) Pool() *Pool {
+	if sc == nil {
+		return nil
+	}
+	return sc.pool
 }
 
 // ownsLease reports whether sc is a request that lies in no other.

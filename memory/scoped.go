@@ -25,7 +25,7 @@ func (sc *Scope) Alloc(s *Stream, size int64) (Buffer, error) {
 	} else if h.space != nil {
 		r = place.VirtualRequest(h.supply.blockSize(size))
 	} else {
-		r = h.request(size)
+		r = sc.request(h, size)
 	}
 	var t *tab
 	c := &s.cache
@@ -111,9 +111,16 @@ func (sc *Scope) allocating(s *Stream, alloc func(*tab) (Buffer, error)) (Buffer
 	return buf, sc.pool.diagnose(sc.pool.health.Note(err))
 }
 
+func (sc *Scope) request(h *heap, size int64) place.Request {
+	if sc.shortLived {
+		return h.request(size).ShortLived()
+	}
+	return h.request(size)
+}
+
 // newMiss begins a search in h. With no stream, it is for a lease.
 func (sc *Scope) newMiss(h *heap, s *Stream, t *tab, size int64) miss {
-	m := miss{heap: h, scope: sc, stream: s, tab: t, cache: &h.common, size: size, request: h.request(size), refused: math.MaxInt64}
+	m := miss{heap: h, scope: sc, stream: s, tab: t, cache: &h.common, size: size, request: sc.request(h, size), refused: math.MaxInt64}
 	if h == sc.pool.device {
 		m.heldBack = sc.pool.tree.heldBackFrom(sc)
 	}

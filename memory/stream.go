@@ -98,6 +98,14 @@ func (p *Pool) allStreams() []*Stream {
 	return slices.Collect(maps.Keys(p.streams))
 }
 
+// Pool returns the pool that the stream belongs to.
+func (s *Stream) Pool() *Pool {
+	if s == nil {
+		return nil
+	}
+	return s.pool
+}
+
 // Handle returns the vendor's handle, which is valid until Close. Work queued
 // on it directly is safe with the buffers allocated on this stream, but no
 // other stream is ordered after it: use Launch for that. Capturing a graph on

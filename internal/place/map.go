@@ -17,6 +17,8 @@ type Segment[T any] struct {
 
 	// Virtual says that the segment is addresses, mapped in parts.
 	Virtual bool
+	// ShortLived says that it was made for such a block.
+	ShortLived bool
 
 	class class
 	index int      // in Map.segments

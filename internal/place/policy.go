@@ -68,6 +68,14 @@ func (r Request) High() bool { return r.high }
 // Small reports whether the request is kept apart from the large ones.
 func (r Request) Small() bool { return r.class == small }
 
+// ShortLived returns r for a block that will be gone too soon to pin a segment.
+func (r Request) ShortLived() Request {
+	if r.class == large {
+		r.maxSegment = math.MaxInt64
+	}
+	return r
+}
+
 // Anywhere returns r without its rules, for when nothing else is left.
 func (r Request) Anywhere() Request {
 	r.anywhere = true

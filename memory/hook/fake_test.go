@@ -125,7 +125,7 @@ func (r *rig) kernels(results *[]byte) guest.Kernel {
 }
 
 // takeTurns has the stand-in and Go code use the card in turn, and returns its peak.
-func takeTurns(t *testing.T, face fake.Face, merged, copiesFirst bool) int64 {
+func takeTurns(t *testing.T, face fake.Face, merged, copiesFirst, goFirst bool) int64 {
 	const unit, goPeak, rounds = 12 * mib, 80 * mib, 6
 	sim := fake.New(t, fake.Config{Face: face, Memory: 1 << 30})
 	r := newRig(t, open(t, sim.Spec()), 0)
@@ -138,11 +138,14 @@ func takeTurns(t *testing.T, face fake.Face, merged, copiesFirst bool) int64 {
 	defer xdnn.Close()
 
 	var results []byte
+	var mallocs int64
 	for round := range rounds {
-		b, err := pool.Alloc(s, goPeak)
-		require.NoError(t, err)
-		require.NoError(t, s.Launch(func(h device.Stream) error { return fake.Kernel(h, nil, fake.Write(b.Addr(), goPeak)) }, b.Write()))
-		require.NoError(t, b.Free())
+		if goFirst || round > 0 {
+			b, err := pool.Alloc(s, goPeak)
+			require.NoError(t, err)
+			require.NoError(t, s.Launch(func(h device.Stream) error { return fake.Kernel(h, nil, fake.Write(b.Addr(), goPeak)) }, b.Write()))
+			require.NoError(t, b.Free())
+		}
 
 		waits := sim.Ledger().Calls[fake.StreamWait] + sim.Ledger().Calls[fake.EventWait]
 		require.NoError(t, r.s.Launch(func(device.Stream) error {
@@ -151,7 +154,9 @@ func takeTurns(t *testing.T, face fake.Face, merged, copiesFirst bool) int64 {
 		}))
 		if round > 1 {
 			require.Equal(t, waits, sim.Ledger().Calls[fake.StreamWait]+sim.Ledger().Calls[fake.EventWait], "scratch memory needs no wait")
+			require.Equal(t, mallocs, sim.Ledger().Calls[fake.Malloc])
 		}
+		mallocs = sim.Ledger().Calls[fake.Malloc]
 		require.NoError(t, errors.Join(s.Wait(t.Context()), r.s.Wait(t.Context())))
 	}
 	require.Equal(t, bytes.Repeat([]byte{7}, rounds), results)
@@ -161,8 +166,9 @@ func takeTurns(t *testing.T, face fake.Face, merged, copiesFirst bool) int64 {
 
 func TestOnePoolNeedsTheLargerPeakAndTwoTheSum(t *testing.T) {
 	for _, face := range []fake.Face{fake.XPU4, fake.XPU5} {
-		for _, copiesFirst := range []bool{false, true} {
-			merged, separate := takeTurns(t, face, true, copiesFirst), takeTurns(t, face, false, copiesFirst)
+		for order := range 4 {
+			copiesFirst, goFirst := order&1 != 0, order&2 != 0
+			merged, separate := takeTurns(t, face, true, copiesFirst, goFirst), takeTurns(t, face, false, copiesFirst, goFirst)
 			t.Log(face, "one pool:", merged/mib, "MiB, two:", separate/mib, "MiB")
 			require.LessOrEqual(t, merged, int64(80*mib*11/10))
 			require.GreaterOrEqual(t, separate, int64(140*mib))

@@ -27,7 +27,7 @@ func (h *Hook) alloc(size uint64, handle device.Stream) (device.Addr, error) {
 	if size == 0 {
 		return 0, nil
 	}
-	b, err := h.take(size, handle)
+	b, err := h.take(h.scope, size, handle)
 	if err != nil {
 		return 0, err
 	}

@@ -31,6 +31,7 @@ type Hook struct {
 	mu        sync.Mutex
 	closed    bool
 	blocks    map[device.Addr]block
+	scratch   *memory.Scope // nil until NewScratch
 	scratches []uintptr
 	err       error
 	stats     Stats
@@ -60,14 +61,14 @@ func New(scope *memory.Scope, name string, streams ...*memory.Stream) (*Hook, er
 	}
 	h := &Hook{name: name, blocks: make(map[device.Addr]block)}
 	h.streams.Store(new([]*memory.Stream))
-	for _, s := range streams {
-		if err := h.AddStream(s); err != nil {
-			return nil, err
-		}
-	}
 	var err error
 	if h.scope, err = scope.NewScope(memory.ScopeConfig{Name: name}); err != nil {
 		return nil, err
+	}
+	for _, s := range streams {
+		if err := h.AddStream(s); err != nil {
+			return nil, errors.Join(err, h.scope.Close())
+		}
 	}
 	h.id = hooks.add(h)
 	return h, nil
@@ -76,8 +77,8 @@ func New(scope *memory.Scope, name string, streams ...*memory.Stream) (*Hook, er
 // AddStream lets C name the handle of s. It replaces a stream with the same handle,
 // as the driver may have given out again.
 func (h *Hook) AddStream(s *memory.Stream) error {
-	if _, err := s.Capturing(); err != nil { // which refuses what is no stream
-		return err
+	if s.Pool() != h.scope.Pool() {
+		return fmt.Errorf("%w: the stream is not of the hook's pool", memory.ErrInvalid)
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -133,12 +134,12 @@ func (h *Hook) Close() error {
 }
 
 // take allocates for C, but leaves the counting to its caller.
-func (h *Hook) take(size uint64, handle device.Stream) (block, error) {
+func (h *Hook) take(scope *memory.Scope, size uint64, handle device.Stream) (block, error) {
 	s, err := h.stream(handle)
 	if err != nil {
 		return block{}, err
 	}
-	buffer, err := h.scope.Alloc(s, int64(min(size, math.MaxInt64)))
+	buffer, err := scope.Alloc(s, int64(min(size, math.MaxInt64)))
 	return block{buffer, s}, err
 }
 

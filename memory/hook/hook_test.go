@@ -182,6 +182,7 @@ func TestHookOutlivesItsStreamAndScope(t *testing.T) {
 	_, err := hook.New(nil, "")
 	require.ErrorIs(t, err, memory.ErrInvalid)
 	require.ErrorIs(t, r.AddStream(nil), memory.ErrInvalid)
+	require.ErrorIs(t, r.AddStream(newRig(t, r.dev, 0).s), memory.ErrInvalid)
 }
 
 type panicky struct{ device.Device }

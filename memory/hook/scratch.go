@@ -30,14 +30,21 @@ func (h *Hook) NewScratch(s *memory.Stream) (Scratch, error) {
 	if h.closed {
 		return Scratch{}, errClosed
 	}
-	id := stacks.add(&stack{hook: h})
+	if h.scratch == nil {
+		var err error
+		if h.scratch, err = h.scope.NewScope(memory.ScopeConfig{Name: "scratch", ShortLived: true}); err != nil {
+			return Scratch{}, err
+		}
+	}
+	id := stacks.add(&stack{hook: h, scope: h.scratch})
 	h.scratches = append(h.scratches, id)
 	return Scratch{id, entries.save, entries.scratchAlloc, entries.scratchFree, s.Handle()}, nil
 }
 
 // stack is the state behind a Scratch.
 type stack struct {
-	hook *Hook
+	hook  *Hook
+	scope *memory.Scope
 
 	mu     sync.Mutex
 	levels [][]block // those past len keep their room for the next save
@@ -65,7 +72,7 @@ func (st *stack) alloc(size uint64, handle device.Stream, level uint64) (device.
 	if size == 0 {
 		return 0, nil
 	}
-	b, err := st.hook.take(size, handle)
+	b, err := st.hook.take(st.scope, size, handle)
 	if err != nil {
 		return 0, err
 	}

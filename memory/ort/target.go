@@ -1,10 +1,7 @@
 package ort
 
 import (
-	"errors"
 	"fmt"
-	"strconv"
-	"strings"
 
 	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/memory"
@@ -19,33 +16,12 @@ type target struct {
 }
 
 func targetOf(scope *memory.Scope, s *memory.Stream) (target, error) {
-	spec, err := specOf(scope, s)
-	if err != nil {
-		return target{}, err
+	if scope.Pool() == nil || s.Pool() != scope.Pool() {
+		return target{}, fmt.Errorf("%w: the scope and the stream must be of one pool", memory.ErrInvalid)
 	}
-	on := target{spec: spec, stream: s.Handle()}
-	if spec == "host" {
-		return on, nil
+	info := scope.Pool().Device()
+	if info.Backend != "host" && info.Backend != "cuda" {
+		return target{}, fmt.Errorf("%w: ONNX Runtime cannot use the memory of %s", device.ErrUnsupported, info.Spec())
 	}
-	index, cuda := strings.CutPrefix(spec, "cuda:")
-	if !cuda {
-		return target{}, fmt.Errorf("%w: ONNX Runtime cannot use the memory of %s", device.ErrUnsupported, spec)
-	}
-	on.cuda = true
-	on.card, err = strconv.Atoi(index)
-	return on, err
-}
-
-// specOf asks the pool for its device, so that the caller cannot name a wrong
-// one. A refusal carries the name, and takes no memory.
-func specOf(scope *memory.Scope, s *memory.Stream) (string, error) {
-	probe, err := scope.NewScope(memory.ScopeConfig{Limit: 1})
-	if err != nil {
-		return "", err
-	}
-	_, err = probe.Alloc(s, 2)
-	if oom, ok := errors.AsType[*memory.OOMError](err); ok {
-		return oom.Device, probe.Close()
-	}
-	return "", errors.Join(err, probe.Close())
+	return target{spec: info.Spec(), cuda: info.Backend == "cuda", card: info.Index, stream: s.Handle()}, nil
 }

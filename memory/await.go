@@ -1,0 +1,61 @@
+package memory
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/sluice/sluice/internal/timeline"
+)
+
+// earliestStamps returns, for each stream, the first point at which some freed
+// memory becomes idle.
+func (h *heap) earliestStamps() map[*timeline.Timeline]uint64 {
+	h.lockAll()
+	defer h.unlockAll()
+	earliest := make(map[*timeline.Timeline]uint64)
+	for b := range h.unusedLocked {
+		for st := range h.stampsLocked(b) {
+			if known, ok := earliest[st.Line]; (!ok || st.Count < known) && !h.pool.writtenOff(st.Line) {
+				earliest[st.Line] = st.Count
+			}
+		}
+	}
+	return earliest
+}
+
+// waitAny returns at the deadline, or when one of the stamps passes, or when
+// freed has closed and pause is over. One stuck stream must not hide another's
+// progress, and a busy one's frees must not keep the miss spinning.
+func (p *Pool) waitAny(deadline time.Time, freed <-chan struct{}, pause time.Duration, stamps map[*timeline.Timeline]uint64) (err error) {
+	ctx, cancel := context.WithDeadline(context.Background(), deadline)
+	results := make(chan error, len(stamps))
+	for line, count := range stamps {
+		go func() {
+			err := timeline.Stamp{Line: line, Count: count}.Wait(ctx)
+			if errors.Is(err, ErrCapturing) { // nothing announces its end
+				err = nil
+				time.Sleep(maxPause)
+			}
+			results <- err
+			cancel()
+		}()
+	}
+	paused := time.After(pause)
+	select {
+	case <-ctx.Done():
+	case <-p.health.Lost():
+	case <-freed:
+		select {
+		case <-ctx.Done():
+		case <-paused:
+		}
+	}
+	cancel()
+	for range len(stamps) {
+		if result := <-results; !errors.Is(result, ctx.Err()) {
+			err = join(err, result)
+		}
+	}
+	return err
+}
