@@ -30,7 +30,7 @@ func (a *Arena[T]) Alloc(r Request) *Block[T] {
 	if b == nil {
 		return nil
 	}
-	if r.high && b.Size > r.Size {
+	if r.High() && b.Size > r.Size {
 		return a.CutAt(b, b.Addr+uint64(b.Size-r.Size), r.Size)
 	}
 	return a.cut(free, b, r.Size)

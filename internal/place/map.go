@@ -107,7 +107,7 @@ func (m *Map[T]) Find(arenas []*Arena[T], r Request, usable func(*Block[T]) bool
 	var best Run[T]
 	for _, a := range arenas {
 		for c := range a.free {
-			if !r.anywhere && class(c) != r.class {
+			if r.manner&anywhere == 0 && class(c) != r.class {
 				continue
 			}
 			free := &a.free[c]

@@ -33,9 +33,15 @@ type Request struct {
 
 	maxSegment int64
 	class      class
-	anywhere   bool
-	high       bool
+	manner     manner // a fifth field would keep a Request out of registers
 }
+
+type manner uint8
+
+const (
+	anywhere manner = 1 << iota
+	high
+)
 
 // NewRequest applies the segments policy to a size that is a positive multiple
 // of MinAlignment. peak is the most that was ever in use at once.
@@ -58,12 +64,14 @@ func Uniform(size int64) Request { return Request{Size: size, class: large, maxS
 // They are cut from the top of a free block instead, and so gather at one end.
 func TwoEnded(size int64) Request {
 	r := Uniform(size)
-	r.high = size <= twoEndedMax
+	if size <= twoEndedMax {
+		r.manner = high
+	}
 	return r
 }
 
 // High reports whether the request goes at the top of its fit.
-func (r Request) High() bool { return r.high }
+func (r Request) High() bool { return r.manner&high != 0 }
 
 // Small reports whether the request is kept apart from the large ones.
 func (r Request) Small() bool { return r.class == small }
@@ -78,12 +86,12 @@ func (r Request) ShortLived() Request {
 
 // Anywhere returns r without its rules, for when nothing else is left.
 func (r Request) Anywhere() Request {
-	r.anywhere = true
+	r.manner |= anywhere
 	return r
 }
 
 func (r Request) allows(c class, segmentSize int64) bool {
-	return r.anywhere || c == r.class && segmentSize <= r.maxSegment
+	return r.manner&anywhere != 0 || c == r.class && segmentSize <= r.maxSegment
 }
 
 // SegmentSize returns the size of the segment to make for r if there is room:

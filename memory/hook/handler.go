@@ -36,7 +36,7 @@ func (h *Hook) alloc(size uint64, handle device.Stream) (device.Addr, error) {
 	if h.closed { // and its scope frees the block
 		return 0, errClosed
 	}
-	h.blocks[b.buffer.Addr()] = b
+	h.blocks.add(b)
 	h.stats.Allocs++
 	return b.buffer.Addr(), nil
 }
@@ -59,7 +59,7 @@ func (h *Hook) free(addr device.Addr, size uint64, handle device.Stream) error {
 func (h *Hook) forget(addr device.Addr, size uint64) (block, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	switch b, ok := h.blocks[addr]; {
+	switch b, ok := h.blocks.find(addr); {
 	case h.closed:
 		return block{}, errClosed
 	case !ok:
@@ -67,7 +67,7 @@ func (h *Hook) forget(addr device.Addr, size uint64) (block, error) {
 	case size != 0 && size != uint64(b.buffer.Size()):
 		return block{}, fmt.Errorf("%w: free of %d bytes at %#x, where %d were allocated", memory.ErrInvalid, size, uint64(addr), b.buffer.Size())
 	default:
-		delete(h.blocks, addr)
+		h.blocks.remove(addr)
 		h.stats.Frees++
 		return b, nil
 	}

@@ -30,17 +30,11 @@ type Hook struct {
 
 	mu        sync.Mutex
 	closed    bool
-	blocks    map[device.Addr]block
+	blocks    blocks
 	scratch   *memory.Scope // nil until NewScratch
 	scratches []uintptr
 	err       error
 	stats     Stats
-}
-
-// block is a buffer that C has, with the stream that it was made on.
-type block struct {
-	buffer memory.Buffer
-	stream *memory.Stream
 }
 
 // Stats count a hook's calls from C.
@@ -59,7 +53,7 @@ func New(scope *memory.Scope, name string, streams ...*memory.Stream) (*Hook, er
 	if errNoCgo != nil {
 		return nil, errNoCgo
 	}
-	h := &Hook{name: name, blocks: make(map[device.Addr]block)}
+	h := &Hook{name: name}
 	h.streams.Store(new([]*memory.Stream))
 	var err error
 	if h.scope, err = scope.NewScope(memory.ScopeConfig{Name: name}); err != nil {
@@ -124,7 +118,7 @@ func (h *Hook) Stats() Stats {
 // stopped using that memory. A second Close does nothing.
 func (h *Hook) Close() error {
 	h.mu.Lock()
-	h.closed, h.blocks, h.stats.Captured = true, nil, 0
+	h.closed, h.blocks, h.stats.Captured = true, blocks{}, 0
 	hooks.remove(h.id)
 	for _, id := range h.scratches {
 		stacks.remove(id)

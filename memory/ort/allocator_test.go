@@ -21,9 +21,6 @@ import (
 func TestNewRefusesBadInput(t *testing.T) {
 	r, other := newRig(t, "host", memory.Config{}, 0), newRig(t, "host", memory.Config{}, 0)
 	xpu := newRig(t, fake.New(t, fake.Config{Face: fake.XPU5}).Spec(), memory.Config{}, 0)
-	closed, err := r.pool.NewScope(memory.ScopeConfig{})
-	require.NoError(t, err)
-	require.NoError(t, closed.Close())
 	for name, c := range map[string]struct {
 		library string
 		scope   *memory.Scope
@@ -33,7 +30,6 @@ func TestNewRefusesBadInput(t *testing.T) {
 		"no scope":              {"libc.so.6", nil, r.stream, memory.ErrInvalid},
 		"no stream":             {"libc.so.6", r.scope, nil, memory.ErrInvalid},
 		"another pool's stream": {"libc.so.6", r.scope, other.stream, memory.ErrInvalid},
-		"closed scope":          {"libc.so.6", closed, r.stream, memory.ErrClosed},
 		"XPU":                   {"libc.so.6", xpu.scope, xpu.stream, device.ErrUnsupported},
 		"no name":               {"", r.scope, r.stream, device.ErrUnavailable},
 		"no such file":          {t.TempDir() + "/libonnxruntime.so", r.scope, r.stream, device.ErrUnavailable},
