@@ -1,0 +1,67 @@
+package hook_test
+
+import (
+	"context"
+	"errors"
+	"log"
+	"unsafe"
+
+	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/memory"
+	"github.com/sluice/sluice/memory/hook"
+)
+
+// What the examples take as given. engine stands for a C library's binding.
+var (
+	pool   *memory.Pool
+	model  *memory.Scope
+	s      *memory.Stream
+	engine interface {
+		Stream() device.Stream
+		Output() device.Addr
+		ReleaseOutput()
+		SetAllocator(handler unsafe.Pointer)
+		AttachScratch(scratch unsafe.Pointer)
+		Run() error
+	}
+)
+
+func must(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+// An engine's own stream and memory need no hook.
+func Example_borrow() {
+	const size = 4096
+	ctx, out := context.Background(), make([]byte, size)
+
+	theirs, err := pool.BorrowStream(engine.Stream())
+	must(err)
+	logits, err := theirs.Borrow(engine.Output(), size, engine.ReleaseOutput)
+	must(err)
+	must(s.Download(ctx, out, logits)) // runs after the engine's work so far
+	must(logits.Free())                // ReleaseOutput follows when the device is done
+	must(theirs.Close())               // before the engine destroys its stream
+}
+
+func ExampleHook_Handler() {
+	h, err := hook.New(model, "contractions", s)
+	must(err)
+	handler := h.Handler()
+	engine.SetAllocator(unsafe.Pointer(&handler)) // C copies the struct
+
+	if err := engine.Run(); err != nil {
+		log.Print(errors.Join(err, h.Err())) // the typed cause of a refusal
+	}
+	must(h.Close())
+}
+
+func ExampleHook_NewScratch() {
+	h, err := hook.New(model, "xdnn", s)
+	must(err)
+	scratch, err := h.NewScratch(s) // one for each context
+	must(err)
+	engine.AttachScratch(unsafe.Pointer(&scratch))
+}
