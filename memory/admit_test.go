@@ -327,7 +327,7 @@ func TestS24_OutOfMemoryNamesItsCause(t *testing.T) {
 	}
 	r.allocIn(b, s, 12*mib)
 	r.free(teeth[1], teeth[3], teeth[5])
-	check := func(err error, cause memory.Cause, largest int64) *memory.OOMError {
+	check := func(err error, cause memory.Cause, largest int64) memory.OOMError {
 		t.Helper()
 		oom := r.requireOOM(err, cause)
 		require.Equal(t, largest, oom.LargestFree)
@@ -351,7 +351,9 @@ func TestS24_OutOfMemoryNamesItsCause(t *testing.T) {
 	r.closeScopes(a, b)
 	require.NoError(t, r.Trim(r.ctx))
 	r.sim.Occupy(70 * mib)
-	require.ErrorContains(t, r.requireOOM(errorOf(r.Alloc(s, 40*mib)), memory.CauseTenant), "73400320 held outside the pool")
+	err := errorOf(r.Alloc(s, 40*mib))
+	r.requireOOM(err, memory.CauseTenant)
+	require.ErrorContains(t, err, "73400320 held outside the pool")
 }
 
 func TestS43_StatsShowMemoryThatIsNotThePools(t *testing.T) {

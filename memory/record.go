@@ -158,12 +158,13 @@ func (r *record) recycleLocked(c *cache) {
 	} else {
 		all = r.takeStamps()
 	}
-	if r.heap.loans != nil {
+	switch {
+	case r.heap.loans != nil:
 		r.heap.endLoanLocked(r.block, *all)
 		r.readOnly = false
-	} else if r.view == nil {
+	case r.view == nil:
 		c.put(r.block, own.Count, all)
-	} else {
+	default:
 		r.view.vacate(c, r.heap.space, own, all)
 		r.view = nil
 	}

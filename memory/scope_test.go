@@ -64,13 +64,13 @@ func (r *rig) hog(s *memory.Stream) *memory.Scope {
 	return sc
 }
 
-func (r *rig) requireOOM(err error, cause memory.Cause) *memory.OOMError {
+func (r *rig) requireOOM(err error, cause memory.Cause) memory.OOMError {
 	r.t.Helper()
 	var oom *memory.OOMError
 	require.ErrorAs(r.t, err, &oom)
 	require.Equal(r.t, cause, oom.Cause, oom.Error())
 	require.ErrorContains(r.t, err, string(cause))
-	return oom
+	return *oom
 }
 
 func TestScopesAddUpAndCloseTogether(t *testing.T) {

@@ -20,11 +20,12 @@ func (sc *Scope) Alloc(s *Stream, size int64) (Buffer, error) {
 		return Buffer{}, h.refuse(s, size)
 	}
 	var r place.Request
-	if h.lease != nil { // request is too long to be inlined
+	switch { // request is too long to be inlined
+	case h.lease != nil:
 		r = place.TwoEnded(h.supply.blockSize(size))
-	} else if h.space != nil {
+	case h.space != nil:
 		r = place.VirtualRequest(h.supply.blockSize(size))
-	} else {
+	default:
 		r = sc.request(h, size)
 	}
 	var t *tab

@@ -73,9 +73,6 @@ func (s *space) within(r span) []*handle {
 	return handles[:n]
 }
 
-// at returns the handle whose home starts at addr.
-func (s *space) at(addr uint64) *handle { return s.handles[s.index(addr)] }
-
 func (s *space) reserve(size int64) (span, error) {
 	addr, err := s.vm.Reserve(size)
 	return span{uint64(addr), size}, err

@@ -17,12 +17,14 @@ var (
 	errNoCgo    error
 	errNoResult = fmt.Errorf("%w: alloc was given a NULL place for its result", memory.ErrInvalid)
 
+	cHandler, cScratch = C.sluice_hook_handler, C.sluice_hook_scratch
+
 	entries = entryPoints{
-		alloc:        uintptr(unsafe.Pointer(C.sluice_hook_handler.alloc)),
-		free:         uintptr(unsafe.Pointer(C.sluice_hook_handler.free)),
-		save:         uintptr(unsafe.Pointer(C.sluice_hook_scratch.save)),
-		scratchAlloc: uintptr(unsafe.Pointer(C.sluice_hook_scratch.alloc)),
-		scratchFree:  uintptr(unsafe.Pointer(C.sluice_hook_scratch.free)),
+		alloc:        uintptr(unsafe.Pointer(cHandler.alloc)),
+		free:         uintptr(unsafe.Pointer(cHandler.free)),
+		save:         uintptr(unsafe.Pointer(cScratch.save)),
+		scratchAlloc: uintptr(unsafe.Pointer(cScratch.alloc)),
+		scratchFree:  uintptr(unsafe.Pointer(cScratch.free)),
 	}
 )
 

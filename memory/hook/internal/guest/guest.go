@@ -39,18 +39,21 @@ func flag(b bool) C.int {
 
 // Alloc calls the handler's alloc. Like those below, it does so from a new C thread.
 func Alloc(h hook.Handler, size uint64, s device.Stream) (device.Addr, Status) {
-	r := C.guest_alloc(unsafe.Pointer(&h), C.uint64_t(size), C.uintptr_t(s), 0)
+	handler := unsafe.Pointer(&h)
+	r := C.guest_alloc(handler, C.uint64_t(size), C.uintptr_t(s), 0)
 	return device.Addr(r.addr), Status(r.status)
 }
 
 // AllocIntoNull gives alloc no place for its result.
 func AllocIntoNull(h hook.Handler, s device.Stream) Status {
-	return Status(C.guest_alloc(unsafe.Pointer(&h), 1, C.uintptr_t(s), 1).status)
+	handler := unsafe.Pointer(&h)
+	return Status(C.guest_alloc(handler, 1, C.uintptr_t(s), 1).status)
 }
 
 // Free calls the handler's free.
 func Free(h hook.Handler, addr device.Addr, size uint64, s device.Stream) Status {
-	return Status(C.guest_free(unsafe.Pointer(&h), C.uint64_t(addr), C.uint64_t(size), C.uintptr_t(s)))
+	handler := unsafe.Pointer(&h)
+	return Status(C.guest_free(handler, C.uint64_t(addr), C.uint64_t(size), C.uintptr_t(s)))
 }
 
 func scratch(s hook.Scratch) *C.sluice_scratch {
@@ -84,7 +87,8 @@ func FreeScratch(s hook.Scratch) Status {
 
 // Pairs allocates and frees n times, going through sizes.
 func Pairs(h hook.Handler, s device.Stream, sizes []int64, n int) Status {
-	return Status(C.guest_pairs(unsafe.Pointer(&h), C.uintptr_t(s), (*C.int64_t)(&sizes[0]), C.int(len(sizes)), C.int64_t(n)))
+	handler := unsafe.Pointer(&h)
+	return Status(C.guest_pairs(handler, C.uintptr_t(s), (*C.int64_t)(unsafe.SliceData(sizes)), C.int(len(sizes)), C.int64_t(n)))
 }
 
 // EmptyPairs makes n pairs of calls from C to a Go function that does nothing.
