@@ -154,7 +154,7 @@ func TestS21_RequestsWaitInOrder(t *testing.T) {
 }
 
 func TestLargeRequestIsNotStarved(t *testing.T) {
-	inBubble(t, memory.Config{}, func(t *testing.T, r simRig) {
+	inBubble(t, memory.Config{}, func(_ *testing.T, r simRig) {
 		a, b := r.scope(r, memory.ScopeConfig{}), r.scope(r, memory.ScopeConfig{})
 		tickets := []*ticket{r.queue(a, 30*mib), r.queue(a, 80*mib), r.queue(a, mib), r.queue(b, mib), r.queue(r, mib)}
 		r.requireAdmitted(tickets, 0)

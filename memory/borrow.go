@@ -51,13 +51,9 @@ func (p *Pool) refusedByDriver(err error) error {
 
 // Capturing reports whether the owner of a borrowed stream is capturing a graph on it.
 func (s *Stream) Capturing() (bool, error) {
-	if s != nil && s.pool != nil && (!s.borrowed || s.pool.caps.Capturing == nil) {
-		return false, nil
+	if s == nil || s.pool == nil {
+		return false, errNoStream
 	}
-	if _, err := s.enter(); err != nil {
-		return false, err
-	}
-	defer s.exit()
 	err := s.line.CheckCapture()
 	if errors.Is(err, ErrCapturing) {
 		return true, nil
@@ -65,16 +61,14 @@ func (s *Stream) Capturing() (bool, error) {
 	return false, err
 }
 
-// checkCaptures returns an error unless it is safe to free or unmap, which may
-// wait for every stream of the device.
+// checkCaptures returns an error unless it is safe to free, unmap or copy
+// synchronously, which may wait for every stream of the device.
 func (p *Pool) checkCaptures() error {
 	if !p.hasBorrowed.Load() {
 		return nil
 	}
 	for _, s := range p.allStreams() {
-		if capturing, err := s.Capturing(); capturing {
-			return ErrCapturing
-		} else if err != nil && !errors.Is(err, ErrClosed) {
+		if err := s.line.CheckCapture(); err != nil {
 			return err
 		}
 	}
@@ -87,8 +81,8 @@ func (p *Pool) checkCaptures() error {
 // same bytes are not ordered with each other.
 //
 // After Free, or the pool's Close, release is called once, on a goroutine of its
-// own, as soon as the work on the buffer has run. It may use the pool, and may be
-// nil. It is not called if Borrow fails, or if a lost device may still touch the
+// own, as soon as the work on the buffer has run. It may be nil, and may use the pool
+// but not close it. It is not called if Borrow fails, or if a lost device may still touch the
 // memory. An address that the driver knows not to be this device's is [ErrInvalid].
 func (s *Stream) Borrow(addr device.Addr, size int64, release func()) (Buffer, error) {
 	return s.borrow(addr, size, release, false)

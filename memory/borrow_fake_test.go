@@ -4,6 +4,7 @@ package memory_test
 
 import (
 	"errors"
+	"runtime"
 	"testing"
 	"time"
 
@@ -151,4 +152,106 @@ func TestBorrowedStreamIsNeverNamedAfterClose(t *testing.T) {
 		require.Empty(t, r.sim.Violations())
 		r.kill()
 	}
+}
+
+func TestCloseWaitsForHousekeepingThatNamesTheStream(t *testing.T) {
+	r := newSimRig(t, everything, memory.Config{})
+	handle, err := r.dev.NewStream(0)
+	require.NoError(t, err)
+	s, err := r.BorrowStream(handle)
+	require.NoError(t, err)
+	before := r.calls(fake.Capture)
+	release := r.sim.Inject(fake.Fault{Call: fake.Capture, Nth: 1, Delay: time.Minute})
+	trimmed := inBackground(func() error { return r.Trim(r.ctx) })
+	for r.calls(fake.Capture) == before {
+		runtime.Gosched()
+	}
+	closed := inBackground(func() error { return errors.Join(s.Close(), r.dev.DestroyStream(handle)) })
+	for r.calls(fake.EventRecord) == 0 && len(closed) == 0 {
+		runtime.Gosched()
+	}
+	release()
+	require.NoError(t, errors.Join(<-closed, <-trimmed))
+}
+
+func TestWhatWouldRuinACaptureIsPutOffOrRefused(t *testing.T) {
+	r := newSimRig(t, everything, memory.Config{StagingLimit: 1, ClearBetweenScopes: true})
+	e, s := r.engine(kib), r.stream()
+	x := r.alloc(s, kib)
+	r.free(r.alloc(e.Stream, mib))
+	r.sim.Occupy(20 * mib)
+
+	end := r.sim.Capture(e.Handle())
+	r.free(r.alloc(e.Stream, mib)) // which needs no clearing
+	require.ErrorIs(t, errorOf(r.Alloc(e.Stream, 3*mib)), memory.ErrCapturing)
+	require.ErrorIs(t, s.Upload(r.ctx, x, make([]byte, kib)), memory.ErrCapturing, "it would use the null stream")
+	require.ErrorIs(t, errorOf(r.Alloc(s, 85*mib)), device.ErrOutOfMemory)
+	require.ErrorIs(t, r.Close(), memory.ErrCapturing)
+	require.Zero(t, r.calls(fake.Release)+r.calls(fake.Unmap)+r.calls(fake.StreamWait))
+	require.True(t, end())
+
+	r.free(x)
+	require.NoError(t, r.Trim(r.ctx))
+	require.Zero(t, r.Stats().Reserved)
+}
+
+func TestRequestWaitsForOthersWorkDuringACapture(t *testing.T) {
+	r := newSimRig(t, everything, memory.Config{Limit: 32 * mib})
+	e, s := r.engine(kib), r.stream()
+	request := r.admit(r, 30*mib)
+	resume := r.pauseStream(s)
+	r.free(r.filledIn(request, s, 30*mib, 1))
+	end := r.sim.Capture(e.Handle())
+	result := inBackground(func() error { return errorOf(request.Alloc(e.Stream, 20*mib)) })
+	for r.calls(fake.EventWait) == 0 && len(result) == 0 {
+		runtime.Gosched()
+	}
+	resume()
+	require.NoError(t, <-result)
+	require.True(t, end())
+	r.closeScopes(request)
+}
+
+func TestEventThatWentIntoAGraphIsDropped(t *testing.T) {
+	r := newSimRig(t, everything, memory.Config{})
+	e := r.engine(kib)
+	x := r.borrow(e, kib)
+	recording, record := r.sim.Stall(fake.EventRecord)
+	r.free(x)
+	<-recording
+	end := r.sim.Capture(e.Handle())
+	asking, answer := r.sim.Stall(fake.Capture)
+	record()
+	<-asking
+	require.True(t, end())
+	answer()
+	require.NoError(t, e.Wait(r.ctx))
+	<-e.released
+	r.sim.Violations() // the one query that found out
+}
+
+func TestFreeOnCoversUndeclaredWorkWithoutWaiting(t *testing.T) {
+	r := newSimRig(t, noWait, memory.Config{})
+	own, other := r.stream(), r.stream()
+	x := r.alloc(own, 10*mib)
+	resume := r.pause()
+	require.NoError(t, other.Launch(r.rawFill(x, 1)))
+	require.ErrorIs(t, x.FreeOn(nil), memory.ErrInvalid)
+	require.NoError(t, errors.Join(other.Close(), x.FreeOn(other)))
+	require.ErrorIs(t, x.FreeOn(other), memory.ErrFreed)
+	y := r.filled(own, 10*mib, 2)
+	require.NotEqual(t, x.Addr(), y.Addr())
+	resume()
+	r.free(y)
+}
+
+func TestSlowFreeOfScratchSegmentsDelaysNoAllocation(t *testing.T) {
+	r := newSimRig(t, noVirtual, memory.Config{AllocTimeout: time.Hour})
+	s := r.stream()
+	r.free(r.allocIn(r.scope(r, memory.ScopeConfig{ShortLived: true}), s, 10*mib))
+	entered, release := r.sim.Stall(fake.Free)
+	r.free(r.alloc(s, 40*mib))
+	<-entered
+	release()
+	require.NoError(t, r.Close())
 }

@@ -68,6 +68,22 @@ func (b Buffer) Free() error {
 	return fmt.Errorf("%w: a slice cannot be freed; free the buffer that it came from", ErrInvalid)
 }
 
+// FreeOn is Free for a buffer that the work queued on s so far may use without
+// having declared it, as a C library's may. s may be closed.
+func (b Buffer) FreeOn(s *Stream) error {
+	if s == nil || s.pool == nil {
+		return errNoStream
+	}
+	if r := b.record; r != nil && r.stream != s {
+		r.stream.mu.Lock()
+		if r.generation == b.generation {
+			r.stamp(s.line, read)
+		}
+		r.stream.mu.Unlock()
+	}
+	return b.Free()
+}
+
 // Bytes returns the memory of a buffer from [Pool.AllocHost], once the work
 // queued on this buffer has run. The slice must not be touched after the buffer
 // is freed or its pool closed, nor while later work uses it: call Bytes again.

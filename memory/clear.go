@@ -68,7 +68,11 @@ func (t *tenure) set(r span, scope uint64) {
 
 // clearNew returns b once it is safe to show to its scope, and else frees it.
 func (sc *Scope) clearNew(s *Stream, b Buffer) (Buffer, error) {
-	err := s.keeping(func(o operation) error { return sc.clear(o, b) }, b)
+	o, err := s.enter() // a capture matters only if there is something to clear
+	if err == nil {
+		defer s.exit()
+		err = o.keeping(func(o operation) error { return sc.clear(o, b) }, b)
+	}
 	if err == nil {
 		return b, nil
 	}
@@ -100,6 +104,8 @@ func (sc *Scope) clear(o operation, b Buffer) error {
 		gained := b.part(from, end-from)
 		if bytes := gained.hostBytes(); bytes != nil {
 			clear(bytes)
+		} else if err := o.stream.line.CheckCapture(); err != nil {
+			return err
 		} else if err := o.fill(gained, 0); err != nil {
 			return err
 		}

@@ -25,7 +25,12 @@ const closeAttempts = 3
 // [context.DeadlineExceeded] and the work goes on in the background: memory
 // that the device may still touch is never returned. Close may be called
 // again; it reports each failure once.
+//
+// While a borrowed stream captures, it does nothing and returns [ErrCapturing].
 func (p *Pool) Close() error {
+	if err := p.checkCaptures(); errors.Is(err, ErrCapturing) {
+		return err
+	}
 	p.mu.Lock()
 	first := !p.closed.Swap(true)
 	streams := slices.Collect(maps.Keys(p.streams))

@@ -114,6 +114,13 @@ func (s *Stream) queuedCopy(to, from side, size int64) func() error {
 
 // copyNow copies between any two sides that no queued work uses.
 func copyNow(to, from side, size int64) error {
+	for _, e := range [...]side{to, from} {
+		if e.bytes == nil {
+			if err := e.pool.checkCaptures(); err != nil {
+				return err
+			}
+		}
+	}
 	switch {
 	case to.bytes != nil && from.bytes != nil:
 		copy(to.bytes, from.bytes)

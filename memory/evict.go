@@ -7,6 +7,9 @@ import (
 	"github.com/sluice/sluice/internal/timeline"
 )
 
+// tidyPatience is how long growth waits for frees that it does not need.
+const tidyPatience = 100 * time.Millisecond
+
 // evict starts giving idle segments back, if that could make room. A driver's
 // free may wait for the whole device, so it runs apart from every other miss,
 // and from this one's deadline.
@@ -39,18 +42,27 @@ func (m *miss) evict() (*block, error) {
 // for something else. Scratch memory can use the new segment in turn, so the heap
 // needs only the larger of the two.
 func (m *miss) evictShortLived() (*block, error) {
-	if !m.hasShortLived.Load() || m.scope.shortLived || m.request.Small() || m.noEvict || m.evicted > 0 {
+	if !m.hasShortLived.Load() || m.scope.shortLived || m.request.Small() || m.noEvict || m.tidied {
 		return nil, nil
 	}
+	m.tidied = true
 	_, busy := m.idleStamps()
 	want := m.request.Size
-	return m.startEviction(busy, func(s spare) bool {
+	_, err := m.startEviction(busy, func(s spare) bool {
 		if want <= 0 || s.seg == nil || !s.seg.ShortLived {
 			return false
 		}
 		want -= s.size
 		return true
 	})
+	if m.evicting != nil { // it only saves memory, so a slow free is not waited for
+		select {
+		case <-m.evicting:
+		case <-time.After(tidyPatience):
+		}
+		m.evicting = nil
+	}
+	return nil, err
 }
 
 // startEviction gives back what take accepts, once busy has been asked about.

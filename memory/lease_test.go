@@ -104,11 +104,12 @@ func TestRequestThatBudgetsGranulesNeverFails(t *testing.T) {
 			size := rapid.Int64Range(1, min(left-1, 5)*granule).Draw(t, "size")
 			b := held{granules: (size + granule - 1) / granule, growable: rapid.IntRange(0, 3).Draw(t, "growable") == 3}
 			var err error
-			if b.growable {
+			switch {
+			case b.growable:
 				b.Buffer, err = request.AllocGrowable(s, size, 1<<30)
-			} else if aligned {
+			case aligned:
 				b.Buffer, err = request.Alloc(s, b.granules*granule)
-			} else {
+			default:
 				b.granules++
 				b.Buffer, err = request.Alloc(s, size)
 			}

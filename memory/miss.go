@@ -54,6 +54,7 @@ type miss struct {
 	evicted  int64
 	refusal  error // the driver's last
 	noEvict  bool
+	tidied   bool // it has looked for short-lived segments to give back
 }
 
 // room returns how much more the miss may reserve. It can be negative.
@@ -85,7 +86,9 @@ func (m *miss) search(patience time.Duration) (*block, error) {
 	if m.stream != nil && m.stream.borrowed {
 		// It can neither be put behind other work, nor wait for its own.
 		if err := m.stream.line.CheckCapture(); errors.Is(err, ErrCapturing) {
-			m.aloof, patience = true, 0
+			if m.aloof = true; m.lease == nil { // a request is promised its memory
+				patience = 0
+			}
 		} else if err != nil {
 			return nil, err
 		}

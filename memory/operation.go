@@ -203,6 +203,10 @@ func (s *Stream) keeping(do func(operation) error, buffers ...Buffer) error {
 		return err
 	}
 	defer s.exit()
+	return o.keeping(do, buffers...)
+}
+
+func (o operation) keeping(do func(operation) error, buffers ...Buffer) (err error) {
 	accesses := make([]Access, 0, 2)
 	for _, b := range buffers {
 		accesses = append(accesses, Access{b, keep})

@@ -145,6 +145,12 @@ func (s *Stream) Close() error {
 		return ErrCapturing
 	}
 	if !s.refuseWork() {
+		s.mu.Lock()
+		idle := s.open == 0
+		s.mu.Unlock()
+		if s.borrowed && idle { // someone else is closing it, and its owner may destroy it next
+			<-s.down
+		}
 		return nil
 	}
 	return s.pool.health.Note(s.shutDown())

@@ -2,6 +2,7 @@ package memory
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -77,7 +78,7 @@ func (m *miss) carryOut(g *growth) (*block, error) {
 		err = m.follow(g.stamps)
 	}
 	if err != nil {
-		m.rollBack(g, undo)
+		m.rollBack(g, undo, v != nil)
 		return nil, err
 	}
 
@@ -170,7 +171,8 @@ func (m *miss) mapView(handles []*handle, undo *[]chore) (*view, error) {
 	return v, err
 }
 
-func (m *miss) rollBack(g *growth, undo []chore) {
+// rollBack is told whether the growth got as far as its view.
+func (m *miss) rollBack(g *growth, undo []chore, viewed bool) {
 	m.lockAll()
 	for _, p := range g.idle {
 		m.cache.arena.Hold(p.block, tenant{stamps: &g.stamps})
@@ -180,8 +182,18 @@ func (m *miss) rollBack(g *growth, undo []chore) {
 		undo = append(undo, inOrder(0, m.makeBare(gap.block)))
 	}
 	slices.Reverse(undo)
-	err := m.runChores(undo)
-	m.pool.report(err)
+	err := m.pool.checkCaptures()
+	if errors.Is(err, ErrCapturing) {
+		for _, c := range undo {
+			m.keepRefused(c, err)
+		}
+		if !viewed {
+			return
+		}
+	} else {
+		err = m.runChores(undo)
+		m.pool.report(err)
+	}
 	if err != nil && m.extends != nil {
 		m.extends.broken = fmt.Errorf("the buffer cannot grow, since undoing a failed growth failed too: %w", err)
 	}

@@ -1,6 +1,11 @@
 package timeline
 
-import "errors"
+import (
+	"errors"
+	"fmt"
+
+	"github.com/sluice/sluice/device"
+)
 
 // ErrCapturing means that the stream's owner is capturing a graph on it. An event
 // recorded then would go into the graph, and asking about it would ruin that.
@@ -14,10 +19,15 @@ func (t *Timeline) Borrow() {
 	}
 }
 
-// CheckCapture returns ErrCapturing while the stream is. It names the stream, which
-// must not have been sealed or abandoned.
+// CheckCapture returns ErrCapturing while the stream is. It is safe at any time,
+// since it asks only until the stream is sealed or abandoned.
 func (t *Timeline) CheckCapture() error {
 	if t.capturing == nil {
+		return nil
+	}
+	t.naming.RLock()
+	defer t.naming.RUnlock()
+	if t.returned {
 		return nil
 	}
 	capturing, err := t.capturing(t.stream)
@@ -27,12 +37,33 @@ func (t *Timeline) CheckCapture() error {
 	return err
 }
 
+// checkRecorded refuses an event that went into a graph, whose capture began after
+// the last check and may even have ended.
+func (t *Timeline) checkRecorded(event device.Event) error {
+	if err := t.CheckCapture(); err != nil || t.capturing == nil || t.caps.QueryEvent == nil {
+		return err
+	}
+	_, err := t.caps.QueryEvent(event)
+	if t.note(err) != nil && !t.Lost() {
+		return fmt.Errorf("%w, it seems: %w", ErrCapturing, err)
+	}
+	return err
+}
+
+// giveBack returns once no check names the stream, or ever will.
+func (t *Timeline) giveBack() {
+	t.naming.Lock()
+	defer t.naming.Unlock()
+	t.returned = true
+}
+
 // Abandon is for a stream that can be neither sealed nor kept. It is never named
 // again, and what has no mark yet never passes.
 func (t *Timeline) Abandon(cause error) {
 	t.turn <- struct{}{}
 	defer t.endTurn()
 	t.abandoned.Store(&cause)
+	t.giveBack()
 }
 
 func (t *Timeline) checkAbandoned() error {

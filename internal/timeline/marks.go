@@ -91,7 +91,7 @@ func (t *Timeline) record(step uint64) (*mark, error) {
 	}
 	m.count = t.now.Add(step) - step
 	if err = t.note(t.dev.RecordEvent(m.event, t.stream)); err == nil {
-		err = t.CheckCapture() // one may have begun meanwhile
+		err = t.checkRecorded(m.event)
 	}
 	if err != nil {
 		t.discard(m)

@@ -62,6 +62,8 @@ type Timeline struct {
 	health *Health
 
 	capturing func(device.Stream) (bool, error) // only if the stream is borrowed
+	naming    sync.RWMutex                      // held around capturing
+	returned  bool                              // guarded by naming; its owner may destroy the stream
 	abandoned atomic.Pointer[error]
 
 	finished chan struct{} // closed when sealed and all events are discarded
@@ -173,6 +175,7 @@ func (t *Timeline) Drain() error {
 }
 
 func (t *Timeline) sealInTurn() {
+	t.giveBack()
 	t.mu.Lock()
 	spare := t.spare
 	t.sealed, t.spare = true, nil

@@ -7,8 +7,9 @@ import (
 
 // block is a buffer that C has, with the stream that it was made on.
 type block struct {
-	buffer memory.Buffer
-	stream *memory.Stream
+	buffer   memory.Buffer
+	stream   *memory.Stream
+	captured bool // that stream was capturing a graph
 }
 
 // blocks finds them by address. The newest waits outside the map, since a

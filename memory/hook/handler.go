@@ -18,6 +18,9 @@ type Handler struct {
 
 // Handler returns the hook's stream-ordered allocator.
 func (h *Hook) Handler() Handler {
+	if !h.made() { // its calls all fail
+		return Handler{Alloc: entries.alloc, Free: entries.free}
+	}
 	handler := Handler{Context: h.id, Alloc: entries.alloc, Free: entries.free}
 	copy(handler.Name[:], strings.ToValidUTF8(h.name[:min(len(h.name), len(handler.Name)-1)], ""))
 	return handler

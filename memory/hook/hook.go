@@ -19,7 +19,10 @@ import (
 	"github.com/sluice/sluice/memory"
 )
 
-var errClosed = fmt.Errorf("hook is %w", memory.ErrClosed)
+var (
+	errClosed = fmt.Errorf("hook is %w", memory.ErrClosed)
+	errNoHook = fmt.Errorf("%w: a hook must come from New", memory.ErrInvalid)
+)
 
 // Hook is one library's way into a pool. It is safe from any goroutine.
 type Hook struct {
@@ -41,8 +44,8 @@ type Hook struct {
 type Stats struct {
 	Allocs, Frees int64 // blocks, through the handler and scratch levels alike
 	Failures      int64
-	// Live is the bytes that C has now. Captured is what it freed while a graph was
-	// being captured, which is kept until Close because the graph will use it.
+	// Live is the bytes that C has now. Captured is what it has freed, but allocated
+	// or freed while a graph was being captured. That is kept for the graph until Close.
 	Live, Captured int64
 }
 
@@ -68,9 +71,14 @@ func New(scope *memory.Scope, name string, streams ...*memory.Stream) (*Hook, er
 	return h, nil
 }
 
+func (h *Hook) made() bool { return h != nil && h.scope != nil }
+
 // AddStream lets C name the handle of s. It replaces a stream with the same handle,
 // as the driver may have given out again.
 func (h *Hook) AddStream(s *memory.Stream) error {
+	if !h.made() {
+		return errNoHook
+	}
 	if s.Pool() != h.scope.Pool() {
 		return fmt.Errorf("%w: the stream is not of the hook's pool", memory.ErrInvalid)
 	}
@@ -95,8 +103,11 @@ func (h *Hook) stream(handle device.Stream) (*memory.Stream, error) {
 }
 
 // Err returns the error of the latest call from C that failed, and forgets it. It
-// is nil if none has failed since.
+// is nil if none has failed since. Calls after Close leave none.
 func (h *Hook) Err() error {
+	if !h.made() {
+		return errNoHook
+	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	err := h.err
@@ -106,6 +117,9 @@ func (h *Hook) Err() error {
 
 // Stats returns the current figures.
 func (h *Hook) Stats() Stats {
+	if !h.made() {
+		return Stats{}
+	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	st := h.stats
@@ -117,6 +131,9 @@ func (h *Hook) Stats() Stats {
 // was allocated on, and makes later calls from C fail. The library must have
 // stopped using that memory. A second Close does nothing.
 func (h *Hook) Close() error {
+	if !h.made() {
+		return errNoHook
+	}
 	h.mu.Lock()
 	h.closed, h.blocks, h.stats.Captured = true, blocks{}, 0
 	hooks.remove(h.id)
@@ -133,32 +150,28 @@ func (h *Hook) take(scope *memory.Scope, size uint64, handle device.Stream) (blo
 	if err != nil {
 		return block{}, err
 	}
+	captured, err := s.Capturing()
+	if err != nil {
+		return block{}, err
+	}
 	buffer, err := scope.Alloc(s, int64(min(size, math.MaxInt64)))
-	return block{buffer, s}, err
+	return block{buffer, s, captured}, err
 }
 
-// give frees b, which work queued on s may still use.
+// give frees b, which work queued on s may still use, unless a graph may. So it
+// keeps b too if it cannot tell.
 func (h *Hook) give(b block, s *memory.Stream) error {
-	capturing, err := s.Capturing()
-	if s != b.stream && err == nil && !capturing {
-		// Free covers the block's own stream, and those that it was declared on.
-		if capturing, _ = b.stream.Capturing(); !capturing {
-			err = s.Launch(func(device.Stream) error { return nil }, b.buffer.Read())
-		}
+	captured, err := s.Capturing()
+	if s != b.stream && err == nil && !captured {
+		captured, err = b.stream.Capturing()
 	}
-	if s == b.stream && errors.Is(err, memory.ErrClosed) {
-		err = nil // its last event stands for all its work
-	}
-	switch {
-	case err != nil: // it stays until Close, since nothing says when it is idle
-		return err
-	case capturing:
+	if captured || b.captured || err != nil {
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		h.stats.Captured += b.buffer.Size()
-		return nil
+		return err
 	}
-	if err = b.buffer.Free(); errors.Is(err, memory.ErrFreed) {
+	if err = b.buffer.FreeOn(s); errors.Is(err, memory.ErrFreed) {
 		return fmt.Errorf("the hook's scope is %w", memory.ErrClosed)
 	}
 	return err

@@ -174,6 +174,7 @@ func TestHookOutlivesItsStreamAndScope(t *testing.T) {
 	require.NoError(t, errors.Join(r.AddStream(other), r.s.Close()))
 	require.Equal(t, guest.Closed, statusOf(guest.Alloc(r.handler, 1, r.s.Handle())))
 	r.free(first, r.s)
+	r.free(r.alloc(1, other), r.s)
 
 	require.NoError(t, r.model.Close())
 	require.Equal(t, guest.Closed, guest.Free(r.handler, second, 0, r.s.Handle()))
@@ -187,14 +188,23 @@ func TestHookOutlivesItsStreamAndScope(t *testing.T) {
 
 type panicky struct{ device.Device }
 
-func (panicky) Bind() (device.Binding, error) { panic("a bug in a backend") }
+func (panicky) Alloc(int64) (device.Addr, error) { panic("a bug in a backend") }
 
 func TestPanicDoesNotUnwindThroughC(t *testing.T) {
 	r := newRig(t, panicky{open(t, "host")}, 0)
-	other := r.stream()
-	require.NoError(t, r.AddStream(other))
-	require.Equal(t, guest.Failed, guest.Free(r.handler, r.alloc(1, r.s), 0, other.Handle()))
+	require.Equal(t, guest.Failed, statusOf(guest.Alloc(r.handler, 1, r.s.Handle())))
 	require.ErrorContains(t, r.Err(), "a bug in a backend")
+}
+
+func TestHookThatWasNeverMade(t *testing.T) {
+	for _, h := range []*hook.Hook{nil, new(hook.Hook)} {
+		_, err := h.NewScratch(nil)
+		for _, err := range []error{err, h.AddStream(nil), h.Err(), h.Close()} {
+			require.ErrorIs(t, err, memory.ErrInvalid)
+		}
+		require.Zero(t, h.Stats())
+		require.Equal(t, guest.Invalid, statusOf(guest.Alloc(h.Handler(), 1, 0)))
+	}
 }
 
 func TestManyThreadsAndAClose(t *testing.T) {

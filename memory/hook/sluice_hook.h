@@ -3,7 +3,8 @@
 // ever dangles, so a call after the hook is closed only fails.
 //
 // The functions may be called from any thread, but not from a driver's host
-// callback. None throws or unwinds. After a failure, Hook.Err in Go has the cause.
+// callback. None throws or unwinds. After a failure, Hook.Err in Go has the cause,
+// unless the hook is closed.
 #ifndef SLUICE_HOOK_H
 #define SLUICE_HOOK_H
 

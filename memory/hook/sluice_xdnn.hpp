@@ -6,6 +6,7 @@
 #ifndef SLUICE_XDNN_HPP
 #define SLUICE_XDNN_HPP
 
+#include <algorithm>
 #include <memory>
 
 #include "sluice_hook.h"
@@ -22,28 +23,28 @@ template <class Context> void *stream_of(Context *, void *fallback, long) { retu
 struct levels {
 	size_t open = 0;
 	bool attached = false;
-	bool copies_first = false; // a guard copies the hooks before it saves, not after
+	bool saved_last = false; // so guards copy the hooks before they save, not after
 };
 
-// A guard copies the alloc hook as it is built, and the copy remembers that
-// guard's level. An outer guard that allocates while an inner one is alive then
-// keeps its block when the inner one ends.
+// A guard copies the alloc hook as it is built, and the copy remembers how many
+// levels were open. An outer guard that allocates while an inner one is alive then
+// keeps its block when the inner one ends. A stray copy can only make blocks last longer.
 template <class Context> struct allocator {
 	Context *context;
 	sluice_scratch scratch;
 	std::shared_ptr<levels> stack;
-	size_t level = 0;
+	bool copied = false;
+	size_t born = 0;
 
 	allocator(Context *c, const sluice_scratch &s, std::shared_ptr<levels> l) : context(c), scratch(s), stack(l) {}
-	allocator(const allocator &from) : context(from.context), scratch(from.scratch), stack(from.stack), level(from.level) {
-		if (level == 0 && stack->attached) {
-			stack->copies_first = stack->copies_first || stack->open == 0;
-			level = stack->open + stack->copies_first;
-		}
+	allocator(const allocator &a) : context(a.context), scratch(a.scratch), stack(a.stack), copied(a.copied), born(a.born) {
+		if (!copied && stack->attached)
+			copied = true, born = stack->open, stack->saved_last = false;
 	}
 	void *operator()(size_t size) const {
+		size_t level = copied ? std::max<size_t>(1, born + stack->saved_last) : stack->open;
 		void *ptr = nullptr; // which XDNN takes for out of memory
-		scratch.alloc(scratch.ctx, &ptr, size ? size : 1, stream_of(context, scratch.stream, 0), level <= stack->open ? level : 0);
+		scratch.alloc(scratch.ctx, &ptr, size ? size : 1, stream_of(context, scratch.stream, 0), std::min(level, stack->open));
 		return ptr;
 	}
 };
@@ -60,7 +61,7 @@ template <class Context> void attach(Context *context, const sluice_scratch &scr
 		},
 		[=] {
 			scratch.save(scratch.ctx);
-			stack->open++;
+			stack->open++, stack->saved_last = true;
 		});
 	stack->attached = true;
 }

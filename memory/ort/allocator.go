@@ -83,11 +83,15 @@ func newAllocator(library string, scope *memory.Scope, s *memory.Stream) (*Alloc
 	return a, nil
 }
 
+var errNoAllocator = fmt.Errorf("ort: %w: an allocator must come from New", memory.ErrInvalid)
+
+func (a *Allocator) made() bool { return a != nil && a.name != "" }
+
 // ProviderOptions returns the options that the session's CUDA provider must be
 // given: its card, and the allocator's stream for all of its work. On the host
 // there are none.
 func (a *Allocator) ProviderOptions() map[string]string {
-	if !a.target.cuda {
+	if !a.made() || !a.target.cuda {
 		return nil
 	}
 	return map[string]string{
@@ -109,6 +113,9 @@ func (a *Allocator) ProviderOptions() map[string]string {
 // caller's to destroy. That is a false alarm for a model with no weights that ONNX
 // Runtime would take from an allocator: [Allocator.Stats] tells after a Run.
 func (a *Allocator) Load(create func() error) error {
+	if !a.made() {
+		return errNoAllocator
+	}
 	if create == nil {
 		return a.describe(fmt.Errorf("%w: Load needs a function", memory.ErrInvalid))
 	}
@@ -143,6 +150,9 @@ func (a *Allocator) whileRegistered(create func() error) (err error) {
 
 // Stats counts ONNX Runtime's calls. It still works after Close.
 func (a *Allocator) Stats() hook.Stats {
+	if !a.made() {
+		return hook.Stats{}
+	}
 	if open := a.source.Load(); open != nil {
 		return open.hook.Stats()
 	}
@@ -153,6 +163,9 @@ func (a *Allocator) Stats() hook.Stats {
 // is the only sign of a bad Free. For the cause of one Run's failure among
 // others, use [Explain].
 func (a *Allocator) Err() error {
+	if !a.made() {
+		return errNoAllocator
+	}
 	if err := a.latest.Swap(nil); err != nil {
 		return *err
 	}
@@ -164,6 +177,9 @@ func (a *Allocator) Err() error {
 // that holds none fails its next allocation with [memory.ErrClosed]. A second
 // Close does nothing.
 func (a *Allocator) Close() error {
+	if !a.made() {
+		return errNoAllocator
+	}
 	defer a.shim.pause()()
 	open := a.source.Load()
 	if open == nil {

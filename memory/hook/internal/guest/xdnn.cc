@@ -72,6 +72,7 @@ void *xdnn_new(const sluice_scratch *scratch, int copies_first) {
 	auto *c = new Context;
 	c->xpu_stream = scratch->stream, c->copies_first = copies_first;
 	sluice::attach(c, *scratch);
+	auto stray = c->alloc; // as by someone who wraps the hook
 	return c;
 }
 
