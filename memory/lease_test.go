@@ -165,3 +165,41 @@ func (r simRig) fragment(request *memory.Scope, s *memory.Stream) {
 	}
 	r.free(gaps...)
 }
+
+func TestShrunkRequestKeepsItsViewMapped(t *testing.T) {
+	r := newSimRig(t, everything, memory.Config{Limit: 24 * mib})
+	s, others := r.stream(), r.scope(r, memory.ScopeConfig{})
+	var gaps []*memory.Scope
+	for range 3 {
+		gaps = append(gaps, r.admit(r, 2*mib))
+		r.admit(others, 2*mib)
+	}
+	r.closeScopes(gaps...)
+	request := r.admit(r, 10*mib)
+	x := r.filledIn(request, s, mib, 1)
+	require.NoError(t, errors.Join(s.Wait(r.ctx), request.Resize(2*mib), r.Trim(r.ctx)))
+	r.expectFilled(s, x, 1)
+
+	// What it gave back has no work of its own, but goes only with the view.
+	resume := r.pause()
+	require.NoError(t, s.Fill(x, 2))
+	r.closeScopes(request)
+	r.requireBlocks(r.Trim)
+	resume()
+	r.closeScopes(others)
+}
+
+func TestClearingCoversWhatARequestHadMeanwhile(t *testing.T) {
+	onBothPolicies(t, memory.Config{Limit: 4 * mib, ClearBetweenScopes: true}, func(t *testing.T, r simRig) {
+		s := r.stream()
+		r.closeScopes(r.admit(r, 2*mib))
+		r.free(r.filled(s, 4*mib, 1))
+		request := r.admit(r, 2*mib)
+		r.expectFilled(s, r.allocIn(request, s, mib), 0)
+		r.filledIn(request, s, mib, 2)
+		r.closeScopes(request)
+		x := r.alloc(s, 4*mib)
+		r.expectFilled(s, x, 0)
+		r.free(x)
+	})
+}
