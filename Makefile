@@ -51,9 +51,9 @@ bench:
 # Everything that a GPU machine with no Go needs; run dist/gpu-check.sh there.
 gpu-bundle:
 	rm -rf dist
-	$(GO) build -trimpath -ldflags=-s -o dist/sluice ./cmd/sluice
-	$(GO) test -c -trimpath -ldflags=-s -o dist/conformance.test .
-	$(GO) test -c -trimpath -ldflags=-s -o dist/memory.test ./memory
+	$(GO) build -ldflags=-s -o dist/sluice ./cmd/sluice
+	$(GO) test -c -ldflags=-s -o dist/conformance.test .
+	$(GO) test -c -ldflags=-s -o dist/memory.test ./memory
 	cp scripts/gpu-check.sh dist/
 
 clean:

@@ -54,7 +54,12 @@ func TestModel(t *testing.T) {
 			require.NoError(t, flag.Lookup(name).Value.Set(strconv.Itoa(value)))
 		}
 	}
-	setDefault("rapid.checks", 50)
+	checks := 50
+	if testing.Short() { // under the sanitizers, which are five times slower
+		checks = 12
+	}
+	setDefault("rapid.checks", checks)
+	t.Cleanup(func() { setDefault("rapid.checks", 100) })
 	seed := 0
 	for _, target := range targets(t) {
 		for _, m := range target.mixes {

@@ -25,8 +25,7 @@ func targets(*testing.T) []target {
 			{"host", sameCard("host").claim, asItIs},
 		}
 	}
-	return []target{
-		sameCard("host"),
+	return []target{ // the run without the tag has the host
 		simTarget("fake cuda", fake.Config{}, mixes),
 		simTarget("fake xre 4", fake.Config{Face: fake.XPU4}, asItIs),
 		simTarget("fake xre 5", fake.Config{Face: fake.XPU5}, asItIs),
