@@ -24,8 +24,8 @@
 //     a context honour it, and all who wait on a stream share one thread.
 //  6. Failure is a typed error that leaves every counter right. The garbage
 //     collector never frees device memory.
-//  7. An admitted request owns its memory. Nothing that other requests or other
-//     processes do makes its allocations fail.
+//  7. An admitted request owns its memory. While it stays within its charge,
+//     nothing that other requests or processes allocate makes it fail.
 package memory
 
 // Glossary
@@ -43,6 +43,7 @@ package memory
 //	stamp    a point in a stream's work; see internal/timeline
 //	request  a scope from Admit
 //	lease    a request's memory: chunks of main memory, with a heap inside them
+//	bid      one try to get a request its lease, or a larger one
 //	quota    a scope's counters
 //	tab      the buffers that one scope has on one stream
 //	credit   freed bytes that the shared counters still count

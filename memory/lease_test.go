@@ -190,7 +190,7 @@ func TestShrunkRequestKeepsItsViewMapped(t *testing.T) {
 }
 
 func TestClearingCoversWhatARequestHadMeanwhile(t *testing.T) {
-	onBothPolicies(t, memory.Config{Limit: 4 * mib, ClearBetweenScopes: true}, func(t *testing.T, r simRig) {
+	onBothPolicies(t, memory.Config{Limit: 4 * mib, ClearBetweenScopes: true}, func(_ *testing.T, r simRig) {
 		s := r.stream()
 		r.closeScopes(r.admit(r, 2*mib))
 		r.free(r.filled(s, 4*mib, 1))

@@ -282,7 +282,7 @@ type ScopeStats struct {
 
 	// SetAside is the device memory that a request owns, headroom included, and
 	// Overdraft the part that it had to take after its admission. A request that
-	// borrows could fail on a full device: admit more for it.
+	// needs one could fail on a full device: admit more for it.
 	SetAside, Overdraft int64
 }
 
