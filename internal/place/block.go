@@ -55,6 +55,10 @@ func (b *Block[T]) Arena() *Arena[T] { return b.arena }
 // Segment returns the segment that the block lies in.
 func (b *Block[T]) Segment() *Segment[T] { return b.segment }
 
+// drop leaves a node to the collector. It may stay reachable through the others
+// that it was made with, so it must keep nothing else alive.
+func (b *Block[T]) drop() { *b = Block[T]{} }
+
 // before returns the block just below b, across any seam, or nil.
 func (b *Block[T]) before() *Block[T] {
 	if b.prev.state == seam {

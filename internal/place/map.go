@@ -64,13 +64,17 @@ func (m *Map[T]) Add(a *Arena[T], s *Segment[T], r Request) *Block[T] {
 
 // Remove forgets a segment that has no Used block.
 func (m *Map[T]) Remove(s *Segment[T]) {
-	for b := s.head.next; b != nil; b = b.next {
+	for b := s.head.next; b != nil; {
 		if b.state == seam {
 			m.seams.remove(b)
 		} else {
 			b.arena.unlist(b)
 		}
+		next := b.next
+		b.drop()
+		b = next
 	}
+	s.head.next = nil
 	n := len(m.segments) - 1
 	last := m.segments[n]
 	m.segments[s.index], last.index = last, s.index
@@ -199,6 +203,7 @@ func (m *Map[T]) Take(run Run[T], size int64, a *Arena[T]) *Block[T] {
 			// The node goes to the collector: arenas that only ever lose
 			// blocks would otherwise pile up spares.
 			link(taken, b.next)
+			b.drop()
 		}
 		b = taken.after()
 	}

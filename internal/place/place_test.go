@@ -2,8 +2,10 @@ package place
 
 import (
 	"cmp"
+	"runtime"
 	"slices"
 	"testing"
+	"weak"
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
@@ -340,4 +342,27 @@ func TestRunsStayDisjointWhileBlocksBecomeUsable(t *testing.T) {
 			end = run.Addr() + uint64(run.Size)
 		}
 	})
+}
+
+// Nodes are made side by side, so a dead one stays reachable while any of its
+// batch lives. If it kept its links, it would keep every earlier batch too.
+func TestDeadNodesKeepNothingAlive(t *testing.T) {
+	w := newWorld(1)
+	a := w.arenas[0]
+	var segments []weak.Pointer[Segment[int]]
+	for i := range 100 {
+		b := w.grow(a, Uniform(Page), 2*Page)
+		seg := b.segment
+		segments = append(segments, weak.Make(seg))
+		a.Hold(b, 0)
+		if i%2 == 0 { // which drops the upper node
+			a.Free(w.m.Take(Whole(b), 2*Page, a), 0)
+		}
+		w.m.Remove(seg)
+	}
+	runtime.GC()
+	for i, seg := range segments {
+		require.True(t, seg.Value() == nil, "segment %d", i)
+	}
+	runtime.KeepAlive(w)
 }
