@@ -48,8 +48,9 @@ type mark struct {
 }
 
 type outcome struct {
-	done chan struct{}
-	err  error
+	done      chan struct{}
+	err       error
+	listeners int // guarded by Timeline.mu
 }
 
 // Timeline follows one stream. Its methods are safe from any goroutine.

@@ -1,6 +1,7 @@
 package timeline
 
 import (
+	"cmp"
 	"context"
 	"errors"
 )
@@ -139,17 +140,24 @@ func (t *Timeline) await(ctx context.Context, m *mark, lost <-chan struct{}) err
 		m.outcome = &outcome{done: make(chan struct{})}
 	}
 	result := m.outcome
+	result.listeners++
 	t.wantLocked(m.count)
 	t.mu.Unlock()
 
+	var err error
 	select {
 	case <-result.done:
 		return result.err
 	case <-ctx.Done():
-		return ctx.Err()
+		err = ctx.Err()
 	case <-lost:
-		return t.health.Err()
+		err = t.health.Err()
 	}
+	// A failure that came at the same moment counts as heard, so it must be told.
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	result.listeners--
+	return cmp.Or(result.err, err)
 }
 
 // wantLocked keeps the waiter goroutine going until count has passed.
@@ -176,7 +184,7 @@ func (t *Timeline) waiter() {
 			return
 		}
 		if err := t.note(t.dev.WaitEvent(m.event)); err != nil {
-			t.fail(m, err)
+			t.fail(err)
 		} else {
 			t.pass(m.count)
 		}
@@ -186,16 +194,12 @@ func (t *Timeline) waiter() {
 
 // fail hands the waiter's error to all who wait. Nothing passes, and a later
 // Wait tries again.
-func (t *Timeline) fail(own *mark, err error) {
+func (t *Timeline) fail(err error) {
 	heard := false
 	t.mu.Lock()
 	t.wanted = 0
 	for _, m := range t.marks {
-		others := m.users
-		if m == own {
-			others--
-		}
-		heard = heard || m.outcome != nil && others > 0
+		heard = heard || m.outcome != nil && m.outcome.listeners > 0
 		m.settleLocked(err)
 	}
 	t.mu.Unlock()
