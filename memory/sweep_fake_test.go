@@ -36,8 +36,8 @@ var sweeps = []sweep{
 // The rig and the simulator check the ledger and the leaks.
 func (s sweep) run(t *testing.T, kind fake.Call, fault fake.Fault, judge func(*testing.T, simRig, error)) (calls int) {
 	for nth, reached := 1, true; reached; nth++ {
+		reached = false // also if -run leaves the subtest out
 		t.Run(fmt.Sprint(s.name, "/", kind, " ", nth), func(t *testing.T) {
-			reached = false
 			r := newSimRigOn(t, s.card, s.mix, memory.Config{Limit: busyLimit})
 			before := r.calls(kind)
 			fault.Call, fault.Nth = kind, nth

@@ -86,8 +86,8 @@ const busyLimit = 6 * mib
 func TestEveryFailedHostCallSurfaces(t *testing.T) {
 	for _, config := range []memory.Config{{Limit: busyLimit}, {Limit: busyLimit, NoVirtualMemory: true}} {
 		for nth, reached := int64(1), true; reached; nth++ {
+			reached = false // also if -run leaves the subtest out
 			t.Run(fmt.Sprint("virtual=", !config.NoVirtualMemory, "/", nth), func(t *testing.T) {
-				reached = false
 				dev, err := sluice.Open("host")
 				require.NoError(t, err)
 				ledger := meter.New(dev, 1)
