@@ -28,6 +28,33 @@ func (b Buffer) Size() int64 { return b.size }
 // whole device buffer is a multiple of [device.Info.Alignment].
 func (b Buffer) Addr() device.Addr { return b.addr }
 
+// Pool returns the pool that the buffer came from, or nil for the zero Buffer.
+func (b Buffer) Pool() *Pool {
+	if b.record == nil {
+		return nil
+	}
+	return b.record.stream.pool
+}
+
+// OnHost reports whether the buffer is live and came from [Pool.AllocHost].
+func (b Buffer) OnHost() bool {
+	return b.liveAnd(func(r *record) bool { return r.heap.supply.kind == hostMemory })
+}
+
+// ReadOnly reports whether the buffer is live and came from [Stream.BorrowReadOnly].
+func (b Buffer) ReadOnly() bool {
+	return b.liveAnd(func(r *record) bool { return r.readOnly })
+}
+
+func (b Buffer) liveAnd(test func(*record) bool) bool {
+	if b.record == nil {
+		return false
+	}
+	b.record.stream.mu.Lock()
+	defer b.record.stream.mu.Unlock()
+	return b.checkLocked() == nil && test(b.record)
+}
+
 // Slice returns size bytes from offset on, which may be none. A slice shares
 // its buffer's lifetime, and its order: work on two slices of one buffer is
 // ordered as if on the same bytes.
@@ -91,8 +118,8 @@ func (b Buffer) Bytes(ctx context.Context) ([]byte, error) {
 	if err := checkContext(ctx); err != nil {
 		return nil, err
 	}
-	if b.record != nil && b.pool().health.Err() != nil {
-		return nil, b.pool().health.Err()
+	if b.record != nil && b.Pool().health.Err() != nil {
+		return nil, b.Pool().health.Err()
 	}
 	// The caller may write. The pin is dropped before waiting, so that it does
 	// not stop others from queueing work.
@@ -140,14 +167,12 @@ func (b Buffer) checkLocked() error {
 	switch {
 	case b.record.generation == b.generation&^isSlice:
 		return nil
-	case b.pool().closed.Load():
+	case b.Pool().closed.Load():
 		return errPoolClosed
 	default:
 		return ErrFreed
 	}
 }
-
-func (b Buffer) pool() *Pool { return b.record.stream.pool }
 
 func (b Buffer) overlaps(other Buffer) bool {
 	return b.record == other.record && b.meets(other)
@@ -156,7 +181,7 @@ func (b Buffer) overlaps(other Buffer) bool {
 // aliases is overlaps for kept buffers, which may borrow the same memory.
 func (b Buffer) aliases(other Buffer) bool {
 	borrowed := b.record.heap.loans != nil || other.record.heap.loans != nil
-	return b.overlaps(other) || borrowed && b.side().onCard(other.pool()) && other.side().onCard(b.pool()) && b.meets(other)
+	return b.overlaps(other) || borrowed && b.side().onCard(other.Pool()) && other.side().onCard(b.Pool()) && b.meets(other)
 }
 
 func (b Buffer) meets(other Buffer) bool {

@@ -16,7 +16,7 @@ import (
 func (s *Stream) Copy(dst, src Buffer) error {
 	return s.keeping(func(o operation) error {
 		switch {
-		case dst.pool() != s.pool && src.pool() != s.pool:
+		case dst.Pool() != s.pool && src.Pool() != s.pool:
 			return fmt.Errorf("%w: neither buffer belongs to the stream's pool", ErrInvalid)
 		case dst.size != src.size:
 			return fmt.Errorf("%w: copy of %d bytes into %d; Slice first", ErrInvalid, src.size, dst.size)
@@ -66,7 +66,7 @@ type side struct {
 }
 
 // side needs a pin.
-func (b Buffer) side() side { return side{pool: b.pool(), addr: b.addr, bytes: b.hostBytes()} }
+func (b Buffer) side() side { return side{pool: b.Pool(), addr: b.addr, bytes: b.hostBytes()} }
 
 // onCard reports whether the side is device memory of p's card.
 func (e side) onCard(p *Pool) bool { return e.onBackend(p) && e.pool.info.Index == p.info.Index }

@@ -147,7 +147,7 @@ func (b Buffer) Grow(size int64) (Buffer, error) {
 	if err == nil {
 		b.size = size
 	}
-	return b, b.pool().diagnose(err)
+	return b, b.Pool().diagnose(err)
 }
 
 // grow needs b, which is r's, to be kept.

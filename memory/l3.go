@@ -60,10 +60,5 @@ func (sc *Scope) AllocPreferL3(s *Stream, size int64) (Buffer, error) {
 
 // InL3 reports whether the buffer is live and lies in L3.
 func (b Buffer) InL3() bool {
-	if b.record == nil {
-		return false
-	}
-	b.record.stream.mu.Lock()
-	defer b.record.stream.mu.Unlock()
-	return b.checkLocked() == nil && b.record.heap.supply.kind == l3Memory
+	return b.liveAnd(func(r *record) bool { return r.heap.supply.kind == l3Memory })
 }

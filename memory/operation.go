@@ -217,7 +217,7 @@ func (o operation) keeping(do func(operation) error, buffers ...Buffer) (err err
 	defer o.unpin(accesses, false)
 	if err = do(o); err != nil {
 		for _, b := range buffers {
-			_ = b.pool().health.Note(err)
+			_ = b.Pool().health.Note(err)
 		}
 	}
 	return err
@@ -225,8 +225,8 @@ func (o operation) keeping(do func(operation) error, buffers ...Buffer) (err err
 
 // checkOwn refuses a buffer of another pool.
 func (o operation) checkOwn(b Buffer) error {
-	if b.record != nil && b.pool() != o.stream.pool {
-		return fmt.Errorf("%w: the buffer belongs to another pool (on %s); only Copy crosses pools", ErrInvalid, b.pool().info.Spec())
+	if b.record != nil && b.Pool() != o.stream.pool {
+		return fmt.Errorf("%w: the buffer belongs to another pool (on %s); only Copy crosses pools", ErrInvalid, b.Pool().info.Spec())
 	}
 	return nil
 }
