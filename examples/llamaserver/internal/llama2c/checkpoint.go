@@ -69,24 +69,37 @@ type Array struct {
 	offset int64
 }
 
-// Weights has a T for each array of a model. Those from AttentionNorm to Up hold
-// all layers, and a matrix has one row for each of its outputs.
-type Weights[T any] struct {
-	Embedding                             T
-	AttentionNorm, Query, Key, Value, Mix T
-	FeedNorm, Gate, Down, Up              T
-	FinalNorm, Classifier                 T
+// Len returns the number of elements.
+func (a Array) Len() int64 {
+	n := int64(1)
+	for _, length := range a.Shape {
+		n *= length
+	}
+	return n
+}
+
+// Layer returns one layer of an array that holds them all.
+func (a Array) Layer(i int64) Array {
+	a.Shape = a.Shape[1:]
+	a.offset += i * a.Len() * floatSize
+	return a
+}
+
+// Arrays are a model's weights. Those from AttentionNorm to Up hold all layers,
+// and a matrix has one row for each of its outputs.
+type Arrays struct {
+	Embedding                             Array
+	AttentionNorm, Query, Key, Value, Mix Array
+	FeedNorm, Gate, Down, Up              Array
+	FinalNorm, Classifier                 Array
 }
 
 // layout returns the arrays that c calls for, and the length of their file.
-func (c Config) layout() (w Weights[Array], size int64) {
+func (c Config) layout() (w Arrays, size int64) {
 	size = headerSize
 	next := func(shape ...int64) Array {
-		a, bytes := Array{shape, size}, int64(floatSize)
-		for _, n := range shape {
-			bytes *= n
-		}
-		size += bytes
+		a := Array{shape, size}
+		size += a.Len() * floatSize
 		return a
 	}
 	w.Embedding = next(c.Vocabulary, c.Dim)
@@ -111,8 +124,8 @@ func (c Config) layout() (w Weights[Array], size int64) {
 // Checkpoint is an open file whose length agrees with its header.
 type Checkpoint struct {
 	Config Config
-	Arrays Weights[Array]
-	file   *os.File
+	Arrays
+	file *os.File
 }
 
 // OpenCheckpoint reads and checks the header, and none of the weights.

@@ -66,8 +66,8 @@ func TestDamagedWeight(t *testing.T) {
 	for _, v := range []float64{math.NaN(), math.Inf(-1)} {
 		c, err := llama2c.OpenCheckpoint(llamatest.Write(t, patched(checkpoint, 40, llamatest.Encode(float32(v)))))
 		require.NoError(t, err)
-		assert.NoError(t, c.Read(make([]float32, 3), c.Arrays.Embedding, 0))
-		assert.ErrorContains(t, c.Read(make([]float32, 3), c.Arrays.Embedding, 2), "the weight at byte 40")
+		assert.NoError(t, c.Read(make([]float32, 3), c.Embedding, 0))
+		assert.ErrorContains(t, c.Read(make([]float32, 3), c.Embedding, 2), "the weight at byte 40")
 		require.NoError(t, c.Close())
 	}
 }

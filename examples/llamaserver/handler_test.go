@@ -1,0 +1,130 @@
+package main
+
+import (
+	"context"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice/examples/llamaserver/internal/llamatest"
+)
+
+// tight has room for one request at a time.
+func tight(t *testing.T, spec string) engineConfig {
+	c := configFor(t, spec, small)
+	c.pool.Limit = 8 << 20
+	return c
+}
+
+func TestBadRequests(t *testing.T) {
+	s := newSite(t, open(t, tight(t, "host")))
+	for _, c := range []struct {
+		body   string
+		status int
+		cause  string
+	}{
+		{``, 400, "the body is not like"},
+		{`prompt=a`, 400, "invalid character"},
+		{`{"prompt": "a"`, 400, "unexpected EOF"},
+		{`{"prompt": 1, "max_tokens": 1}`, 400, "prompt of type string"},
+		{`{"max_tokens": 1.5}`, 400, "max_tokens of type int64"},
+		{`{"max_tokens": 1, "temperature": 1}`, 400, `unknown field "temperature"`},
+		{`{"max_tokens": 1} {}`, 400, "goes on after"},
+		{`{"max_tokens": 1, "prompt": "` + "\xe9" + `"}`, 400, "not UTF-8"},
+		{`null`, 400, "max_tokens must be given"},
+		{`{"max_tokens": -1}`, 400, "at least 1"},
+		{`{"max_tokens": 48}`, 200, ""},
+		{`{"max_tokens": 49}`, 413, "its context has 48"},
+		{`{"max_tokens": 47, "prompt": "d"}`, 413, "2 tokens of prompt and 47 new ones"},
+		{`{"max_tokens": 9223372036854775807, "prompt": "d"}`, 413, "its context has 48"},
+		{`{"max_tokens": 1, "prompt": "` + strings.Repeat("a", maxBodySize-100) + `"}`, 413, "its context has 48"},
+		{`{"max_tokens": 1, "prompt": "` + strings.Repeat("a", maxBodySize) + `"}`, 413, "body too large"},
+	} {
+		s.post(c.body).is(t, c.status, c.cause)
+	}
+	s.do(t.Context(), http.MethodGet, "/generate", "").is(t, 405, "")
+	s.holdsOnlyWeights(t)
+}
+
+func TestTextStaysText(t *testing.T) {
+	a := newSite(t, open(t, tight(t, "host"))).post(`{"<b>\n\u001b": 1}`)
+	a.is(t, 400, "<b>")
+	assert.NotContains(t, a.body, "<b>")
+	assert.NotContains(t, a.body, "\x1b")
+	assert.Equal(t, "nosniff", a.header.Get("X-Content-Type-Options"))
+}
+
+func TestOtherSitesMayNotPost(t *testing.T) {
+	r, w := httptest.NewRequest(http.MethodPost, "/generate", strings.NewReader(`{"max_tokens": 1}`)), httptest.NewRecorder()
+	r.Header.Set("Sec-Fetch-Site", "cross-site")
+	newHandler(open(t, tight(t, "host")), quiet).ServeHTTP(w, r)
+	assert.Equal(t, 403, w.Code)
+}
+
+func TestNeverFitsBesideTheWeights(t *testing.T) {
+	c := configFor(t, "host", llamatest.Random(wide, 1))
+	c.pool.Limit, c.queueLength = 12<<20, 0 // what the whole context takes by itself
+	s := newSite(t, open(t, c))
+	s.post(`{"max_tokens": 1024}`).is(t, 413, "can never fit")
+	s.post(`{"max_tokens": 1}`).is(t, 200, "")
+}
+
+func TestQueueFull(t *testing.T) {
+	c := tight(t, "host")
+	c.queueLength = 1
+	s := newSite(t, open(t, c))
+	hog := s.hog()
+	first := s.begin(t.Context(), "a", 5)
+	s.await(1, 1)
+	assert.JSONEq(t, `{"running": 1, "waiting": 1}`, s.probe().body)
+	s.post(`{"max_tokens": 1}`).is(t, 429, "queue is full")
+	require.NoError(t, hog.Close())
+	receive(t, first).has(t, expected(s.engine, small, "a", 5))
+	s.holdsOnlyWeights(t)
+}
+
+func TestQueueTimeout(t *testing.T) {
+	c := tight(t, "host")
+	c.queueTimeout = time.Millisecond
+	s := newSite(t, open(t, c))
+	hog := s.hog()
+	s.post(`{"max_tokens": 1}`).is(t, 429, "waited too long")
+	require.NoError(t, hog.Close())
+	s.holdsOnlyWeights(t)
+}
+
+func TestCancelInTheQueue(t *testing.T) {
+	s := newSite(t, open(t, tight(t, "host")))
+	hog := s.hog()
+	ctx, cancel := context.WithCancel(t.Context())
+	left, stays := s.begin(ctx, "", 5), s.begin(t.Context(), "", 5)
+	s.await(1, 2)
+	cancel()
+	assert.ErrorIs(t, receive(t, left).err, context.Canceled)
+	s.await(1, 1)
+	require.NoError(t, hog.Close())
+	receive(t, stays).has(t, expected(s.engine, small, "", 5))
+}
+
+func TestNotReadyOnceShut(t *testing.T) {
+	s := newSite(t, open(t, tight(t, "host")))
+	s.probe().is(t, 200, "")
+	s.gate.shut()
+	s.probe().is(t, 503, "shutting down")
+	s.post(`{"max_tokens": 1}`).is(t, 503, "shutting down")
+}
+
+func TestShutdownTurnsTheQueueAway(t *testing.T) {
+	s, stop := newServedSite(t, open(t, tight(t, "host")), time.Hour)
+	s.hog()
+	waiting := s.begin(t.Context(), "", 5)
+	s.await(1, 1)
+	done := stop()
+	receive(t, waiting).is(t, 503, "shutting down")
+	assert.NoError(t, receive(t, done))
+}

@@ -1,0 +1,5 @@
+//go:build !fake || !cgo
+
+package main
+
+var backends = []backend{host}
