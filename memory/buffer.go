@@ -41,6 +41,9 @@ func (b Buffer) OnHost() bool {
 	return b.liveAnd(func(r *record) bool { return r.heap.supply.kind == hostMemory })
 }
 
+// Pinned reports whether the buffer is OnHost, and of a device that can pin memory.
+func (b Buffer) Pinned() bool { return b.OnHost() && b.Pool().caps.Pinned != nil }
+
 // ReadOnly reports whether the buffer is live and came from [Stream.BorrowReadOnly].
 func (b Buffer) ReadOnly() bool {
 	return b.liveAnd(func(r *record) bool { return r.readOnly })

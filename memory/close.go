@@ -23,8 +23,8 @@ const closeAttempts = 3
 //
 // If that takes longer than [Config.CloseTimeout], the error matches
 // [context.DeadlineExceeded] and the work goes on in the background: memory
-// that the device may still touch is never returned. Close may be called
-// again; it reports each failure once.
+// that the device may still touch, or that is still lent, is never returned.
+// Close may be called again; it reports each failure once.
 //
 // While a borrowed stream captures, it does nothing and returns [ErrCapturing].
 func (p *Pool) Close() error {
@@ -47,8 +47,12 @@ func (p *Pool) Close() error {
 	select {
 	case <-p.gone:
 	case <-timer.C:
-		err = fmt.Errorf("%s: still busy %v after Close, with %d bytes reserved: %w",
-			p.info.Spec(), p.config.CloseTimeout, p.device.supply.reserved.now.Load(), context.DeadlineExceeded)
+		var lent string
+		if n := p.lends.Load(); n > 0 {
+			lent = fmt.Sprintf(" and %d lent buffer(s) not released", n)
+		}
+		err = fmt.Errorf("%s: still busy %v after Close, with %d bytes reserved%s: %w",
+			p.info.Spec(), p.config.CloseTimeout, p.device.supply.reserved.now.Load(), lent, context.DeadlineExceeded)
 	}
 
 	p.mu.Lock()
@@ -161,7 +165,7 @@ func (h *heap) usedRecords() (records []*record) {
 	return records
 }
 
-// awaitUnpinned waits for other pools' copies to let go of freed buffers.
+// awaitUnpinned waits for other pools' copies, and consumers, to let go of freed buffers.
 func (h *heap) awaitUnpinned() {
 	for {
 		freed := h.freed.next()

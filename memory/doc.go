@@ -12,8 +12,8 @@
 //  1. No one marks streams by hand. A read is ordered after the last write, and
 //     a write after earlier reads and writes, on the device where it can be.
 //  2. Memory is not reused or returned while declared work, or work queued on
-//     the buffer's own stream before Free, may touch it. A live buffer's
-//     address never changes.
+//     the buffer's own stream before Free, may touch it, or while it is lent.
+//     A live buffer's address never changes.
 //  3. A warm Alloc or Free on the buffer's own stream calls no driver, takes no
 //     pool-wide lock and allocates nothing on the Go heap. (Once
 //     blocks of 8 MiB or more have had to share memory between streams, such a
@@ -50,6 +50,7 @@ package memory
 //	loan     a buffer of someone else's memory
 //	usher    the goroutine that admits waiting requests
 //	pin      an operation's claim on a record, until its work is queued
+//	lend     a pin that lasts until a consumer outside the pool releases it
 //
 // Block states
 //

@@ -65,6 +65,7 @@ type heap struct {
 	// lingering is the size of the freed buffers that the pool's own
 	// operations, which end by themselves, still pin.
 	lingering atomic.Int64
+	lent      atomic.Int64 // the same for those that a consumer has yet to release
 	unmapping atomic.Int32 // prunings of views in progress, here or in a lease
 	gathering
 	creditors   atomic.Int32 // caches that may keep credit

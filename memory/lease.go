@@ -18,6 +18,7 @@ type lease struct {
 	parent    *Scope       // of the request
 	users     atomic.Int64 // misses in progress
 	overdraft atomic.Int64
+	outlived  atomic.Bool // it would have ended, but for buffers that were lent
 
 	// Guarded by lockAll.
 	request  *Scope // nil until it is admitted

@@ -42,6 +42,7 @@ type model struct {
 	peak    [2]int64
 	limit   int64
 	scopes  []*modelScope // open ones, all in the first pool
+	lends   []modelLend
 }
 
 func TestModel(t *testing.T) {
@@ -92,12 +93,21 @@ func runModel(t *rapid.T, target target, mix mix) {
 		"alloc": m.alloc, "alloc again": m.alloc, "replace": m.replace, "replace again": m.replace, "free": m.free,
 		"scratch": m.scratch, "launch": m.launch, "copy": m.copy, "copy again": m.copy, "write": m.write,
 		"grow": m.grow, "scatter": m.scatter, "read": m.read, "host access": m.hostAccess, "housekeeping": m.housekeeping,
+		"lend": m.lend, "release": m.release,
 	}
 	if scoped {
 		actions["new scope"], actions["admit"], actions["resize"], actions["close scope"] = m.newScope, m.admit, m.resize, m.closeScope
 		m.admit(t)
 	}
+	t.Cleanup(func() { // after a failure, or Close would wait
+		for _, l := range m.lends {
+			l.release()
+		}
+	})
 	t.Repeat(actions)
+	for len(m.lends) > 0 {
+		m.release(t)
+	}
 
 	for _, b := range m.live {
 		m.rigs[b.pool].expect(m.stream(t, b.pool), b.Buffer, b.want)
@@ -166,6 +176,7 @@ func (m *model) tryAlloc(t *rapid.T, s *memory.Stream, pool int, host bool, size
 		size, most = min(size, 3*mib), 5*mib
 		alloc = func(s *memory.Stream, size int64) (memory.Buffer, error) { return from.AllocGrowable(s, size, most) }
 	}
+	m.makeRoom(t, pool, max(size, most))
 	b, err := alloc(s, size)
 	if oom := new(memory.OOMError); errors.As(err, &oom) {
 		if oom.Cause == memory.CauseQuota {
@@ -182,7 +193,7 @@ func (m *model) tryAlloc(t *rapid.T, s *memory.Stream, pool int, host bool, size
 			require.Less(t, oom.LargestFree, need)
 		}
 		require.Less(t, oom.Limit-oom.Reserved, need)
-		require.NotZero(t, oom.Allocated)
+		require.True(t, oom.Allocated > 0 || len(m.lends) > 0)
 		return modelBuffer{}, false
 	}
 	require.NoError(t, err)
@@ -233,6 +244,7 @@ func (m *model) replace(t *rapid.T) {
 func (m *model) grow(t *rapid.T) {
 	b := &m.live[m.pick(t, func(b modelBuffer) bool { return b.Size() < b.max })]
 	old := b.Buffer
+	m.makeRoom(t, b.pool, b.max)
 	grown, err := b.Grow(rapid.SampledFrom([]int64{b.max, old.Size() + 1, min(b.max, old.Size()+2*mib)}).Draw(t, "to"))
 	if errors.Is(err, device.ErrOutOfMemory) || errors.Is(err, memory.ErrClosed) {
 		require.Equal(t, old, grown)
@@ -353,7 +365,9 @@ func (m *model) housekeeping(t *rapid.T) {
 		require.NoError(t, r.Trim(r.ctx))
 		st := r.Stats()
 		require.Zero(t, st.StagingReserved)
-		require.Equal(t, st.Allocated+st.SetAside == 0, st.Reserved == 0)
+		if len(m.lends) == 0 {
+			require.Equal(t, st.Allocated+st.SetAside == 0, st.Reserved == 0)
+		}
 		require.Equal(t, st.HostAllocated == 0, st.HostReserved == 0)
 	default:
 		require.NoError(t, (*s).Wait(r.ctx))

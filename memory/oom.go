@@ -26,7 +26,8 @@ const (
 	// CauseFragmentation means that there are enough free bytes, in pieces that
 	// live buffers keep apart.
 	CauseFragmentation Cause = "fragmentation"
-	// CausePending means that enough was freed, but queued work still uses it.
+	// CausePending means that enough was freed, but queued work still uses it, or
+	// it is still lent.
 	CausePending Cause = "pending frees"
 	// CauseTenant means that the driver refused although the limit had room:
 	// another process or library holds the memory.
@@ -49,7 +50,7 @@ type OOMError struct {
 	Allocated   int64
 	Reserved    int64
 	Limit       int64 // the configured limit, or the capacity if that is less
-	Pending     int64 // freed, but not known to be done with by queued work
+	Pending     int64 // freed, but still lent, or not known to be done with by queued work
 	LargestFree int64 // the longest range that no buffer holds, pending or not
 	// Foreign is the device memory that is in use but not by this pool, as in
 	// [Stats].
@@ -165,7 +166,9 @@ func (m *miss) explain() (hopeful bool, err error) {
 	oom := m.newOOM(CauseFull, m.size)
 	oom.Refusal = m.refusal
 
+	var lacksLent bool
 	if m.lease != nil {
+		lacksLent = m.lacksLentLocked(free) // an overdraft is better than a wait for that
 		hopeful = (fits || granules >= size && !m.plain) && m.refusal == nil || lingering > 0
 		request := m.scope
 		for !request.ownsLease() {
@@ -174,7 +177,8 @@ func (m *miss) explain() (hopeful bool, err error) {
 		oom.Cause, oom.Scope, oom.ScopeLimit, oom.ScopeCharged = CauseFragmentation, request.name, request.limit.Load(), request.used.Load()
 	} else {
 		mayFit := (idle > 0 && !m.noEvict || pending > 0 && m.isVirtual()) && m.withinReach(idle)
-		hopeful = fits || mayFit || m.leaving > 0 || lingering > 0 || m.unmapping.Load() > 0
+		lacksLent = m.lacksLentLocked(free+m.supply.room()-m.heldBack) || m.refusal != nil && m.lacksLentLocked(free)
+		hopeful = fits || mayFit || m.leaving > 0 || lingering > 0 || lacksLent || m.unmapping.Load() > 0
 		switch free += m.supply.room(); {
 		case free < size:
 		case free-m.heldBack < size:
@@ -185,7 +189,7 @@ func (m *miss) explain() (hopeful bool, err error) {
 			oom.Cause = CauseFragmentation
 		}
 	}
-	if pending > 0 && (fits || m.lease == nil && idle+m.room() >= size && m.refusal == nil) || lingering >= size {
+	if pending > 0 && (fits || m.lease == nil && idle+m.room() >= size && m.refusal == nil) || lingering >= size || lacksLent {
 		oom.Cause = CausePending
 	}
 	return hopeful, oom
@@ -236,7 +240,7 @@ func (p *Pool) diagnose(err error) error {
 	} else {
 		oom.Pending = h.reclaimLocked()
 	}
-	oom.Pending += h.lingering.Load()
+	oom.Pending += h.lingering.Load() + h.lentLocked()
 	if oom.Cause == CauseGuarantee && p.tree.root.used.Load()-p.tree.unusedLocked(p.tree.root)+oom.Requested > oom.Limit {
 		oom.Cause = CauseFull
 	}

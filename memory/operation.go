@@ -19,6 +19,7 @@ type operation struct {
 	stream *Stream
 	ticket uint64
 	launch bool // the user's code runs while it holds its pins
+	lend   bool // its pin outlasts the call, until the consumer's release
 }
 
 type pin struct {
@@ -120,9 +121,13 @@ func (o operation) unpin(accesses []Access, queued bool) {
 		p := *link
 		*link = p.next
 		*p, r.stream.sparePins = pin{next: r.stream.sparePins}, p
-		if !r.live && r.pins == nil {
+		if !r.live {
 			c := r.lockCache()
-			r.recycleLocked(c)
+			if r.pins == nil {
+				r.recycleLocked(c)
+			} else {
+				r.lingerLocked()
+			}
 			r.unlockCache(c)
 		}
 		r.stream.unpinned.raise()

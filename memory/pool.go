@@ -87,6 +87,7 @@ type Pool struct {
 
 	hasBorrowed atomic.Bool    // some stream has been
 	releases    sync.WaitGroup // of borrowed buffers
+	lends       atomic.Int64   // not yet released
 
 	closed  atomic.Bool    // set under mu
 	calls   sync.WaitGroup // calls that are on no stream, and background work

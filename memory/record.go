@@ -17,7 +17,7 @@ type record struct {
 	generation uint64 // rises by two at Free, leaving room for isSlice
 	live       bool
 	readOnly   bool
-	lingering  bool // counted in heap.lingering
+	lingering  lingering
 	heap       *heap
 	block      *block
 	view       *view // if set, block is the first of its parts
@@ -119,9 +119,8 @@ func (r *record) freeLocked() {
 	c.buffers--
 	if r.pins == nil {
 		r.recycleLocked(c)
-	} else if r.findPin(func(p *pin) bool { return p.by.launch }) == nil {
-		r.lingering = true
-		r.heap.lingering.Add(r.size)
+	} else {
+		r.lingerLocked()
 	}
 	r.unlockCache(c)
 }
@@ -171,9 +170,8 @@ func (r *record) recycleLocked(c *cache) {
 	if r.heap.mustGather(c, r.size) {
 		r.heap.gatherer.Store(nil)
 	}
-	if r.lingering {
-		r.lingering = false
-		r.heap.lingering.Add(-r.size)
+	if r.lingering != uncounted {
+		r.lingerLocked()
 	}
 	r.block, r.tab, r.next, r.stream.spare = nil, nil, r.stream.spare, r
 	r.heap.freed.raise()

@@ -7,8 +7,8 @@ type Stats struct {
 	// Reserved is the device memory held from the driver. It never passes
 	// [Config.Limit].
 	Reserved, PeakReserved int64
-	// Pending was freed, but work that its own stream does not wait for is not
-	// yet known to be done with it.
+	// Pending was freed, but is still lent, or work that its own stream does not
+	// wait for is not yet known to be done with it.
 	Pending int64
 	// LargestFree is the longest reserved range that no buffer or request
 	// holds. With virtual memory, a larger request may fit without growth all the same.
@@ -75,6 +75,7 @@ func (p *Pool) Stats() Stats {
 	st.Reserved, st.PeakReserved = h.supply.reserved.read()
 	st.DriverAllocs, st.DriverFrees = h.supply.allocs.Load(), h.supply.frees.Load()
 	st.SetAside = h.leased.now.Load()
+	st.Pending = h.lentLocked()
 	for h := range h.withLeasesLocked {
 		st.Pending += h.reclaimLocked()
 		for _, c := range h.caches {

@@ -9,7 +9,7 @@ import (
 )
 
 // end gives the lease back to main memory, with the stamps of all its work. Its
-// scopes are closed and their buffers freed, but a Launch may still pin one.
+// scopes are closed and their buffers freed, but a Launch or a consumer may still pin one.
 func (l *lease) end() {
 	if l.tryEnd() {
 		return
@@ -23,7 +23,15 @@ func (l *lease) end() {
 
 func (l *lease) tryEnd() bool {
 	h, main := l.heap, l.heap.top
-	if l.users.Load() > 0 || len(h.usedRecords()) > 0 {
+	if l.users.Load() > 0 {
+		return false
+	}
+	if len(h.usedRecords()) > 0 {
+		if h.lent.Load() > 0 { // which may last, so the rest goes back now
+			l.outlived.Store(true)
+			l.shrink(0)
+			h.pool.tree.exactly(func() { l.setOverheadLocked(min(l.size(), l.overhead.loose+l.overhead.own), true) })
+		}
 		return false
 	}
 	main.lockAll()

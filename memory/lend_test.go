@@ -1,0 +1,144 @@
+package memory_test
+
+import (
+	"sync"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice/memory"
+)
+
+func (r *rig) lend(to func(memory.Buffer) (func(), error), b memory.Buffer) (release func()) {
+	r.t.Helper()
+	release, err := to(b)
+	require.NoError(r.t, err)
+	r.t.Cleanup(release)
+	return release
+}
+
+func TestLendRefuses(t *testing.T) {
+	onEachDevice(t, memory.Config{}, func(t *testing.T, r *rig) {
+		s, closed, e := r.stream(), r.stream(), r.engine(kib)
+		other := newRig(t, card{spec: "host"}, everything, memory.Config{})
+		x, freed, foreign := r.alloc(s, kib), r.alloc(s, kib), other.alloc(other.stream(), kib)
+		fixed, err := e.BorrowReadOnly(e.addr, kib, nil)
+		require.NoError(t, err)
+		r.free(freed)
+		require.NoError(t, closed.Close())
+		refuses := func(s *memory.Stream, b memory.Buffer, want error) {
+			t.Helper()
+			release, err := s.Lend(b)
+			require.ErrorIs(t, err, want)
+			require.Nil(t, release)
+		}
+		refuses(nil, x, memory.ErrInvalid)
+		refuses(closed, x, memory.ErrClosed)
+		refuses(s, memory.Buffer{}, memory.ErrInvalid)
+		refuses(s, freed, memory.ErrFreed)
+		refuses(s, foreign, memory.ErrInvalid)
+		refuses(s, fixed, memory.ErrReadOnly)
+		r.lend(s.LendReadOnly, fixed)()
+		finish := openLaunch(t, s, noWork, x.Read())
+		refuses(e.Stream, x, memory.ErrConflict)
+		finish()
+
+		r.free(x, fixed, foreign)
+		require.NoError(t, r.Trim(r.ctx))
+		require.Zero(t, r.Stats().Reserved, "a refusal holds nothing")
+	})
+}
+
+func TestLentMemoryStaysUntilTheLastRelease(t *testing.T) {
+	const size = 3 * mib
+	kinds := map[string]func(allocator, *memory.Stream, int64) (memory.Buffer, error){
+		"device": allocator.Alloc, "pinned": allocator.AllocHost, "L3": allocator.AllocPreferL3,
+		"growable": func(in allocator, s *memory.Stream, size int64) (memory.Buffer, error) {
+			return in.AllocGrowable(s, size, 2*size)
+		},
+	}
+	onEachDevice(t, memory.Config{}, func(t *testing.T, r *rig) {
+		for name, alloc := range kinds {
+			for _, scope := range []*memory.Scope{r.scope(r, memory.ScopeConfig{}), r.admit(r, 16*mib)} {
+				s, consumer, later := r.stream(), r.stream(), r.stream()
+				x, err := alloc(scope, s, size)
+				require.NoError(t, err)
+				require.NoError(t, s.Fill(x, 7))
+				part := r.slice(x, size-kib, kib)
+				var pinned []byte
+				if x.OnHost() {
+					pinned = r.bytes(part)
+				}
+				first, last := r.lend(consumer.Lend, x), r.lend(consumer.LendReadOnly, part)
+				require.NoError(t, consumer.Wait(r.ctx))
+				r.closeScopes(scope)
+				require.NoError(t, s.Close())
+				require.NoError(t, consumer.Close())
+				first()
+				first()
+				require.NoError(t, r.Trim(r.ctx))
+
+				next, err := alloc(r, later, size)
+				require.NoError(t, err)
+				require.NoError(t, later.Fill(next, 9))
+				require.NoError(t, later.Wait(r.ctx))
+				got := pinned
+				if got == nil {
+					got = make([]byte, kib)
+					require.NoError(t, r.dev.Download(got, part.Addr()), name)
+				}
+				require.Equal(t, []byte{7, 7}, []byte{got[0], got[kib-1]}, name)
+				r.free(next)
+				last()
+				require.NoError(t, later.Close())
+			}
+		}
+		require.NoError(t, r.Close())
+		requireEmpty(t, r.Stats())
+	})
+}
+
+func TestLendIsInNoOperationsWay(t *testing.T) {
+	onEachDevice(t, memory.Config{}, func(t *testing.T, r *rig) {
+		s, consumer := r.stream(), r.stream()
+		x := r.growable(s, kib, 8*mib)
+		release := r.lend(consumer.Lend, x)
+		x = r.grow(x, 3*mib)
+		require.NoError(t, s.Launch(r.rawFill(x, 4), x.Write()))
+		r.expectFilled(r.stream(), x, 4)
+		r.free(x)
+		require.NoError(t, r.Trim(r.ctx))
+		require.EqualValues(t, 3*mib, r.Stats().Pending)
+
+		var all sync.WaitGroup
+		for range 4 {
+			all.Go(release)
+		}
+		all.Wait()
+		require.NoError(t, r.Trim(r.ctx))
+		require.Zero(t, r.Stats().Pending)
+		require.Zero(t, r.Stats().Reserved)
+	})
+}
+
+func TestBufferDescribesItself(t *testing.T) {
+	onEachDevice(t, memory.Config{}, func(t *testing.T, r *rig) {
+		s, e := r.stream(), r.engine(kib)
+		x, h := r.alloc(s, kib), r.allocHost(s, kib)
+		fixed, err := e.BorrowReadOnly(e.addr, kib, nil)
+		require.NoError(t, err)
+		assert.False(t, x.Pinned())
+		assert.Equal(t, r.dev.Capabilities().Pinned != nil, h.Pinned())
+		traits := func(b memory.Buffer) [2]bool { return [2]bool{b.OnHost(), b.ReadOnly()} }
+		for b, want := range map[memory.Buffer][2]bool{x: {}, h: {true, false}, fixed: {false, true}} {
+			assert.Equal(t, want, traits(b))
+			assert.Equal(t, want, traits(r.slice(b, 1, 1)))
+			r.free(b)
+			assert.Zero(t, traits(b))
+			assert.Same(t, r.Pool, b.Pool())
+		}
+		assert.Zero(t, traits(memory.Buffer{}))
+		assert.Nil(t, memory.Buffer{}.Pool())
+	})
+}
