@@ -15,7 +15,7 @@ func TestTheManualsSnippetsAreCompiled(t *testing.T) {
 		require.NoError(t, err)
 		return string(text)
 	}
-	examples := strings.ReplaceAll(read("example_test.go"), "\n\t", "\n")
+	examples := strings.ReplaceAll(read("example_test.go")+read("../../tensor/dlpack/example_test.go"), "\n\t", "\n")
 	snippets := regexp.MustCompile("(?s)```go\n(.*?)```").FindAllStringSubmatch(read("../../docs/integration.md"), -1)
 	require.NotEmpty(t, snippets)
 	for _, snippet := range snippets {

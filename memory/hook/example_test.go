@@ -23,6 +23,7 @@ var (
 		SetAllocator(handler unsafe.Pointer)
 		AttachScratch(scratch unsafe.Pointer)
 		Run() error
+		SetInput(addr device.Addr, done func())
 	}
 )
 
@@ -44,6 +45,20 @@ func Example_borrow() {
 	must(s.Download(ctx, out, logits)) // runs after the engine's work so far
 	must(logits.Free())                // ReleaseOutput follows when the device is done
 	must(theirs.Close())               // before the engine destroys its stream
+}
+
+// Nor does lending it ours.
+func Example_lend() {
+	theirs, err := pool.BorrowStream(engine.Stream())
+	must(err)
+	input, err := model.Alloc(s, 4096)
+	must(err)
+
+	must(s.Fill(input, 1))
+	release, err := theirs.LendReadOnly(input) // their stream now follows the fill
+	must(err)
+	engine.SetInput(input.Addr(), release)
+	must(input.Free()) // the memory stays until the engine calls release
 }
 
 func ExampleHook_Handler() {
