@@ -1,12 +1,15 @@
 package opgen
 
 import (
+	"cmp"
 	"fmt"
 	"go/ast"
 	"go/types"
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/sluice/sluice/tensor"
 )
 
 // dim is one entry of a shape rule: an expression, or a group of dimensions.
@@ -46,12 +49,14 @@ func (o offset) plus(other offset) offset {
 	return offset{o.constant + other.constant, slices.Concat(o.terms, other.terms)}
 }
 
-func (o offset) String() string {
-	if len(o.terms) > 0 && o.constant == 0 {
-		return strings.Join(o.terms, "+")
+func (o offset) parts() []string {
+	if o.constant == 0 {
+		return o.terms
 	}
-	return strings.Join(append(slices.Clip(o.terms), strconv.Itoa(o.constant)), "+")
+	return append(slices.Clip(o.terms), strconv.Itoa(o.constant))
 }
+
+func (o offset) String() string { return cmp.Or(strings.Join(o.parts(), " + "), "0") }
 
 func (o offset) asInt() string {
 	if len(o.terms) == 0 {
@@ -86,10 +91,7 @@ func (g *generator) bind(in *operand, dims []dim) {
 			return between(0, i).String()
 		}
 		back := between(i, len(dims))
-		if back.String() == "0" {
-			return "int64(" + t + ".Rank())"
-		}
-		return "int64(" + t + ".Rank())-(" + back.String() + ")"
+		return strings.Join(slices.Concat([]string{"int64(" + t + ".Rank())"}, back.parts()), " - ")
 	}
 	axis := func(i int) string {
 		if i <= open {
@@ -123,6 +125,9 @@ func (g *generator) measure(in *operand, dims []dim) (widths []offset, open int)
 		case d.length != nil && !g.isNew(d.group):
 			g.failf(d.line, "%s has its length already; write %s...", d.group, d.group)
 		case d.length != nil:
+			if n, err := strconv.ParseInt(types.ExprString(d.length), 0, 64); err == nil && (n < 0 || n > tensor.MaxRank) {
+				g.failf(d.line, "%s cannot have %d dimensions", d.group, n)
+			}
 			widths[i].terms = []string{(&expr{generator: g, line: d.line}).integer(d.length)}
 		case !g.isNew(d.group):
 			widths[i].terms = []string{"int64(len(" + g.lookUp(d.group, d.line, kindInts).code + "))"}
@@ -146,7 +151,9 @@ func (g *generator) requireRoom(in *operand, t string, dims []dim, widths []offs
 		sum = sum.plus(widths[i])
 		if d.length != nil {
 			spelt, given = append(spelt, types.ExprString(d.length)), true
-			g.printf("call.Require(%q, %s, \">=\", 0)\n", types.ExprString(d.length)+" >= 0", widths[i])
+			if _, literal := d.length.(*ast.BasicLit); !literal {
+				g.printf("call.Require(%q, %s, \">=\", 0)\n", types.ExprString(d.length)+" >= 0", widths[i])
+			}
 		} else if len(widths[i].terms) > 0 {
 			spelt = append(spelt, "len("+d.group+")")
 		}
@@ -156,9 +163,9 @@ func (g *generator) requireRoom(in *operand, t string, dims []dim, widths []offs
 	}
 	least := sum.terms[0]
 	if sum.constant > 0 {
-		spelt, sum.terms = append(spelt, strconv.Itoa(sum.constant)), append(sum.terms, strconv.Itoa(sum.constant))
+		spelt = append(spelt, strconv.Itoa(sum.constant))
 	}
-	for _, term := range sum.terms[1:] {
+	for _, term := range sum.parts()[1:] {
 		least = "call.Add(" + least + ", " + term + ")"
 	}
 	g.printf("call.Require(%q, int64(%s.Rank()), \">=\", %s)\n", "rank("+in.name.value+") >= "+strings.Join(spelt, " + "), t, least)

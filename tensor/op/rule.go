@@ -70,7 +70,12 @@ func (c *Call) Div(a, b int64) int64 {
 }
 
 // Mod returns a % b.
-func (c *Call) Mod(a, b int64) int64 { return a - c.Div(a, b)*b }
+func (c *Call) Mod(a, b int64) int64 {
+	if b == 0 {
+		return c.Div(a, b)
+	}
+	return a % b
+}
 
 func (c *Call) checked(result int64, right bool, a int64, operator string, b int64) int64 {
 	if !right {
