@@ -38,7 +38,7 @@ func command(t *testing.T, args []string) (exit int, stdout, stderr string) {
 
 func TestRealModel(t *testing.T) {
 	onEveryBackend(t, func(t *testing.T, b backend) {
-		if b.variant || testing.Short() && b.name != host.name {
+		if b.variant {
 			t.Skip("it queues 16,000 kernels")
 		}
 		spec, _ := b.claim(t, 0, 0)

@@ -39,6 +39,9 @@ func configFor(t *testing.T, spec string, m *llamatest.Model) engineConfig {
 
 // stories returns the configuration for llama2.c's stories260K, and its first 200 tokens.
 func stories(t *testing.T, spec string) (engineConfig, string) {
+	if testing.Short() {
+		t.Skip("the real model is slow")
+	}
 	dir := filepath.Join("..", "..", "..", "shared", "model")
 	want, err := os.ReadFile(filepath.Join(dir, "expected_greedy_200.txt"))
 	if os.IsNotExist(err) {
@@ -219,6 +222,9 @@ func onEveryBackend(t *testing.T, test func(t *testing.T, b backend)) {
 	t.Parallel()
 	for _, b := range backends {
 		t.Run(b.name, func(t *testing.T) {
+			if b.variant && testing.Short() {
+				t.Skip("another backend is much like it")
+			}
 			t.Parallel()
 			test(t, b)
 		})

@@ -94,24 +94,22 @@ func (s *sequence) predict(ctx context.Context) (llama2c.Token, error) {
 }
 
 // complete returns up to n tokens that follow prompt, and fewer if the text ends.
-func (s *sequence) complete(ctx context.Context, prompt []llama2c.Token, n int64) ([]llama2c.Token, error) {
+func (s *sequence) complete(ctx context.Context, prompt []llama2c.Token, n int64) (tokens []llama2c.Token, err error) {
 	last := len(prompt) - 1
 	for _, token := range prompt[:last] {
 		if err := s.feed(token); err != nil {
 			return nil, err
 		}
 		// Queued work cannot be cancelled, so queue no more than a step.
-		if err := cmp.Or(s.q.Stream.Wait(ctx), ctx.Err()); err != nil {
+		if err := s.q.Stream.Wait(ctx); err != nil {
 			return nil, err
 		}
 	}
-	var tokens []llama2c.Token
 	for token := prompt[last]; int64(len(tokens)) < n; tokens = append(tokens, token) {
-		err := s.feed(token)
-		if err == nil {
-			token, err = s.predict(ctx)
+		if err = s.feed(token); err != nil {
+			return nil, err
 		}
-		if err := cmp.Or(err, ctx.Err()); err != nil {
+		if token, err = s.predict(ctx); err != nil {
 			return nil, err
 		}
 		if token == llama2c.Begin || token == llama2c.End {

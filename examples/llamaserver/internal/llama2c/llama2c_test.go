@@ -116,7 +116,7 @@ func TestEncode(t *testing.T) {
 		"daaa": "<s>| |d|aa|a",
 		"ñé\n": "<s>| |ñ|<0xC3>|<0xA9>|<0x0A>",
 		"<s>":  "<s>| |<|s|>",
-		" d":   "<s>| | |d",
+		"d  d": "<s>| |d| | |d",
 	} {
 		tokens := tok.Encode(text)
 		assert.Equal(t, want, strings.Join(spell(tokens), "|"))
