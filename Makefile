@@ -54,6 +54,7 @@ gpu-bundle:
 	$(GO) build -ldflags=-s -o dist/sluice ./cmd/sluice
 	$(GO) test -c -ldflags=-s -o dist/conformance.test .
 	$(GO) test -c -ldflags=-s -o dist/memory.test ./memory
+	$(GO) test -c -ldflags=-s -o dist/ops.test ./tensor/ops
 	cp scripts/gpu-check.sh dist/
 
 clean:

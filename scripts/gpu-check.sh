@@ -26,6 +26,7 @@ step bench 25 "$here/sluice" bench
 step soak 25 "$here/sluice" soak --duration 10s
 step conformance 130 "$here/conformance.test" -test.v -test.timeout 125s -test.run '^TestConformance'
 step memory 190 "$here/memory.test" -test.v -test.timeout 185s -rapid.checks 25
+step ops 25 "$here/ops.test" -test.v -test.timeout 20s
 
 echo "logs are in $logs"
 if [ -n "$failed" ]; then

@@ -164,7 +164,7 @@ func (c *Call) keepApart(out, other *operand, aliases []string) {
 	}
 	paired := out.item == other.item || out.item == single || other.item == single
 	switch {
-	case other.output || !paired || !slices.Contains(aliases, other.name):
+	case !paired || !slices.Contains(aliases, other.name):
 		c.refuse("%s overlaps %s", out.label(), other.label())
 	case out.Addr() != other.Addr() || out.Size() != other.Size():
 		c.refuse("%s may be the same bytes as %s, but overlaps it in part", out.label(), other.label())

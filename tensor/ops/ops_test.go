@@ -118,6 +118,17 @@ func TestZerosAndCopy(t *testing.T) {
 	})
 }
 
+func TestACopyOntoTheSameBytesStillOrdersTheirWork(t *testing.T) {
+	tt.OnEach(t, func(t *testing.T, r *tt.Rig) {
+		x := tt.Put(r, []int32{1, 2}, 2)
+		require.NoError(t, r.Stream.Wait(t.Context()))
+		twin := r.Keep(tensor.Borrow(r.Stream, x.Addr(), nil, tensor.Int32, 2))
+		require.NoError(t, ops.ZerosInto(r.NewQueue(), x, tensor.Int32, x.Shape()))
+		require.NoError(t, ops.CopyInto(r.NewQueue(), twin, x))
+		require.Equal(t, []int32{0, 0}, tt.Get[int32](r, twin))
+	})
+}
+
 func TestConcatAndSplit(t *testing.T) {
 	eachTrial(t, func(c trial) {
 		shape := c.shape()

@@ -183,6 +183,10 @@ func TestRulesBindAndCheckEveryKindOfDimension(t *testing.T) {
 	for cause, change := range map[string]func(*tileArgs){
 		"copies[1] overlaps images[0]":                 func(a *tileArgs) { a.Copies = list(copies[0], a.Images[0]) },
 		"float32[heads * size, 2], here float32[8, 2]": func(a *tileArgs) { a.Size = 4 },
+		"overlaps it in part": func(a *tileArgs) {
+			a.Copies = list(r.Must(r.Must(r.Must(a.Images[1].Reshape(-1)).Rows(0, copies[0].Len())).Reshape(a.Grid...)), copies[1])
+			a.Images, a.Masks, a.Tiles = list(a.Images[1], a.Images[0]), nil, list(tiles[1], tiles[0])
+		},
 		"overflows":                         func(a *tileArgs) { a.Size = 1 << 62 },
 		"copies would have -2 tensors":      func(a *tileArgs) { a.Heads, a.Size = -2, -3 },
 		"U is int16, but must be int8 or u": func(a *tileArgs) { a.U = tensor.Int16 },
