@@ -57,11 +57,8 @@ func (m *model) release(t *rapid.T) {
 // makeRoom releases what an allocation might otherwise wait for in vain.
 func (m *model) makeRoom(t *rapid.T, pool int, size int64) {
 	st := m.rigs[pool].Stats()
-	size += st.Allocated + st.SetAside
-	for _, l := range m.lends {
-		size += max(l.Size(), l.max)
-	}
-	for size > m.limit*2/3 && len(m.lends) > 0 {
+	size += 2 * mib // for padding, and whole handles
+	for st.LargestFree < size && st.Reserved+size > m.limit && len(m.lends) > 0 {
 		m.release(t)
 	}
 }
