@@ -2,6 +2,8 @@
 
 package fake
 
+import "github.com/sluice/sluice/internal/sim"
+
 // Kind is a class of [Violation].
 type Kind string
 
@@ -50,3 +52,5 @@ func (s *Sim) Violations() []Violation {
 	}
 	return all
 }
+
+func defaultViolations() []string { return sim.DefaultViolations() }

@@ -34,8 +34,6 @@ func touch(b []byte) byte { return b[0] | b[len(b)-1] }
 
 // foreignBytes returns memory that the backend did not allocate, if every page
 // of it is mapped. The pages may still forbid an access; see [guarded].
-//
-//go:nocheckptr
 func foreignBytes(op string, addr device.Addr, size int64) ([]byte, error) {
 	start, end := uintptr(addr), uintptr(addr)+uintptr(size)
 	first := start - start%uintptr(unix.Getpagesize())
@@ -49,7 +47,20 @@ func foreignBytes(op string, addr device.Addr, size int64) ([]byte, error) {
 	if !mapped {
 		return nil, invalid(op, fmt.Sprintf("%d bytes at %#x are not all mapped in this process", size, addr))
 	}
-	return unsafe.Slice(*(**byte)(unsafe.Pointer(&start)), size), nil
+	return Bytes(addr, size), nil
+}
+
+// Bytes returns the memory at one of the host's addresses, for a kernel written in
+// Go. It checks nothing, except that no bytes give nil: the caller must know the
+// range to be live, as a buffer's is inside a Launch that lists it.
+//
+//go:nocheckptr
+func Bytes(addr device.Addr, size int64) []byte {
+	if addr == 0 || size <= 0 || uint64(addr)+uint64(size) < uint64(addr) {
+		return nil
+	}
+	start := uintptr(addr)
+	return unsafe.Slice(*(**byte)(unsafe.Pointer(&start)), size)
 }
 
 // guarded turns a fault in use, such as a write to a read-only page, into an error.

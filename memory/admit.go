@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 )
@@ -64,11 +65,17 @@ func (sc *Scope) TryAdmit(bytes int64) (*Scope, error) {
 	if err == nil && p.tree.behindLocked(sc, bytes, lastTicket) != nil {
 		err = p.device.newOOM(CauseQueue, bytes)
 	}
+	still := p.tree.standstillLocked()
 	p.tree.mu.Unlock()
 	if err != nil {
 		return nil, p.diagnose(err)
 	}
 	request, _, err := sc.grant(bytes, new(refusal))
+	if err != nil && still != (standstill{}) {
+		p.tree.mu.Lock()
+		err = cmp.Or(p.tree.hopelessLocked(&still, bytes, err), err)
+		p.tree.mu.Unlock()
+	}
 	if err == nil && request.ownsLease() {
 		p.device.pruneViews(0)
 	}
@@ -97,7 +104,10 @@ func (sc *Scope) admissibleLocked(bytes int64) error {
 	if sc.heap.lease != nil {
 		return sc.impossibleLocked(bytes, 0)
 	}
-	return sc.impossibleLocked(bytes, supply.blockSize(bytes)-bytes)
+	if err := sc.impossibleLocked(bytes, supply.blockSize(bytes)-bytes); err != nil {
+		return err
+	}
+	return sc.besideResidentsLocked(bytes)
 }
 
 // grant makes a request if there is room now, whoever waits. If there is none, it

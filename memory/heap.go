@@ -179,6 +179,7 @@ func (h *heap) dissolveLocked(c *cache) {
 	})
 	c.giveViews(&h.common, func(*view) bool { return true })
 	h.common.buffers += c.buffers
+	h.common.allocs += c.allocs
 	c.arena, c.buffers = arena{}, 0
 
 	i := slices.Index(h.caches, c)

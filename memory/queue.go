@@ -40,11 +40,12 @@ type queue struct {
 }
 
 type waiter struct {
-	scope  *Scope
-	bytes  int64
-	ticket uint64
-	known  refusal       // the usher's
-	place  *list.Element // nil once it has left the queue
+	scope      *Scope
+	bytes      int64
+	ticket     uint64
+	known      refusal       // the usher's
+	standstill standstill    // after its last try
+	place      *list.Element // nil once it has left the queue
 
 	done    chan struct{}
 	request *Scope
@@ -206,8 +207,9 @@ func (t *tree) admitAll() (done bool) {
 			w.known = refusal{}
 		}
 		request, full, err := w.scope.grant(w.bytes, &w.known)
-		oom, lacking := errors.AsType[*OOMError](err)
 		t.mu.Lock()
+		err = cmp.Or(t.hopelessLocked(&w.standstill, w.bytes, err), err)
+		oom, lacking := errors.AsType[*OOMError](err)
 		// With no request left to end, only another process could make room.
 		if lacking && (!alone || oom.Cause != CauseTenant) {
 			if tried[w] = true; w.place != nil {

@@ -22,6 +22,10 @@ type ScopeConfig struct {
 	// one operation. Without virtual memory they may then use any idle segment, and
 	// give way to the others, where they would otherwise get segments of their own.
 	ShortLived bool
+	// Resident says that the scope's own buffers stay, as a model's weights do. A
+	// request that cannot fit beside them is then [ErrTooLarge], where it would
+	// otherwise wait for them to be freed, ahead of all others.
+	Resident bool
 }
 
 // Scope is a part of a pool with its own limit, figures and lifetime, such as a
@@ -62,7 +66,9 @@ type tree struct {
 
 	mu         sync.Mutex
 	serial     uint64 // of the last scope or waiter
+	born       uint64 // scopes so far
 	guarantors map[*Scope]struct{}
+	residents  map[*Scope]struct{}
 	admission
 }
 
@@ -70,7 +76,7 @@ func (t *tree) init(p *Pool) {
 	t.serial++
 	t.root = &Scope{pool: p, id: t.serial, heap: p.device}
 	t.root.limit.Store(p.device.supply.limit)
-	t.guarantors = make(map[*Scope]struct{})
+	t.guarantors, t.residents = make(map[*Scope]struct{}), make(map[*Scope]struct{})
 	t.kick = make(chan struct{}, 1)
 }
 
@@ -115,6 +121,9 @@ func (sc *Scope) newScope(config ScopeConfig) (*Scope, error) {
 	child := sc.adoptLocked(config.Name, least(config.Limit), sc.heap)
 	child.shortLived = config.ShortLived
 	child.guarantee, child.promised = config.Guarantee, config.Guarantee
+	if config.Resident && sc.heap.lease == nil {
+		t.residents[child] = struct{}{}
+	}
 	if child.guarantee > 0 && sc.heap.lease == nil {
 		t.guarantors[child] = struct{}{}
 		t.wake() // it may have made a waiting request impossible
@@ -125,6 +134,7 @@ func (sc *Scope) newScope(config ScopeConfig) (*Scope, error) {
 func (sc *Scope) adoptLocked(name string, limit int64, h *heap) *Scope {
 	t := &sc.pool.tree
 	t.serial++
+	t.born++
 	if name == "" {
 		name = fmt.Sprint("#", t.serial)
 	}
@@ -229,6 +239,7 @@ func (sc *Scope) leaveLocked() {
 	}
 	sc.guarantee, sc.promised = 0, 0
 	delete(t.guarantors, sc)
+	delete(t.residents, sc)
 	delete(sc.parent.children, sc)
 	t.wake()
 }

@@ -11,12 +11,15 @@ type Queue struct {
 	// Scope is a model or a request of the stream's pool. If it is nil, tensors
 	// come from the pool itself.
 	Scope *memory.Scope
+
+	meter *meter // within MeasureScratch
 }
 
 // allocator is a pool or a scope.
 type allocator interface {
 	Alloc(s *memory.Stream, size int64) (memory.Buffer, error)
 	AllocGrowable(s *memory.Stream, size, maximum int64) (memory.Buffer, error)
+	NewScope(config memory.ScopeConfig) (*memory.Scope, error)
 }
 
 // Check returns an error unless q has a stream, and no scope of another pool.
@@ -31,7 +34,10 @@ func (q Queue) Check() error {
 }
 
 func (q Queue) allocator() allocator {
-	if q.Scope != nil {
+	switch {
+	case q.meter != nil && q.meter.Scope == q.Scope:
+		return q.meter
+	case q.Scope != nil:
 		return q.Scope
 	}
 	return q.Stream.Pool()

@@ -80,3 +80,13 @@ func checkTransfer[T Element](s *memory.Stream, t Tensor, n int64) error {
 func bytesOf[T Element](data []T) []byte {
 	return unsafe.Slice((*byte)(unsafe.Pointer(unsafe.SliceData(data))), len(data)*int(unsafe.Sizeof(*new(T))))
 }
+
+// Elements returns the whole elements in b, with no copy, for a kernel written in
+// Go. b must be aligned for T, as a tensor's bytes are.
+func Elements[T Element](b []byte) []T {
+	n := len(b) / int(unsafe.Sizeof(*new(T)))
+	if n == 0 {
+		return nil
+	}
+	return unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(b))), n)
+}

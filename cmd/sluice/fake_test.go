@@ -11,13 +11,14 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/fake"
 	"github.com/sluice/sluice/internal/smoke"
 )
 
 func fakeApp() *app {
 	a := testApp()
-	earlier := len(violations()) // they last as long as the process
-	a.list, a.violations = sluice.List, func() []string { return violations()[earlier:] }
+	earlier := len(fake.DefaultViolations()) // they last as long as the process
+	a.list, a.violations = sluice.List, func() []string { return fake.DefaultViolations()[earlier:] }
 	return a
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/sluice/sluice"
 	_ "github.com/sluice/sluice/ctrace" // shows where a driver or plugin crashed
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/fake"
 	"github.com/sluice/sluice/internal/input"
 	"github.com/sluice/sluice/internal/smoke"
 )
@@ -32,7 +33,7 @@ func main() {
 		fmt.Fprintln(os.Stderr, "sluice:", err)
 		os.Exit(exitFailed)
 	}
-	a := app{stdin: os.Stdin, terminal: terminal(os.Stderr), list: sluice.List, open: sluice.Open, load: loadPlugin, violations: violations}
+	a := app{stdin: os.Stdin, terminal: terminal(os.Stderr), list: sluice.List, open: sluice.Open, load: loadPlugin, violations: fake.DefaultViolations}
 	os.Exit(a.run(os.Args[1:], stdout, os.Stderr))
 }
 

@@ -36,6 +36,7 @@ type engine struct {
 	model      *model
 	tokenizer  *llama2c.Tokenizer
 	gate       *gate
+	scratch    int64 // what the temporaries of a step are charged
 	runTimeout time.Duration
 
 	// Requests share these in turn, since a card may have few handles. That is safe:
@@ -71,20 +72,13 @@ func (e *engine) load(ctx context.Context, c engineConfig, file *llama2c.Checkpo
 	if err := kernels.Enable(e.pool.Device()); err != nil {
 		return err
 	}
-	if e.weights, err = e.pool.NewScope(memory.ScopeConfig{Name: "llama"}); err != nil {
+	if e.weights, err = e.pool.NewScope(memory.ScopeConfig{Name: "llama", Resident: true}); err != nil {
 		return err
 	}
 	if e.model, err = loadModel(ctx, e.weights, file); err != nil {
 		return err
 	}
-	if err := e.pool.Trim(ctx); err != nil { // so that it holds only the weights
-		return err
-	}
-	room := roomForRequests(e.pool, c.pool)
-	if least := requestBytes(e.pool, e.model.Config, 1); room < least {
-		return fmt.Errorf("%w: the weights leave %d bytes, and the smallest request needs %d", memory.ErrTooLarge, max(room, 0), least)
-	}
-	requests, err := e.pool.NewScope(memory.ScopeConfig{Name: "requests", Limit: room})
+	requests, err := e.pool.NewScope(memory.ScopeConfig{Name: "requests"})
 	if err != nil {
 		return err
 	}
@@ -95,6 +89,9 @@ func (e *engine) load(ctx context.Context, c engineConfig, file *llama2c.Checkpo
 			return err
 		}
 		e.streams = append(e.streams, s)
+	}
+	if err := e.warmUp(ctx); err != nil {
+		return fmt.Errorf("running one step beside the weights: %w", err)
 	}
 	return nil
 }
@@ -127,7 +124,7 @@ func (e *engine) generate(ctx context.Context, prompt string, n int64) (_ comple
 		return completion{}, fmt.Errorf("%w: %d tokens of prompt and %d new ones, where its context has %d",
 			errTooLong, held, n, e.model.Context)
 	}
-	request, err := e.gate.admit(ctx, requestBytes(e.pool, e.model.Config, held+n))
+	request, err := e.gate.admit(ctx, e.requestBytes(held+n))
 	if err != nil {
 		return completion{}, err
 	}

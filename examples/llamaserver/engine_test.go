@@ -70,8 +70,7 @@ func crowd(s site, pause func() func(), n int64, want completion) {
 	if pause != nil {
 		resume = pause()
 	} else {
-		hog := s.hog()
-		resume = func() { require.NoError(t, hog.Close()) }
+		resume = s.hog()
 	}
 	before := s.pool.Stats().Requests
 	var answers []<-chan answer
@@ -96,17 +95,13 @@ func TestCrowd(t *testing.T) {
 		if testing.Short() || b.variant {
 			seeds, n = 1, 2
 		}
-		// The weights take 2 MiB. Where memory is mapped, a request takes 8.
-		bytes := int64(2<<20 + 32<<10)
-		if b.mapped {
-			bytes = 28 << 20
-		}
+		const bytes = 8 << 20
 		for seed := range seeds {
 			t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 				spec, pause := b.claim(t, seed, bytes)
 				c := configFor(t, spec, small)
 				c.pool.Limit = bytes
-				s := newSite(t, open(t, c))
+				s := newSite(t, open(t, c).fitOnly(t, 3, int64(n)))
 				want := expected(s.engine, small, "", n)
 				require.Equal(t, n, want.Tokens)
 				crowd(s, pause, int64(n), want)
@@ -121,21 +116,18 @@ func TestCrowdAtFullSize(t *testing.T) {
 	}
 	for _, b := range backends {
 		t.Run(b.name, func(t *testing.T) {
-			bytes := int64(3 << 20)
-			if b.mapped {
-				bytes = 28 << 20
-			}
+			const bytes = 8 << 20
 			spec, pause := b.claim(t, 1, bytes)
 			c, want := stories(t, spec)
 			c.pool.Limit = bytes
-			crowd(newSite(t, open(t, c)), pause, 200, completion{want, 200})
+			crowd(newSite(t, open(t, c).fitOnly(t, 3, 200)), pause, 200, completion{want, 200})
 		})
 	}
 }
 
 // begin admits a sequence as generate does.
 func begin(t *testing.T, e *engine, positions int64) *sequence {
-	request, err := e.gate.admit(t.Context(), requestBytes(e.pool, e.model.Config, positions))
+	request, err := e.gate.admit(t.Context(), e.requestBytes(positions))
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, request.Close()) })
 	s, err := newSequence(e.model, tensor.Queue{Stream: e.streams[0], Scope: request}, positions)
@@ -214,20 +206,17 @@ func TestCancelBetweenSteps(t *testing.T) {
 	}
 }
 
-func TestLargestRequestIsAdmitted(t *testing.T) {
+func TestARequestThatCannotFitBesideTheWeightsIsTooLarge(t *testing.T) {
 	onEveryBackend(t, func(t *testing.T, b backend) {
-		for _, bytes := range []int64{8 << 20, 9<<20 + 12345} {
-			spec, _ := b.claim(t, 0, 0)
-			c := configFor(t, spec, small)
-			c.pool.Limit, c.queueLength = bytes, 0
-			e := open(t, c)
-			room := e.gate.scope.Stats().Limit
-			_, err := e.gate.admit(t.Context(), room+1)
-			assert.ErrorIs(t, err, memory.ErrTooLarge)
-			request, err := e.gate.admit(t.Context(), room)
-			require.NoError(t, err)
-			require.NoError(t, request.Close())
-		}
+		spec, _ := b.claim(t, 0, 0)
+		c := configFor(t, spec, small)
+		c.pool.Limit = 8 << 20
+		e := open(t, c)
+		_, err := e.gate.admit(t.Context(), c.pool.Limit-e.weights.Stats().Allocated-512)
+		assert.ErrorIs(t, err, memory.ErrTooLarge)
+		request, err := e.gate.admit(t.Context(), 4<<20)
+		require.NoError(t, err)
+		require.NoError(t, request.Close())
 	})
 }
 

@@ -27,7 +27,7 @@ var backends = func() []backend {
 	all := []backend{host}
 	for name, face := range faces {
 		variant := face.NoVirtualMemory || face.Face == fake.XPU4 || face.Minimal
-		all = append(all, backend{name, name == "cuda", variant, func(t *testing.T, seed uint64, bytes int64) (string, func() func()) {
+		all = append(all, backend{name, variant, func(t *testing.T, seed uint64, bytes int64) (string, func() func()) {
 			config := face
 			config.Seed, config.Memory = seed, bytes
 			sim := fake.New(t, config)
@@ -75,7 +75,7 @@ func busy(ctx context.Context, s site) (running, waiting <-chan answer) {
 
 func TestCancelWithWorkPending(t *testing.T) {
 	sim := fake.New(t, fake.Config{})
-	s := newSite(t, open(t, tight(t, sim.Spec())))
+	s := newSite(t, oneAtATime(t, tight(t, sim.Spec())))
 	resume := sim.Pause()
 	ctx, cancel := context.WithCancel(t.Context())
 	left, stays := busy(ctx, s)
@@ -91,7 +91,7 @@ func TestLostDevice(t *testing.T) {
 	sim := fake.New(t, fake.Config{})
 	e, err := openEngine(t.Context(), tight(t, sim.Spec()))
 	require.NoError(t, err)
-	s := newSite(t, e)
+	s := newSite(t, e.fitOnly(t, 1, 7))
 	sim.Pause()
 	running, waiting := busy(t.Context(), s)
 	sim.Inject(fake.Fault{Call: fake.AnyCall, Sticky: true})
@@ -106,7 +106,7 @@ func TestStuckDevice(t *testing.T) {
 	sim := fake.New(t, fake.Config{})
 	c := tight(t, sim.Spec())
 	c.pool.StuckTimeout, c.runTimeout = 20*time.Millisecond, 20*time.Millisecond
-	s := newSite(t, open(t, c))
+	s := newSite(t, oneAtATime(t, c))
 	resume := sim.Pause()
 	_, err := s.generate(t.Context(), "", 5)
 	assert.ErrorIs(t, err, errRunTimeout)
@@ -120,7 +120,7 @@ func TestStuckDevice(t *testing.T) {
 
 func TestFailedKernelCostsOneRequest(t *testing.T) {
 	sim := fake.New(t, fake.Config{})
-	s := newSite(t, open(t, tight(t, sim.Spec())))
+	s := newSite(t, oneAtATime(t, tight(t, sim.Spec())))
 	sim.Inject(fake.Fault{Call: fake.Launch, Nth: 12})
 	s.post(`{"max_tokens": 5}`).is(t, 500, "999")
 	s.holdsOnlyWeights(t)
@@ -129,7 +129,7 @@ func TestFailedKernelCostsOneRequest(t *testing.T) {
 
 func TestShutdownDrains(t *testing.T) {
 	sim := fake.New(t, fake.Config{})
-	s, stop := newServedSite(t, open(t, tight(t, sim.Spec())), time.Hour)
+	s, stop := newServedSite(t, oneAtATime(t, tight(t, sim.Spec())), time.Hour)
 	resume := sim.Pause()
 	running, waiting := busy(t.Context(), s)
 	done := stop()
@@ -143,7 +143,7 @@ func TestShutdownDrains(t *testing.T) {
 
 func TestShutdownCancelsWhatIsLeft(t *testing.T) {
 	sim := fake.New(t, fake.Config{})
-	s, stop := newServedSite(t, open(t, tight(t, sim.Spec())), time.Millisecond)
+	s, stop := newServedSite(t, oneAtATime(t, tight(t, sim.Spec())), time.Millisecond)
 	sim.Pause()
 	running, waiting := busy(t.Context(), s)
 	assert.NoError(t, receive(t, stop()))

@@ -9,17 +9,18 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice/examples/llamaserver/internal/llamatest"
 )
 
-// tight has room for one request at a time.
 func tight(t *testing.T, spec string) engineConfig {
 	c := configFor(t, spec, small)
 	c.pool.Limit = 8 << 20
 	return c
 }
+
+// oneAtATime opens an engine with room for one short request.
+func oneAtATime(t *testing.T, c engineConfig) *engine { return open(t, c).fitOnly(t, 1, 7) }
 
 func TestBadRequests(t *testing.T) {
 	s := newSite(t, open(t, tight(t, "host")))
@@ -77,13 +78,13 @@ func TestNeverFitsBesideTheWeights(t *testing.T) {
 func TestQueueFull(t *testing.T) {
 	c := tight(t, "host")
 	c.queueLength = 1
-	s := newSite(t, open(t, c))
-	hog := s.hog()
+	s := newSite(t, oneAtATime(t, c))
+	release := s.hog()
 	first := s.begin(t.Context(), "a", 5)
 	s.await(1, 1)
 	assert.JSONEq(t, `{"running": 1, "waiting": 1}`, s.probe().body)
 	s.post(`{"max_tokens": 1}`).is(t, 429, "queue is full")
-	require.NoError(t, hog.Close())
+	release()
 	receive(t, first).has(t, expected(s.engine, small, "a", 5))
 	s.holdsOnlyWeights(t)
 }
@@ -91,28 +92,28 @@ func TestQueueFull(t *testing.T) {
 func TestQueueTimeout(t *testing.T) {
 	c := tight(t, "host")
 	c.queueTimeout = time.Millisecond
-	s := newSite(t, open(t, c))
-	hog := s.hog()
+	s := newSite(t, oneAtATime(t, c))
+	release := s.hog()
 	s.post(`{"max_tokens": 1}`).is(t, 429, "waited too long")
-	require.NoError(t, hog.Close())
+	release()
 	s.holdsOnlyWeights(t)
 }
 
 func TestCancelInTheQueue(t *testing.T) {
-	s := newSite(t, open(t, tight(t, "host")))
-	hog := s.hog()
+	s := newSite(t, oneAtATime(t, tight(t, "host")))
+	release := s.hog()
 	ctx, cancel := context.WithCancel(t.Context())
 	left, stays := s.begin(ctx, "", 5), s.begin(t.Context(), "", 5)
 	s.await(1, 2)
 	cancel()
 	assert.ErrorIs(t, receive(t, left).err, context.Canceled)
 	s.await(1, 1)
-	require.NoError(t, hog.Close())
+	release()
 	receive(t, stays).has(t, expected(s.engine, small, "", 5))
 }
 
 func TestNotReadyOnceShut(t *testing.T) {
-	s := newSite(t, open(t, tight(t, "host")))
+	s := newSite(t, oneAtATime(t, tight(t, "host")))
 	s.probe().is(t, 200, "")
 	s.gate.shut()
 	s.probe().is(t, 503, "shutting down")
@@ -120,7 +121,7 @@ func TestNotReadyOnceShut(t *testing.T) {
 }
 
 func TestShutdownTurnsTheQueueAway(t *testing.T) {
-	s, stop := newServedSite(t, open(t, tight(t, "host")), time.Hour)
+	s, stop := newServedSite(t, oneAtATime(t, tight(t, "host")), time.Hour)
 	s.hog()
 	waiting := s.begin(t.Context(), "", 5)
 	s.await(1, 1)

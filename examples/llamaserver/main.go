@@ -13,6 +13,8 @@ import (
 	"os"
 	"os/signal"
 	"syscall"
+
+	"github.com/sluice/sluice/fake"
 )
 
 const (
@@ -34,7 +36,11 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) (exit int
 	case err != nil:
 		return exitUsage
 	}
-	if err := o.run(ctx, stdout, slog.New(slog.NewTextHandler(stderr, nil))); err != nil {
+	err = o.run(ctx, stdout, slog.New(slog.NewTextHandler(stderr, nil)))
+	for _, v := range fake.DefaultViolations() { // a race is a failure even if the text came out right
+		err = errors.Join(err, fmt.Errorf("the simulator saw the device misused: %s", v))
+	}
+	if err != nil {
 		_, _ = fmt.Fprintln(stderr, "llamaserver:", err) // nowhere is left to report a failure
 		return exitFailed
 	}

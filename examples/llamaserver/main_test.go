@@ -74,7 +74,7 @@ func TestBadCommandLines(t *testing.T) {
 		{[]string{"--queue", "9999999"}, exitUsage, "--queue must be"},
 		{[]string{"--run-timeout", "0s"}, exitUsage, "above zero"},
 		{[]string{"--generate", "49"}, exitFailed, "its context has 48"},
-		{[]string{"--memory-mib", "4"}, exitFailed, "the smallest request needs"},
+		{[]string{"--memory-mib", "1", "--model", llamatest.Write(t, llamatest.Random(wide, 1).Checkpoint)}, exitFailed, "out of"},
 		{[]string{"--device", "nothing:0"}, exitFailed, "nothing"},
 		{[]string{"--model", c.checkpoint + "x"}, exitFailed, "no such file"},
 		{[]string{"--model", c.tokenizer, "--tokenizer", c.checkpoint}, exitFailed, "is it a llama2.c checkpoint"},

@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/examples/llamaserver/internal/llamatest"
 	"github.com/sluice/sluice/memory"
 )
@@ -23,7 +24,7 @@ import (
 const poll = time.Millisecond
 
 // patience is only ever used up by a test that fails.
-const patience = 5 * time.Minute
+const patience = 3 * time.Minute
 
 var (
 	small = llamatest.Random(llamatest.Small, 1)
@@ -187,12 +188,39 @@ func (s site) await(running, waiting int64) {
 	}, patience, poll)
 }
 
-// hog takes all the memory that requests can have, as one request.
-func (s site) hog() *memory.Scope {
-	request, err := s.gate.scope.TryAdmit(s.gate.scope.Stats().Limit)
-	require.NoError(s.t, err)
-	s.t.Cleanup(func() { assert.NoError(s.t, request.Close()) })
-	return request
+// fitOnly adds weights until the device has room for just n sequences of so many positions.
+func (e *engine) fitOnly(t *testing.T, n int, positions int64) *engine {
+	for range n {
+		request, err := e.gate.scope.TryAdmit(e.requestBytes(positions))
+		require.NoError(t, err)
+		defer func() { require.NoError(t, request.Close()) }()
+	}
+	for size := int64(8 << 20); size >= 512; {
+		if _, err := e.weights.Alloc(e.streams[0], size); err != nil {
+			require.ErrorIs(t, err, device.ErrOutOfMemory)
+			size /= 2
+		}
+	}
+	return e
+}
+
+// hog admits requests until there is room for no more, and returns what ends them.
+func (s site) hog() (release func()) {
+	var requests []*memory.Scope
+	release = func() {
+		for _, request := range requests {
+			assert.NoError(s.t, request.Close())
+		}
+	}
+	s.t.Cleanup(release)
+	for {
+		request, err := s.gate.scope.TryAdmit(s.requestBytes(1))
+		if err != nil {
+			require.ErrorAs(s.t, err, new(*memory.OOMError))
+			return release
+		}
+		requests = append(requests, request)
+	}
 }
 
 func (e *engine) holdsOnlyWeights(t *testing.T) {
@@ -207,8 +235,7 @@ func (e *engine) holdsOnlyWeights(t *testing.T) {
 
 // backend is a kind of device.
 type backend struct {
-	name   string
-	mapped bool // it has virtual memory
+	name string
 	// variant marks a near copy of another, which the slow tests spend less on.
 	variant bool
 	// claim returns a device with so many bytes, or plenty for zero. Its pause is
@@ -216,7 +243,7 @@ type backend struct {
 	claim func(t *testing.T, seed uint64, bytes int64) (spec string, pause func() (resume func()))
 }
 
-var host = backend{"host", true, false, func(*testing.T, uint64, int64) (string, func() func()) { return "host", nil }}
+var host = backend{"host", false, func(*testing.T, uint64, int64) (string, func() func()) { return "host", nil }}
 
 func onEveryBackend(t *testing.T, test func(t *testing.T, b backend)) {
 	t.Parallel()

@@ -53,26 +53,35 @@ func (g *generator) describeOp() {
 
 	var facts []string
 	for _, v := range o.types {
-		facts = append(facts, fmt.Sprintf("%s is %s.", v.name, cmp.Or(joinMap(v.allowed, " or ", text.String), "any element type")))
+		facts = append(facts, fmt.Sprintf("%s is %s.", v.name, cmp.Or(enumerate(v.allowed, "or", text.String), "any element type")))
 	}
 	if len(o.requires) > 0 {
-		facts = append(facts, "It requires "+joinMap(o.requires, " and ", text.String)+".")
+		facts = append(facts, "It requires "+enumerate(o.requires, "and", text.String)+".")
 	}
-	facts = append(facts, fmt.Sprintf("It allocates %s, for the caller to free.", joinMap(o.results(), " and ", parameter.String)))
+	facts = append(facts, fmt.Sprintf("It allocates %s, for the caller to free.", enumerate(o.results(), "and", parameter.String)))
 	g.comment(strings.Join(facts, " "))
 }
 
 func (g *generator) describeInto() {
 	o := g.op
-	doc := fmt.Sprintf("%sInto is like [%s], but writes into the caller's %s.", o.name, o.name, joinMap(o.results(), " and ", parameter.String))
+	doc := fmt.Sprintf("%sInto is like [%s], but writes into the caller's %s.", o.name, o.name, enumerate(o.results(), "and", parameter.String))
 	overlap := " An output must overlap no other operand"
 	for _, out := range o.outputs {
 		if len(out.aliases) > 0 {
-			overlap += fmt.Sprintf(", though %s may be the very same bytes as %s", out.name, joinMap(out.aliases, " or ", text.String))
+			overlap += fmt.Sprintf(", though %s may be the very same bytes as %s", out.name, enumerate(out.aliases, "or", text.String))
 		}
 	}
 	if doc += overlap + "."; len(o.steps) > 0 {
 		doc += " If a step fails, the earlier ones may have written."
 	}
 	g.comment(doc)
+}
+
+// enumerate spells "a, b and c".
+func enumerate[T any](list []T, conjunction string, spell func(T) string) string {
+	if len(list) < 2 {
+		return joinMap(list, "", spell)
+	}
+	last := len(list) - 1
+	return joinMap(list[:last], ", ", spell) + " " + conjunction + " " + spell(list[last])
 }

@@ -47,8 +47,6 @@ const (
 	flagReadOnly      = 1 << 0
 	flagCopied        = 1 << 1
 	flagSubBytePadded = 1 << 2
-
-	dataAlignment = 256
 )
 
 type deviceType int32

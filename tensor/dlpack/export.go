@@ -103,7 +103,7 @@ func (e *exported[M]) describe(d *dlTensor, t tensor.Tensor, where dlDevice) {
 		stride *= max(1, t.Dim(i))
 	}
 	if t.Size() > 0 {
-		d.byteOffset = uint64(t.Addr()) % dataAlignment
-		d.data = uintptr(uint64(t.Addr()) - d.byteOffset)
+		// dlpack.h would have a view's start in byte_offset, but PyTorch ignores that in silence.
+		d.data = uintptr(t.Addr())
 	}
 }

@@ -36,8 +36,9 @@ func TestExportDescribes(t *testing.T) {
 		assert.Equal(t, dataType{codeFloat, 32, 1}, d.dtype)
 		assert.Equal(t, []int64{3, 2, 3}, unsafe.Slice(d.shape, d.ndim))
 		assert.Equal(t, []int64{6, 3, 1}, unsafe.Slice(d.strides, d.ndim))
-		assert.Zero(t, d.data%256)
-		assert.EqualValues(t, x.Addr()+24, uint64(d.data)+d.byteOffset)
+		assert.Zero(t, r.exported(Export, x).tensor.data%256)
+		assert.EqualValues(t, x.Addr()+24, d.data, "a consumer may ignore byte_offset")
+		assert.Zero(t, d.byteOffset)
 
 		assert.Zero(t, r.exported(Export, r.counting()).tensor.ndim)
 		for _, empty := range []tensor.Tensor{r.counting(2, 0, 3), r.must(x.Rows(1, 0))} {

@@ -3,8 +3,6 @@
 package sample
 
 import (
-	"unsafe"
-
 	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/fake"
 	"github.com/sluice/sluice/tensor"
@@ -23,7 +21,7 @@ func computeOnFake(h device.Stream, writes, reads []tensor.Tensor, fn func([][]f
 	return fake.Kernel(h, func(mem [][]byte) {
 		var memory [][]float32
 		for _, b := range mem {
-			memory = append(memory, unsafe.Slice((*float32)(unsafe.Pointer(unsafe.SliceData(b))), len(b)/4))
+			memory = append(memory, tensor.Elements[float32](b))
 		}
 		fn(memory)
 	}, ranges...)

@@ -2,9 +2,9 @@ package sample
 
 import (
 	"slices"
-	"unsafe"
 
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/host"
 	"github.com/sluice/sluice/tensor"
 )
 
@@ -16,8 +16,7 @@ var computeOnSimulator computer // nil without the fake tag
 func computeOnHost(_ device.Stream, writes, reads []tensor.Tensor, fn func([][]float32)) error {
 	var memory [][]float32
 	for _, t := range slices.Concat(writes, reads) {
-		addr := t.Addr()
-		memory = append(memory, unsafe.Slice(*(**float32)(unsafe.Pointer(&addr)), t.Len()))
+		memory = append(memory, tensor.Elements[float32](host.Bytes(t.Addr(), t.Size())))
 	}
 	fn(memory)
 	return nil

@@ -205,3 +205,16 @@ func TestRulesBindAndCheckEveryKindOfDimension(t *testing.T) {
 	require.NoError(t, errors.Join(copies[0].Free(), copies[1].Free()))
 	require.True(t, got.Strict && got.Mode == "call.me" && got.U == tensor.Int8)
 }
+
+func TestMeasureScratchFindsTheCostliestOp(t *testing.T) {
+	onEach(t, func(t *testing.T, r *tt.Rig) {
+		small, large := r.Empty(tensor.Float32, 2), r.Empty(tensor.Float32, 1000)
+		bytes, err := tensor.MeasureScratch(r.Queue, func(q tensor.Queue) error {
+			err := errors.Join(ChainInto(q, small, small, tensor.Tensor{}, 1), ChainInto(q, large, large, tensor.Tensor{}, 1))
+			return errors.Join(err, tt.Err(Scale(q, small, tensor.Tensor{}, 1)))
+		})
+		require.NoError(t, err)
+		require.Equal(t, 3*r.Pool.Charge(large.Size()), bytes)
+		require.Equal(t, small.Size()+large.Size(), r.Scope.Stats().Allocated)
+	})
+}

@@ -1,9 +1,8 @@
 package kernels
 
 import (
-	"unsafe"
-
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/host"
 	"github.com/sluice/sluice/tensor"
 )
 
@@ -17,8 +16,4 @@ func launchOnHost(_ device.Stream, body func(mem [][]byte), out tensor.Tensor, i
 	return nil
 }
 
-// hostBytes relies on the host's addresses being real pointers, outside Go's heap.
-func hostBytes(t tensor.Tensor) []byte {
-	addr := uintptr(t.Addr())
-	return unsafe.Slice(*(**byte)(unsafe.Pointer(&addr)), t.Size())
-}
+func hostBytes(t tensor.Tensor) []byte { return host.Bytes(t.Addr(), t.Size()) }

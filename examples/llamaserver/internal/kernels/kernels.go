@@ -8,7 +8,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"sync"
-	"unsafe"
 
 	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/tensor"
@@ -68,5 +67,5 @@ func register(backend string, launch launcher) {
 }
 
 func floats(b []byte) []float32 {
-	return unsafe.Slice((*float32)(unsafe.Pointer(unsafe.SliceData(b))), len(b)/4)
+	return tensor.Elements[float32](b)
 }

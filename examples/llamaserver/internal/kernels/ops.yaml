@@ -62,7 +62,7 @@ ops:
     outputs:
       index: {dtype: int32, shape: [1]}
 
-  # Several steps each. The server's requestBytes counts their temporaries.
+  # Several steps each.
 
   Project:
     doc: makes the query, key and value of one position.

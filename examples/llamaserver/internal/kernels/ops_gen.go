@@ -203,7 +203,7 @@ func (args *SwiGLUArgs) run(call *op.Call) error {
 //	headSize  int64
 //	out       float32[d]
 //
-// It requires headSize > 0 and headSize % 2 == 0 and d % headSize == 0. It
+// It requires headSize > 0, headSize % 2 == 0 and d % headSize == 0. It
 // allocates out, for the caller to free.
 func Rotate(queue tensor.Queue, x tensor.Tensor, position, headSize int64) (out tensor.Tensor, err error) {
 	args := RotateArgs{X: x, Position: position, HeadSize: headSize}
@@ -255,9 +255,8 @@ func (args *RotateArgs) run(call *op.Call) error {
 //	headSize  int64
 //	out       float32[d]
 //
-// It requires positions > 0 and layer >= 0 and layer < layers and headSize > 0
-// and kv > 0 and kv % headSize == 0 and d % kv == 0. It allocates out, for the
-// caller to free.
+// It requires positions > 0, layer >= 0, layer < layers, headSize > 0, kv > 0,
+// kv % headSize == 0 and d % kv == 0. It allocates out, for the caller to free.
 func Attend(queue tensor.Queue, query, cache tensor.Tensor, layer, headSize int64) (out tensor.Tensor, err error) {
 	args := AttendArgs{Query: query, Cache: cache, Layer: layer, HeadSize: headSize}
 	if err := op.Run("Attend", queue, args.run, "out"); err != nil {
@@ -367,7 +366,7 @@ func (args *ArgMaxArgs) run(call *op.Call) error {
 //	key       float32[kv]
 //	value     float32[kv]
 //
-// It allocates query and key and value, for the caller to free.
+// It allocates query, key and value, for the caller to free.
 func Project(queue tensor.Queue, x, norm, wq, wk, wv tensor.Tensor, position, headSize int64) (query, key, value tensor.Tensor, err error) {
 	args := ProjectArgs{X: x, Norm: norm, Wq: wq, Wk: wk, Wv: wv, Position: position, HeadSize: headSize}
 	if err := op.Run("Project", queue, args.run, "query", "key", "value"); err != nil {
@@ -376,7 +375,7 @@ func Project(queue tensor.Queue, x, norm, wq, wk, wv tensor.Tensor, position, he
 	return args.Query, args.Key, args.Value, nil
 }
 
-// ProjectInto is like [Project], but writes into the caller's query and key and
+// ProjectInto is like [Project], but writes into the caller's query, key and
 // value. An output must overlap no other operand. If a step fails, the earlier
 // ones may have written.
 func ProjectInto(queue tensor.Queue, query, key, value, x, norm, wq, wk, wv tensor.Tensor, position, headSize int64) error {

@@ -1,0 +1,5 @@
+//go:build !fake || !cgo
+
+package fake
+
+func defaultViolations() []string { return nil }
