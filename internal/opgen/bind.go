@@ -110,7 +110,9 @@ func (g *generator) bind(in *operand, dims []dim) {
 		case g.isNew(name):
 			g.define(d.text, kindInt, in, fmt.Sprintf("%s.Dim(%s)", t, axis(i)))
 		case in.list && function == "each" && len(args) == 1 && g.isNew(asName(args[0])):
-			g.define(text{asName(args[0]), d.line}, kindInts, in, fmt.Sprintf("op.EachDim(%s, %s)", g.symbols[in.name.value].code, axis(i)))
+			list := asName(args[0])
+			g.declare(text{list, d.line}, symbol{kind: kindInts, code: list, from: in, each: true})
+			g.printf("%s := op.EachDim(%s, %s)\n", list, g.symbols[in.name.value].code, axis(i))
 		}
 	}
 }

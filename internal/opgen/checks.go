@@ -83,7 +83,7 @@ func (g *generator) returnOnFault() { g.printf("if err := call.Err(); err != nil
 func (g *generator) match(in *operand, dims []dim) {
 	shape, each := g.shape(in, dims)
 	for _, list := range each {
-		if g.symbols[list].from != in {
+		if s := g.symbols[list]; s.from != in || !s.each {
 			g.requireSameLength(in.name.value, list)
 		}
 	}

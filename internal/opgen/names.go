@@ -30,6 +30,8 @@ type symbol struct {
 	line int
 	// from is the input that gives it its value, if one does.
 	from *operand
+	// each says that it has an entry for each tensor of from.
+	each bool
 }
 
 var (

@@ -122,3 +122,15 @@ func FuzzGenerate(f *testing.F) {
 		require.NoError(t, err, code)
 	})
 }
+
+// Only a list that each() itself defines is sure to have an entry for every tensor.
+func TestEachOfAListsOwnGroupIsCheckedForLength(t *testing.T) {
+	code, err := generate(`ops:
+  Op:
+    inputs: {xs: {dtype: int8, shape: [lead(2)..., each(lead), each(n)], list: true}}
+    outputs: {out: {dtype: int8, shape: [1]}}
+`)
+	require.NoError(t, err)
+	require.Regexp(t, `(?s)call\.Require\("len\(xs\) == len\(lead\)".*lead\[item\]`, code)
+	require.NotContains(t, code, "len(n)")
+}
