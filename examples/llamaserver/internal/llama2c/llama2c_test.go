@@ -147,3 +147,10 @@ func TestEncode(t *testing.T) {
 		require.Equal(t, want, spell(tok.Encode(text)[1:]), "%q", text)
 	}
 }
+
+func TestAnEmptyPieceIsInNoPrompt(t *testing.T) {
+	padded := llamatest.Tokenizer(slices.Concat(llamatest.Pieces, []string{""}))
+	tok, err := llama2c.ReadTokenizer(llamatest.Write(t, padded), vocabulary+1)
+	require.NoError(t, err)
+	assert.Equal(t, []llama2c.Token{llama2c.Begin, llama2c.Token(slices.Index(llamatest.Pieces, " ab"))}, tok.Encode("ab"))
+}

@@ -99,7 +99,7 @@ func (t *Tokenizer) readToken(r io.Reader, longest int32) error {
 		piece = ""
 	case isByte:
 		piece, t.bytes[b] = string([]byte{b}), token
-	default:
+	case piece != "": // which is how join marks a swallowed word
 		t.words[piece] = token
 	}
 	t.pieces, t.scores = append(t.pieces, piece), append(t.scores, entry.Score)
