@@ -1,6 +1,7 @@
 package op
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -106,7 +107,9 @@ func (c *Call) OneOf(name string, dtype tensor.DType, allowed ...tensor.DType) {
 // must overlap no other operand, except that it may be the very same bytes as the
 // inputs that aliases names.
 func (c *Call) Output(name string, t *tensor.Tensor, rule string, dtype tensor.DType, shape tensor.Shape, aliases ...string) {
-	*t = c.output(operand{Tensor: *t, name: name, item: single, output: true}, rule, dtype, shape, aliases)
+	first := len(c.operands)
+	*t = c.output(operand{Tensor: *t, name: name, item: single, output: true}, rule, dtype, shape)
+	c.checkOverlaps(first, aliases)
 }
 
 // OutputList is Output for a list of count tensors. Of a list that aliases names,
@@ -114,7 +117,7 @@ func (c *Call) Output(name string, t *tensor.Tensor, rule string, dtype tensor.D
 func (c *Call) OutputList(name string, list *[]tensor.Tensor, count int64, rule string, dtype tensor.DType,
 	shape func(item int) tensor.Shape, aliases ...string,
 ) {
-	allocate := c.allocates(name)
+	allocate, first := c.allocates(name), len(c.operands)
 	switch {
 	case count < 0 || count > maxList:
 		c.refuse("%s would have %d tensors, where it may have 0 to %d", name, count, maxList)
@@ -124,17 +127,18 @@ func (c *Call) OutputList(name string, list *[]tensor.Tensor, count int64, rule 
 		*list = make([]tensor.Tensor, count)
 	}
 	for i := 0; i < len(*list) && c.err == nil; i++ {
-		t := c.output(operand{Tensor: (*list)[i], name: name, item: i, output: true}, rule, dtype, shape(i), aliases)
+		t := c.output(operand{Tensor: (*list)[i], name: name, item: i, output: true}, rule, dtype, shape(i))
 		if allocate { // else the list is the caller's, who may share it
 			(*list)[i] = t
 		}
 	}
+	c.checkOverlaps(first, aliases)
 }
 
 // maxList keeps a count that comes from an attribute from exhausting the Go heap.
 const maxList = 1 << 20
 
-func (c *Call) output(o operand, rule string, dtype tensor.DType, shape tensor.Shape, aliases []string) tensor.Tensor {
+func (c *Call) output(o operand, rule string, dtype tensor.DType, shape tensor.Shape) tensor.Tensor {
 	if c.err != nil {
 		return o.Tensor
 	}
@@ -148,13 +152,35 @@ func (c *Call) output(o operand, rule string, dtype tensor.DType, shape tensor.S
 		c.operands = append(c.operands, o)
 		return t
 	}
-	earlier := c.operands
 	c.add(o)
 	c.match(&o, rule, dtype, shape)
-	for i := 0; i < len(earlier) && c.err == nil; i++ {
-		c.keepApart(&o, &earlier[i], aliases)
-	}
 	return o.Tensor
+}
+
+// checkOverlaps checks the operands from first on, which are one output. It sorts
+// them, since to try every pair of a long list would cost more than its work.
+func (c *Call) checkOverlaps(first int, aliases []string) {
+	if c.err != nil || first == len(c.operands) || c.operands[first].allocated {
+		return
+	}
+	outs := make([]*operand, 0, 8)
+	for i := first; i < len(c.operands); i++ {
+		if o := &c.operands[i]; o.Size() > 0 {
+			outs = append(outs, o)
+		}
+	}
+	slices.SortFunc(outs, func(a, b *operand) int { return cmp.Or(cmp.Compare(a.Addr(), b.Addr()), a.item-b.item) })
+	for i := 1; i < len(outs) && c.err == nil; i++ {
+		c.keepApart(outs[i], outs[i-1], nil)
+	}
+	// They are apart now, and so their ends are in order too.
+	for i := 0; i < first && c.err == nil; i++ {
+		other := &c.operands[i]
+		at, _ := slices.BinarySearchFunc(outs, other.Addr(), func(o *operand, addr device.Addr) int { return cmp.Compare(o.end()-1, addr) })
+		for ; at < len(outs) && outs[at].Addr() < other.end() && c.err == nil; at++ {
+			c.keepApart(outs[at], other, aliases)
+		}
+	}
 }
 
 // keepApart goes by addresses, since two borrows may be of the same bytes.
