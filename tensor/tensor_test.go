@@ -181,3 +181,14 @@ func TestBadArgumentsNameTheirCause(t *testing.T) {
 	require.ErrorIs(t, tt.Err(tensor.FromSlice(ended, r.Queue, []int8{1}, 1)), context.Canceled)
 	require.EqualValues(t, 2, r.Pool.Stats().Buffers)
 }
+
+func TestElementsAreTheWholeOnesInPlace(t *testing.T) {
+	b := make([]byte, 16)[:11]
+	words := tensor.Elements[int32](b)
+	require.Len(t, words, 2)
+	require.Equal(t, 2, cap(words))
+	words[1] = -1
+	require.Equal(t, []byte{0, 0, 0, 0, 255, 255, 255, 255, 0, 0, 0}, b)
+	require.Nil(t, tensor.Elements[int32](b[:3]))
+	require.Nil(t, tensor.Elements[int32](nil))
+}

@@ -3,7 +3,7 @@
 //
 //	//go:generate go tool opgen ops.yaml
 //
-// docs/tensors.md is its manual.
+// docs/ops.md is its manual.
 package main
 
 import (

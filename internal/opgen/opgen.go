@@ -1,4 +1,4 @@
-// Package opgen turns a table of ops into Go. docs/tensors.md has the format.
+// Package opgen turns a table of ops into Go. docs/ops.md has the format.
 //
 // read.go checks the table's form. Meaning is checked while the code is written,
 // so that no rule can be accepted by one pass and mistranslated by another.
