@@ -15,12 +15,7 @@ import (
 // maxText leaves room for some hundred million events.
 const maxText = 16 * bytesize.GiB
 
-// ReadFile reads the trace at path. Every error is an [*input.Error].
-func ReadFile(path string) (*Trace, error) { return input.ReadFile(path, Read) }
-
-// Read reads a native trace, which may be gzipped, and calls it name in
-// messages. Every error is an [*input.Error].
-func Read(name string, r io.Reader) (*Trace, error) {
+func readNative(name string, r io.Reader) (*Trace, error) {
 	lines, err := input.NewLines(name, r, maxText)
 	if err != nil {
 		return nil, err

@@ -1,15 +1,12 @@
 // Package trace reads recordings of allocations and frees into a form that
-// can be replayed with no look-ups.
+// can be replayed with no look-ups. docs/traces.md describes the formats.
 package trace
 
 import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"sort"
-
-	"github.com/sluice/sluice/internal/input"
 )
 
 // MaxStreams is the number of distinct streams that a trace may use.
@@ -17,6 +14,17 @@ const MaxStreams = math.MaxUint16 + 1
 
 // ErrEmpty is a trace that allocates no bytes.
 var ErrEmpty = errors.New("nothing to replay")
+
+// Format is a kind of file. Scripts see these words, so they do not change.
+type Format string
+
+// The formats that [Read] tells apart.
+const (
+	Native   Format = "native"
+	Snapshot Format = "snapshot" // PyTorch's memory snapshot
+	Profiler Format = "profiler" // PyTorch's profiler
+	RMM      Format = "rmm"
+)
 
 // Event is an allocation or a free. A free repeats its allocation's fields.
 type Event struct {
@@ -26,17 +34,37 @@ type Event struct {
 	Free   bool
 }
 
-// Trace is a consistent list of events: each free has its allocation.
+// Device is one that a file has something to replay for.
+type Device struct {
+	Index  int // as the file numbers it, or 0 if it does not
+	Events int // how many a trace of it has
+}
+
+// Recorded is what PyTorch reserved in the run that was recorded.
+type Recorded struct {
+	PeakReserved int64
+	// Caveats are sentences on why that is not comparable with a cold replay.
+	// With none, it is.
+	Caveats []string
+}
+
+// Trace is a consistent list of one device's events: each free has its allocation.
 type Trace struct {
 	Name     string
+	Format   Format
+	Device   int      // the index of the one that was read
+	Devices  []Device // all in the file, by index
 	Events   []Event
 	Leftover []Event // frees for the blocks that Events leaves live
 	Slots    int
 	Streams  int
-	PeakLive int64 // the highest total of live bytes
-	Skipped  int   // zero-byte allocations and their frees, which are not in Events
+	PeakLive int64     // the highest total of live bytes
+	Skipped  int       // zero-byte allocations and their frees, which are not in Events
+	Recorded *Recorded // nil unless the file tells
+	Notes    []string  // sentences for the user, safe to print
 
-	runs []run
+	runs   []run
+	labels []string // by event, or nil
 }
 
 // run starts a stretch of events on consecutive lines. Most files are one run.
@@ -48,101 +76,16 @@ func (t *Trace) Line(i int) int {
 	return r.line + i - r.event
 }
 
-// builder checks a recording's events and renumbers its ids and streams. It
-// knows nothing of the input's syntax.
-type builder struct {
-	trace     Trace
-	live      map[uint64]block
-	liveBytes int64
-	streams   map[uint64]uint16
-	spare     []uint32 // slots not in use
-}
+// Place says where in the input Events[i] came from, in words that can follow "at":
+// "line 12", "traceEvents[40]", "device_traces[0][7]" or "the start of the recording".
+func (t *Trace) Place(i int) string { return fmt.Sprintf("line %d", t.Line(i)) }
 
-type block struct {
-	Event     // zero for an allocation of no bytes
-	line  int // of the allocation
-}
-
-func newBuilder(name string) *builder {
-	return &builder{trace: Trace{Name: name}, live: map[uint64]block{}, streams: map[uint64]uint16{}}
-}
-
-func (b *builder) alloc(line int, id uint64, size int64, stream uint64) error {
-	if old, ok := b.live[id]; ok {
-		return fmt.Errorf("id %d is still live: line %d allocated it", id, old.line)
+// Label names the code that made the allocation Events[i], such as
+// "forward (model.py:31)", or is empty. It is short, but comes from the file:
+// escape it before showing it.
+func (t *Trace) Label(i int) string {
+	if t.labels == nil {
+		return ""
 	}
-	if size == 0 {
-		b.live[id] = block{line: line}
-		b.trace.Skipped++
-		return nil
-	}
-	if size > math.MaxInt64-b.liveBytes {
-		return errors.New("the total of live bytes overflows 64 bits")
-	}
-	dense, ok := b.streams[stream]
-	if !ok {
-		if len(b.streams) == MaxStreams {
-			return fmt.Errorf("more than %d streams", MaxStreams)
-		}
-		dense = uint16(len(b.streams))
-		b.streams[stream] = dense
-	}
-	e := Event{Size: size, Slot: b.takeSlot(), Stream: dense}
-	b.live[id] = block{Event: e, line: line}
-	b.liveBytes += size
-	b.trace.PeakLive = max(b.trace.PeakLive, b.liveBytes)
-	b.add(line, e)
-	return nil
-}
-
-func (b *builder) takeSlot() uint32 {
-	if n := len(b.spare); n > 0 {
-		slot := b.spare[n-1]
-		b.spare = b.spare[:n-1]
-		return slot
-	}
-	b.trace.Slots++
-	return uint32(b.trace.Slots - 1)
-}
-
-func (b *builder) free(line int, id uint64) error {
-	old, ok := b.live[id]
-	if !ok {
-		return fmt.Errorf("free of unknown id %d: it was never allocated, or is already freed", id)
-	}
-	delete(b.live, id)
-	if old.Size == 0 {
-		b.trace.Skipped++
-		return nil
-	}
-	b.liveBytes -= old.Size
-	b.spare = append(b.spare, old.Slot)
-	old.Free = true
-	b.add(line, old.Event)
-	return nil
-}
-
-func (b *builder) add(line int, e Event) {
-	t := &b.trace
-	if n := len(t.runs); n == 0 || line-t.runs[n-1].line != len(t.Events)-t.runs[n-1].event {
-		t.runs = append(t.runs, run{event: len(t.Events), line: line})
-	}
-	t.Events = append(t.Events, e)
-}
-
-func (b *builder) finish() (*Trace, error) {
-	t := b.trace
-	if len(t.Events) == 0 {
-		return nil, &input.Error{Name: t.Name, Err: fmt.Errorf("%w: no line allocates any bytes", ErrEmpty)}
-	}
-	t.Streams = len(b.streams)
-	for _, left := range b.live {
-		if left.Size > 0 {
-			left.Free = true
-			t.Leftover = append(t.Leftover, left.Event)
-		}
-	}
-	// The order of frees affects placement, and a replay must be repeatable.
-	slices.SortFunc(t.Leftover, func(x, y Event) int { return int(x.Slot) - int(y.Slot) })
-	return &t, nil
+	return t.labels[i]
 }
