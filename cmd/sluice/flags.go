@@ -53,3 +53,18 @@ func (f *pathsFlag) Set(text string) error {
 	*f = append(*f, text)
 	return nil
 }
+
+// outFlag names a file to write.
+type outFlag string
+
+func (f *outFlag) Type() string   { return "file" }
+func (f *outFlag) String() string { return string(*f) }
+
+func (f *outFlag) Set(text string) error {
+	// The second is a forgotten name, which would swallow the next flag.
+	if text == "" || strings.HasPrefix(text, "-") {
+		return errors.New("name a file to write, such as replay.html")
+	}
+	*f = outFlag(text)
+	return nil
+}

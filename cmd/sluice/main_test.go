@@ -91,6 +91,10 @@ func TestFailures(t *testing.T) {
 		"replay - --capacity 1,5GB":             {2, "ambiguous"},
 		"replay - --capacity 0":                 {2, "at least one byte"},
 		"replay - --passes 0":                   {2, "at least 1"},
+		"replay - --trace-device -1":            {2, "at least 0"},
+		"replay - --trace-device 3":             {1, "device 3"},
+		"replay - --html=":                      {2, "name a file"},
+		"replay - --html --fit":                 {2, "name a file"},
 		"replay - --verify":                     {2, "needs --device"},
 		"replay - --device cuda:-1":             {2, `"cuda:-1"`},
 		"smoke":                                 {1, "cuda: cannot load libcuda.so.1"},
@@ -172,6 +176,7 @@ func TestReplay(t *testing.T) {
 	timing := regexp.MustCompile(`"ns_per_op": [0-9.e+]+`)
 	assert.JSONEq(t, `{"ok": true, "device": "address-only", "simulated": true, "events": 3, "skipped": 0, "streams": 2,
 		"peak_live": 12582912, "smallest_device": 12582912, "verified_blocks": 0,
+		"format": "native", "trace_device": 0, "trace_devices": [0], "notes": [],
 		"passes": [{"peak_reserved": 12582912, "driver_calls": 6, "modelled_driver_ms": 0.461, "ns_per_op": 0,
 			"calls": {"malloc": 0, "free": 0, "create": 2, "release": 0, "map": 2, "unmap": 0, "set_access": 2}}]}`,
 		timing.ReplaceAllString(stdout, `"ns_per_op": 0`))

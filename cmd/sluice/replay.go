@@ -1,15 +1,18 @@
 package main
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
+	"io"
+	"io/fs"
+	"os"
 
 	"github.com/spf13/cobra"
 
-	"github.com/sluice/sluice/internal/bytesize"
 	"github.com/sluice/sluice/internal/replay"
+	"github.com/sluice/sluice/internal/report"
 	"github.com/sluice/sluice/internal/trace"
 )
 
@@ -18,20 +21,29 @@ type replayDocument struct {
 	replay.Result
 }
 
+// replayJob is the command line of replay.
+type replayJob struct {
+	replay.Config
+	path        string
+	spec        specFlag
+	traceDevice int
+	html        outFlag
+}
+
 func (a *app) replayCommand() *cobra.Command {
-	var (
-		spec specFlag
-		cfg  replay.Config
-	)
+	var job replayJob
 	cmd := &cobra.Command{
 		Use:   "replay FILE",
 		Short: "Run an allocation trace through the pool and report what it takes",
 		Long: `Run an allocation trace through the pool and report what it takes.
 
-FILE, or - for standard input, has lines "a <id> <bytes> <stream>" and "f <id>",
-and may be gzipped. Without --device it runs on an address-only device of 1 TiB,
-which needs no hardware and no memory.`,
-		Example: "  sluice replay model.trace --fit\n  sluice replay model.trace.gz --device cuda:0 --capacity 20GiB --verify",
+FILE, or - for standard input, is a PyTorch memory snapshot, a PyTorch profiler
+trace, an RMM log, or lines of "a <id> <bytes> <stream>" and "f <id>". Its content
+tells which, and it may be gzipped. Without --device it runs on an address-only
+device of 1 TiB, which needs no hardware and no memory.`,
+		Example: `  sluice replay snapshot.pickle --fit --html replay.html
+  sluice replay profile.json.gz --trace-device 1
+  sluice replay model.trace --device cuda:0 --capacity 20GiB --verify`,
 		Args: func(_ *cobra.Command, args []string) error {
 			if len(args) != 1 {
 				return fmt.Errorf("replay takes one trace file, or - for standard input, but got %q", args)
@@ -39,85 +51,100 @@ which needs no hardware and no memory.`,
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if cfg.Passes < 1 {
-				return usageError{fmt.Errorf("--passes must be at least 1, not %d", cfg.Passes)}
+			if job.Passes < 1 {
+				return usageError{fmt.Errorf("--passes must be at least 1, not %d", job.Passes)}
 			}
-			if cfg.Verify && spec == "" {
+			if job.Verify && job.spec == "" {
 				return usageError{errors.New("--verify needs --device: the default address-only device holds no bytes")}
 			}
-			if len(a.plugins) > 0 && spec == "" {
+			if len(a.plugins) > 0 && job.spec == "" {
 				return usageError{errors.New("--plugin needs --device, to name one of its devices")}
 			}
-			res, err := a.replay(cmd.Context(), args[0], string(spec), cfg)
+			chosen := cmd.Flags().Changed("trace-device")
+			if job.traceDevice < 0 {
+				return usageError{fmt.Errorf("--trace-device must be at least 0, not %d", job.traceDevice)}
+			}
+			if job.path = args[0]; !chosen {
+				job.traceDevice = trace.Busiest
+			}
+			res, err := a.replay(cmd.Context(), job)
 			err = errors.Join(err, a.audit())
 			if a.json {
 				return errors.Join(err, a.emit(replayDocument{outcomeOf(err), res}))
 			}
 			if res.Events > 0 {
-				a.printReplay(res)
+				a.printReplay(res, chosen)
 			}
 			return err
 		},
 	}
 	flags := cmd.Flags()
-	flags.Var(&spec, "device", "replay on this device: cuda:N, xpu:N, <plugin type>:N, auto or host")
+	flags.Var(&job.spec, "device", "replay on this device: cuda:N, xpu:N, <plugin type>:N, auto or host")
 	flags.Var(&a.plugins, "plugin", "load this plugin, for --device to name; may be repeated")
-	flags.Var((*sizeFlag)(&cfg.Capacity), "capacity", "size of the address-only device, or the pool's limit on a named one")
-	flags.IntVar(&cfg.Passes, "passes", 1, "times to run the trace; the first finds the pool cold")
-	flags.BoolVar(&cfg.Fit, "fit", false, "also find the smallest address-only device that completes a cold pass")
-	flags.BoolVar(&cfg.Verify, "verify", false, "check that blocks never overlap and keep their bytes; needs --device")
-	flags.BoolVar(&cfg.NoVMM, "no-vmm", false, "place blocks in segments from the driver's malloc, not in virtual memory")
+	flags.Var((*sizeFlag)(&job.Capacity), "capacity", "size of the address-only device, or the pool's limit on a named one")
+	flags.IntVar(&job.Passes, "passes", 1, "times to run the trace; the first finds the pool cold")
+	flags.BoolVar(&job.Fit, "fit", false, "also find the smallest address-only device that completes a cold pass")
+	flags.BoolVar(&job.Verify, "verify", false, "check that blocks never overlap and keep their bytes; needs --device")
+	flags.BoolVar(&job.NoVMM, "no-vmm", false, "place blocks in segments from the driver's malloc, not in virtual memory")
+	flags.IntVar(&job.traceDevice, "trace-device", 0, "replay this device of the recording, not the one with the most events")
+	flags.Var(&job.html, "html", "write a page with memory over time and a map of it at the peak, or where it ran out")
 	return cmd
 }
 
-func (a *app) replay(ctx context.Context, path, spec string, cfg replay.Config) (res replay.Result, err error) {
-	res.Passes = []replay.Pass{}
+func (a *app) replay(ctx context.Context, job replayJob) (res replay.Result, err error) {
+	res = replay.Empty()
+	source := a.statInput(job.path)
+	var page *outFile
+	if job.html != "" {
+		if page, err = newOutFile(string(job.html), source); err != nil {
+			return res, err
+		}
+		job.Picture = true
+	}
 	if err := a.loadPlugins(); err != nil {
 		return res, err
 	}
-	if spec != "" {
-		if cfg.Device, err = a.openSpec(spec); err != nil {
+	if job.spec != "" {
+		if job.Device, err = a.openSpec(string(job.spec)); err != nil {
 			return res, err
 		}
-		defer func() { err = errors.Join(err, cfg.Device.Close()) }()
+		defer func() { err = errors.Join(err, job.Device.Close()) }()
 	}
-	tr, err := readInput(a, path, trace.Read)
+	bar := progressBar{app: a}
+	if a.terminal != nil {
+		job.Progress = bar.showReplay
+		defer bar.show("")
+	}
+	tr, err := readInput(a, job.path, func(name string, r io.Reader) (*trace.Trace, error) {
+		if a.terminal != nil {
+			r = bar.watch(r, source)
+		}
+		return trace.ReadDevice(name, r, job.traceDevice)
+	})
 	if err != nil {
 		return res, err
 	}
-	return replay.Run(ctx, tr, cfg)
+	res, err = replay.Run(ctx, tr, job.Config)
+	if res.Picture != nil {
+		err = errors.Join(err, writePage(page, tr, res))
+	}
+	return res, err
 }
 
-func (a *app) printReplay(res replay.Result) {
-	ratio := func(n int64) string { return fmt.Sprintf("%.3f", float64(n)/float64(res.PeakLive)) }
-	rows := [][]string{
-		{"device", label(res.Device, res.Simulated)},
-		{"events", strconv.Itoa(res.Events)},
-		{"streams", strconv.Itoa(res.Streams)},
-		{"peak live", fmt.Sprintf("%s (%d bytes)", bytesize.Format(res.PeakLive), res.PeakLive)},
+// statInput describes the file that readInput will read, or returns nil.
+func (a *app) statInput(path string) (info fs.FileInfo) {
+	if path != "-" {
+		info, _ = os.Stat(path) // reading will report the cause
+	} else if f, ok := a.stdin.(*os.File); ok {
+		info, _ = f.Stat()
 	}
-	if res.Skipped > 0 {
-		rows = append(rows, []string{"skipped", fmt.Sprintf("%d allocations and frees of zero bytes", res.Skipped)})
-	}
-	if res.SmallestDevice > 0 {
-		rows = append(rows, []string{"smallest device", fmt.Sprintf("%s (%d MiB, %s x peak live)",
-			bytesize.Format(res.SmallestDevice), res.SmallestDevice/bytesize.MiB, ratio(res.SmallestDevice))})
-	}
-	if res.VerifiedBlocks > 0 {
-		rows = append(rows, []string{"verified", fmt.Sprintf("%d blocks", res.VerifiedBlocks)})
-	}
-	a.printTable(rows)
-	if len(res.Passes) == 0 {
-		return
-	}
+	return info
+}
 
-	rows = [][]string{{"PASS", "PEAK RESERVED", "X PEAK LIVE", "DRIVER CALLS", "MODELLED DRIVER MS", "NS/OP"}}
-	for i, p := range res.Passes {
-		rows = append(rows, []string{
-			strconv.Itoa(i + 1), bytesize.Format(p.PeakReserved), ratio(p.PeakReserved),
-			strconv.FormatInt(p.DriverCalls, 10), fmt.Sprintf("%.1f", p.ModelledDriverMS), fmt.Sprintf("%.0f", p.NsPerOp),
-		})
+func writePage(out *outFile, tr *trace.Trace, res replay.Result) error {
+	var page bytes.Buffer
+	if err := report.Write(&page, tr, res); err != nil {
+		return out.fault(err)
 	}
-	a.printf("\n")
-	a.printTable(rows)
+	return out.write(page.Bytes())
 }

@@ -3,6 +3,7 @@
 package meter
 
 import (
+	"cmp"
 	"sync"
 
 	"github.com/sluice/sluice/device"
@@ -46,22 +47,25 @@ type Device struct {
 
 	mu       sync.Mutex // guards what follows; never held across a driver call
 	reading  Reading
+	lapPeak  int64
+	segments map[device.Addr]*physical
 	handles  map[device.Physical]*physical
 	mappings map[device.Addr]*physical
 }
 
-// physical is memory from Create. The driver gets it back when the handle is
-// released and the last mapping is gone.
+// physical is memory from Alloc or Create. The driver gets the latter back when
+// the handle is released and the last mapping is gone.
 type physical struct {
 	size int64
 	refs int
+	home device.Addr // where it was first mapped
 }
 
 // New wraps dev. Each allocation counts as a whole number of pages; a page of
 // 1 counts the bytes that were asked for.
 func New(dev device.Device, page int64) *Device {
 	m := &Device{
-		Device: dev, caps: dev.Capabilities(), page: page,
+		Device: dev, caps: dev.Capabilities(), page: page, segments: map[device.Addr]*physical{},
 		handles: map[device.Physical]*physical{}, mappings: map[device.Addr]*physical{},
 	}
 	if m.caps.Virtual != nil {
@@ -88,17 +92,36 @@ func (m *Device) Reset() {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.reading.Calls, m.reading.PeakReserved = Calls{}, m.reading.Reserved
+	m.lapPeak = m.reading.Reserved
+}
+
+// Lap returns the most that was held since the last Lap or Reset.
+func (m *Device) Lap() int64 {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	peak := m.lapPeak
+	m.lapPeak = m.reading.Reserved
+	return peak
 }
 
 // Alloc implements [device.Device].
 func (m *Device) Alloc(size int64) (device.Addr, error) {
 	addr, err := m.Device.Alloc(size)
-	return addr, m.count(&m.reading.Calls.Malloc, err, func() { m.addLocked(m.charge(size)) })
+	return addr, m.count(&m.reading.Calls.Malloc, err, func() {
+		m.segments[addr] = &physical{size: m.charge(size), home: addr}
+		m.addLocked(m.charge(size))
+	})
 }
 
 // Free implements [device.Device].
 func (m *Device) Free(addr device.Addr, size int64) error {
-	return m.count(&m.reading.Calls.Free, m.Device.Free(addr, size), func() { m.addLocked(-m.charge(size)) })
+	held := m.segment(addr) // once freed, addr may be another goroutine's new segment
+	return m.count(&m.reading.Calls.Free, m.Device.Free(addr, size), func() {
+		if m.segments[addr] == held {
+			delete(m.segments, addr)
+		}
+		m.addLocked(-m.charge(size))
+	})
 }
 
 func (m *Device) wrapL3(inner *device.L3Memory) *device.L3Memory {
@@ -136,6 +159,7 @@ func (m *Device) wrapVirtual(inner *device.VirtualMemory) *device.VirtualMemory 
 		return m.count(&calls.Map, inner.Map(addr, size, p), func() {
 			if held := m.handles[p]; held != nil {
 				held.refs++
+				held.home = cmp.Or(held.home, addr)
 				m.mappings[addr] = held
 			}
 		})
@@ -175,9 +199,16 @@ func (m *Device) handle(p device.Physical) *physical {
 	return m.handles[p]
 }
 
+func (m *Device) segment(addr device.Addr) *physical {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.segments[addr]
+}
+
 func (m *Device) addLocked(bytes int64) {
 	m.reading.Reserved += bytes
 	m.reading.PeakReserved = max(m.reading.PeakReserved, m.reading.Reserved)
+	m.lapPeak = max(m.lapPeak, m.reading.Reserved)
 }
 
 func (m *Device) dropLocked(p *physical) {

@@ -14,7 +14,7 @@ import (
 // fit finds an address-only device that completes a cold pass when one with a
 // page less does not. Success is not quite monotonic in capacity, so a still
 // smaller device may happen to work.
-func fit(ctx context.Context, tr *trace.Trace, noVMM bool) (int64, error) {
+func fit(ctx context.Context, tr *trace.Trace, cfg Config) (int64, error) {
 	const mostPages = math.MaxInt64 / page
 	// Both bounds count pages. The lower cannot even hold the live bytes.
 	fails, works := addressonly.Pages(tr.PeakLive)-1, int64(0)
@@ -27,7 +27,11 @@ func fit(ctx context.Context, tr *trace.Trace, noVMM bool) (int64, error) {
 		if works == 0 {
 			try, step = min(fails+step, mostPages), 2*step
 		}
-		switch _, err := measure(ctx, tr, Config{Capacity: try * page, NoVMM: noVMM}); {
+		trial := Config{Capacity: try * page, NoVMM: cfg.NoVMM}
+		if cfg.Progress != nil {
+			trial.Progress = func(p Progress) { cfg.Progress(Progress{Trying: trial.Capacity, Part: p.Part}) }
+		}
+		switch _, err := measure(ctx, tr, trial); {
 		case err == nil:
 			works = try
 		case errors.Is(err, device.ErrOutOfMemory):

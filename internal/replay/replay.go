@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/sluice/sluice/device"
@@ -22,6 +23,8 @@ const (
 	page = addressonly.Page
 	// defaultCapacity is the address-only device's size unless the user names one.
 	defaultCapacity = bytesize.TiB
+	// stride is the most events between two looks at the context and reports of progress.
+	stride = 4096
 )
 
 // Config says how to replay. The zero value is one pass on a roomy
@@ -33,20 +36,40 @@ type Config struct {
 	NoVMM    bool // hide the device's virtual memory from the pool
 	Verify   bool // check addresses and bytes; needs a Device
 	Fit      bool // also find the smallest address-only device that suffices
+	Picture  bool // also fill Result.Picture
+	// Progress, if set, is called every few thousand events, with the clock stopped.
+	Progress func(Progress)
+}
+
+// Progress is how far a replay has got.
+type Progress struct {
+	Trying int64   // the size of device that Fit is trying, or 0 in the replay itself
+	Part   float64 // of all passes, or of that try; from 0 to 1
 }
 
 // Result is the outcome of a replay, as far as it got.
 type Result struct {
-	Device         string `json:"device"`
-	Simulated      bool   `json:"simulated"`
-	Events         int    `json:"events"`
-	Skipped        int    `json:"skipped"`
-	Streams        int    `json:"streams"`
-	PeakLive       int64  `json:"peak_live"`
-	SmallestDevice int64  `json:"smallest_device"`
-	VerifiedBlocks int64  `json:"verified_blocks"`
-	Passes         []Pass `json:"passes"`
+	Device         string       `json:"device"`
+	Simulated      bool         `json:"simulated"`
+	Format         trace.Format `json:"format"`
+	TraceDevice    int          `json:"trace_device"`
+	TraceDevices   []int        `json:"trace_devices"`
+	Events         int          `json:"events"`
+	Skipped        int          `json:"skipped"`
+	Streams        int          `json:"streams"`
+	PeakLive       int64        `json:"peak_live"`
+	SmallestDevice int64        `json:"smallest_device"`
+	VerifiedBlocks int64        `json:"verified_blocks"`
+	Passes         []Pass       `json:"passes"`
+	Recorded       *Recorded    `json:"recorded,omitempty"`
+	Notes          []string     `json:"notes"`
+	// Picture is nil unless it was asked for, and the replay completed or ran out of memory.
+	Picture *Picture `json:"-"`
 }
+
+// Empty returns the Result of a replay that never began. Its lists are not nil,
+// so that JSON shows them as lists.
+func Empty() Result { return Result{TraceDevices: []int{}, Passes: []Pass{}, Notes: []string{}} }
 
 // Pass describes one complete run through the trace.
 type Pass struct {
@@ -63,6 +86,8 @@ type EventError struct {
 	Pass  int // from 1
 	Index int // in Trace.Events
 	Err   error
+
+	refused bool // the pool had no memory for this very event
 }
 
 func (e *EventError) Error() string {
@@ -70,8 +95,12 @@ func (e *EventError) Error() string {
 	if event.Free {
 		verb = "free"
 	}
-	return fmt.Sprintf("%s:%d: pass %d, event %d (%s %s): %v", input.Printable(e.Trace.Name),
-		e.Trace.Line(e.Index), e.Pass, e.Index+1, verb, bytesize.Format(event.Size), e.Err)
+	place := ": " + e.Trace.Place(e.Index)
+	if line, ok := strings.CutPrefix(place, ": line "); ok {
+		place = ":" + line // as editors know it
+	}
+	return fmt.Sprintf("%s%s: pass %d, event %d (%s %s): %v", input.Printable(e.Trace.Name),
+		place, e.Pass, e.Index+1, verb, bytesize.Format(event.Size), e.Err)
 }
 
 // Unwrap returns Err.
@@ -80,19 +109,26 @@ func (e *EventError) Unwrap() error { return e.Err }
 // Run replays tr. The Result is meaningful with an error too.
 func Run(ctx context.Context, tr *trace.Trace, cfg Config) (Result, error) {
 	res, err := measure(ctx, tr, cfg)
+	res.Events, res.Skipped, res.Streams, res.PeakLive = len(tr.Events), tr.Skipped, tr.Streams, tr.PeakLive
+	res.Format, res.TraceDevice, res.Notes = tr.Format, tr.Device, append(res.Notes, tr.Notes...)
+	for _, d := range tr.Devices {
+		res.TraceDevices = append(res.TraceDevices, d.Index)
+	}
+	res.Recorded = compare(tr.Recorded, cfg, res.Passes)
 	// The size that would do is most wanted when the given one did not.
 	if cfg.Fit && (err == nil || errors.Is(err, device.ErrOutOfMemory)) {
 		var fitErr error
-		res.SmallestDevice, fitErr = fit(ctx, tr, cfg.NoVMM)
+		res.SmallestDevice, fitErr = fit(ctx, tr, cfg)
 		err = errors.Join(err, fitErr)
 	}
 	return res, err
 }
 
 func measure(ctx context.Context, tr *trace.Trace, cfg Config) (res Result, err error) {
-	res = Result{Events: len(tr.Events), Skipped: tr.Skipped, Streams: tr.Streams, PeakLive: tr.PeakLive, Passes: []Pass{}}
+	res = Empty()
 	var metered *meter.Device
-	var poolCfg memory.Config
+	// Idle release goes by the clock, and would make a long replay unrepeatable.
+	poolCfg := memory.Config{NoVirtualMemory: cfg.NoVMM, IdleTimeout: -1}
 	if cfg.Device == nil {
 		metered = meter.New(addressonly.New(cmp.Or(cfg.Capacity, defaultCapacity)), page)
 		res.Device = addressonly.Name
@@ -102,13 +138,12 @@ func measure(ctx context.Context, tr *trace.Trace, cfg Config) (res Result, err 
 		poolCfg.Limit = cfg.Capacity
 	}
 	res.Simulated = metered.Info().Simulated
-	poolCfg.NoVirtualMemory = cfg.NoVMM
 
 	pool, err := memory.New(metered, poolCfg)
 	if err != nil {
 		return res, err
 	}
-	p := &player{trace: tr, pool: pool, slots: make([]memory.Buffer, tr.Slots)}
+	p := &player{trace: tr, pool: pool, slots: make([]memory.Buffer, tr.Slots), passes: max(cfg.Passes, 1), progress: cfg.Progress}
 	defer func() { err = errors.Join(err, p.close()) }()
 	for range tr.Streams {
 		s, err := pool.NewStream(memory.StreamConfig{})
@@ -120,17 +155,17 @@ func measure(ctx context.Context, tr *trace.Trace, cfg Config) (res Result, err 
 	if cfg.Verify {
 		p.verifier = newVerifier(p)
 	}
+	if cfg.Picture {
+		p.camera = newCamera(p, metered, cfg.Capacity)
+		defer func() { res.Picture = p.camera.develop(err) }() // before close frees the blocks
+	}
 
-	for p.pass = 1; p.pass <= max(cfg.Passes, 1); p.pass++ {
-		if err := ctx.Err(); err != nil {
-			return res, err
-		}
+	for p.pass = 1; p.pass <= p.passes; p.pass++ {
 		metered.Reset()
-		start := time.Now()
-		if err := p.play(ctx); err != nil {
+		elapsed, err := p.playPass(ctx)
+		if err != nil {
 			return res, err
 		}
-		elapsed := time.Since(start)
 		if err := p.endPass(ctx); err != nil {
 			return res, err
 		}
@@ -156,12 +191,44 @@ type player struct {
 	streams  []*memory.Stream
 	slots    []memory.Buffer
 	verifier *verifier // nil unless verifying
-	pass     int
+	camera   *camera   // nil unless a picture is wanted
+	progress func(Progress)
+
+	pass, passes int
+}
+
+// playPass runs the trace in stretches, and returns the time that they took.
+// Whatever watches does so between them.
+func (p *player) playPass(ctx context.Context) (elapsed time.Duration, err error) {
+	total := len(p.trace.Events)
+	for from := 0; from < total; {
+		if err := ctx.Err(); err != nil {
+			return 0, err
+		}
+		to := min(from+stride, total)
+		if p.camera != nil {
+			to = min(to, p.camera.nextStop(from))
+		}
+		start := time.Now()
+		if err := p.play(ctx, from, to); err != nil {
+			return 0, err
+		}
+		elapsed += time.Since(start)
+		if p.camera != nil {
+			p.camera.stop(to)
+		}
+		if p.progress != nil {
+			p.progress(Progress{Part: (float64(p.pass-1) + float64(to)/float64(total)) / float64(p.passes)})
+		}
+		from = to
+	}
+	return elapsed, nil
 }
 
 // play is the timed loop, so it does little but call the pool.
-func (p *player) play(ctx context.Context) error {
-	for i, e := range p.trace.Events {
+func (p *player) play(ctx context.Context, from, to int) error {
+	for i := from; i < to; i++ {
+		e := p.trace.Events[i]
 		if e.Free {
 			if p.verifier != nil {
 				if err := p.verifier.beforeFree(ctx, e); err != nil {
@@ -175,7 +242,7 @@ func (p *player) play(ctx context.Context) error {
 		}
 		b, err := p.pool.Alloc(p.streams[e.Stream], e.Size)
 		if err != nil {
-			return p.errorAt(i, err)
+			return &EventError{Trace: p.trace, Pass: p.pass, Index: i, Err: err, refused: errors.Is(err, device.ErrOutOfMemory)}
 		}
 		p.slots[e.Slot] = b
 		if p.verifier != nil {
@@ -211,14 +278,16 @@ func (p *player) errorAt(index int, err error) error {
 
 // close first frees what a failed pass left, lest the pool report it as leaked.
 func (p *player) close() error {
-	held := p.slots
+	held := [][]memory.Buffer{p.slots}
 	if p.verifier != nil {
-		held = append(held, p.verifier.buffers()...)
+		held = append(held, p.verifier.buffers())
 	}
 	var first error
-	for _, b := range held {
-		if err := b.Free(); first == nil && !errors.Is(err, memory.ErrFreed) {
-			first = err
+	for _, buffers := range held {
+		for _, b := range buffers {
+			if err := b.Free(); first == nil && !errors.Is(err, memory.ErrFreed) {
+				first = err
+			}
 		}
 	}
 	return errors.Join(first, p.pool.Close())

@@ -76,6 +76,7 @@ func TestPasses(t *testing.T) {
 	}
 	assert.Equal(t, Result{
 		Device: "address-only", Simulated: true, Events: 3, Skipped: 1, Streams: 2, PeakLive: 13 * mib,
+		Format: trace.Native, TraceDevices: []int{0}, Notes: []string{},
 		Passes: []Pass{
 			{PeakReserved: 14 * mib, DriverCalls: 6, ModelledDriverMS: 0.461, Calls: meter.Calls{Create: 2, Map: 2, SetAccess: 2}},
 			{PeakReserved: 14 * mib},

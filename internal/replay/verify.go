@@ -85,8 +85,8 @@ func (v *verifier) afterAlloc(ctx context.Context, event int) error {
 	at := v.find(s.start)
 	for _, other := range v.live[max(at-1, 0):min(at+1, len(v.live))] {
 		if other.start < s.end && s.start < other.end {
-			return fmt.Errorf("%w: the block at %#x overlaps the live block at %#x, from line %d",
-				ErrCorrupt, s.start, other.start, v.trace.Line(other.event))
+			return fmt.Errorf("%w: the block at %#x overlaps the live block at %#x, from %s",
+				ErrCorrupt, s.start, other.start, v.trace.Place(other.event))
 		}
 	}
 	v.live = slices.Insert(v.live, at, s)
