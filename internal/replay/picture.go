@@ -5,6 +5,7 @@ import (
 
 	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/internal/meter"
+	"github.com/sluice/sluice/memory"
 )
 
 // maxColumns is about the pixels across a chart.
@@ -21,6 +22,7 @@ type Picture struct {
 	// bytes, or else of the one that ran out of memory. The rest shows the moment after it.
 	Event       int
 	OutOfMemory bool
+	Cause       memory.Cause // of that, if the pool names one
 	Layout      meter.Layout
 	Blocks      []Block // the live ones
 }
@@ -115,6 +117,9 @@ func (c *camera) develop(err error) *Picture {
 			return nil
 		}
 		pic.Event, pic.OutOfMemory = failure.Index, true
+		if oom, ok := errors.AsType[*memory.OOMError](failure); ok {
+			pic.Cause = oom.Cause
+		}
 		c.shoot(failure.Index)
 		for k := range pic.Columns[c.column:] {
 			pic.Columns[c.column+k].MostReserved = 0 // an earlier pass's

@@ -19,7 +19,7 @@ const (
 
 // chart is live and reserved bytes over the events.
 type chart struct {
-	// Paths in a square of 100.
+	// Staircases in a square of 100, from the left edge.
 	LeastLive, MostLive, Reserved string
 
 	Thinned        bool // a column stands for several events
@@ -78,14 +78,13 @@ func newChart(tr *trace.Trace, pic *replay.Picture) chart {
 
 	outline := func(until int, height func(replay.Column) int64) string {
 		var path strings.Builder
-		path.WriteString("M0 100")
 		for _, column := range pic.Columns {
 			fmt.Fprintf(&path, "V%sH%s", y(height(column)).number(), percentOf(min(column.End, until), events).number())
 			if column.End >= until {
 				break
 			}
 		}
-		return path.String() + "V100"
+		return path.String()
 	}
 	c.LeastLive = outline(events, func(c replay.Column) int64 { return c.LeastLive })
 	c.MostLive = outline(events, func(c replay.Column) int64 { return c.MostLive })
@@ -95,8 +94,8 @@ func newChart(tr *trace.Trace, pic *replay.Picture) chart {
 	for i := range highest/step + 1 {
 		c.YTicks = append(c.YTicks, tick{y(i * step), bytesize.Format(i * step)})
 	}
-	// The last tenth has no room for a label.
-	for n, step := 0, roundFrom(events/5+1); 10*n <= 9*events; n += step {
+	// The very end has no room for a label.
+	for n, step := 0, roundFrom(events/7+1); 100*n <= 97*events; n += step {
 		c.XTicks = append(c.XTicks, tick{percentOf(n, events), brief(n)})
 	}
 	return c

@@ -2,7 +2,6 @@ package report
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 
 	"github.com/sluice/sluice/internal/bytesize"
@@ -119,7 +118,7 @@ func newMemoryMap(tr *trace.Trace, pic *replay.Picture) memoryMap {
 	}
 	m.Free = total - m.Live
 	for i, e := range m.Largest {
-		m.Largest[i].Share = fmt.Sprintf("%.1f%%", float64(percentOf(e.Size, m.Live)))
+		m.Largest[i].Share = share(e.Size, m.Live)
 		m.Labelled = m.Labelled || e.Label != ""
 	}
 	m.drawCrowds(crowds)
@@ -127,7 +126,9 @@ func newMemoryMap(tr *trace.Trace, pic *replay.Picture) memoryMap {
 	last := -cell
 	for _, at := range pic.Layout.Breaks {
 		if at-last >= cell {
-			m.Breaks, last = append(m.Breaks, m.boxes(at, 1)...), at
+			mark := m.boxes(at, 1)[0] // below its row, where many do not hide the blocks
+			mark.Y, mark.Height = mark.Y+rowHeight-2, 5
+			m.Breaks, last = append(m.Breaks, mark), at
 		}
 	}
 	return m

@@ -38,6 +38,7 @@ type page struct {
 	Notes     []string
 	Chart     chart
 	Map       memoryMap
+	Holders   []holder
 }
 
 type figure struct{ Name, Value, Detail string }
@@ -63,17 +64,26 @@ func Write(w io.Writer, tr *trace.Trace, res replay.Result) error {
 		Notes:     sentences(tr.Notes),
 		Chart:     newChart(tr, pic),
 		Map:       newMemoryMap(tr, pic),
+		Holders:   holders(tr, pic.Blocks),
 	}
 	if res.Recorded != nil {
 		p.Caveats = sentences(res.Recorded.Caveats)
 	}
 	if pic.OutOfMemory {
-		p.Failure = fmt.Sprintf("Event %s, at %s, asked for %s", count(pic.Event+1), tr.Place(pic.Event), bytesize.Format(tr.Events[pic.Event].Size))
-		if label := tr.Label(pic.Event); label != "" {
-			p.Failure += " in " + visible(label, longestLabel)
-		}
+		p.Failure = failure(tr, pic)
 	}
 	return t.Execute(w, p)
+}
+
+func failure(tr *trace.Trace, pic *replay.Picture) string {
+	text := fmt.Sprintf("Event %s, at %s, asked for %s", count(pic.Event+1), tr.Place(pic.Event), bytesize.Format(tr.Events[pic.Event].Size))
+	if label := tr.Label(pic.Event); label != "" {
+		text += " in " + visible(label, longestLabel)
+	}
+	if pic.Cause != "" {
+		text += ". Cause: " + string(pic.Cause)
+	}
+	return text + "."
 }
 
 // highlights lights up a listed block and its row while either is pointed at.

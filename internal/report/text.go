@@ -74,6 +74,8 @@ func plural(n int, noun string) string {
 	return count(n) + " " + noun
 }
 
+func share(part, whole int64) string { return fmt.Sprintf("%.1f%%", float64(percentOf(part, whole))) }
+
 // percent is a position or length in a drawing, which stretches with the window.
 type percent float64
 
