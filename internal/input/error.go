@@ -32,7 +32,7 @@ func Printable(name string) string {
 }
 
 // Excerpt makes input of any length and content safe to print.
-func Excerpt(text []byte) string {
+func Excerpt[T string | []byte](text T) string {
 	const most = 48
 	if len(text) > most {
 		return strconv.Quote(string(text[:most])) + "..."

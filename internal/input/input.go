@@ -1,10 +1,11 @@
-// Package input turns files as people save them into lines of UTF-8, and names
-// the place of a fault in them. Traces and request logs both come through it.
+// Package input turns files as people save them into UTF-8, lines, tables and JSON,
+// and names the place of a fault in them. Traces and request logs both come through it.
 package input
 
 import (
 	"bufio"
 	"bytes"
+	"compress/flate"
 	"compress/gzip"
 	"errors"
 	"fmt"
@@ -12,14 +13,25 @@ import (
 	"io/fs"
 	"os"
 
+	"golang.org/x/text/encoding"
 	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
+	"golang.org/x/text/encoding/unicode/utf32"
 
 	"github.com/sluice/sluice/internal/bytesize"
 )
 
-// MaxLine is the length in bytes of the longest line.
-const MaxLine = 64 << 10
+const (
+	// Real files shrink by 3 to 25 times, and a bomb by about 1,000. The ratio shows
+	// one long before the limit on size would.
+	maxExpansion  = 200
+	freeExpansion = 128 * bytesize.MiB
+
+	// headSize is how much of the start of a file decides what it is.
+	headSize = 4096
+
+	gzipMagic = "\x1f\x8b"
+	utf8Mark  = "\ufeff"
+)
 
 // ReadFile hands the file at path to read. A failure to open it is an [*Error].
 func ReadFile[T any](path string, read func(name string, r io.Reader) (T, error)) (T, error) {
@@ -32,106 +44,116 @@ func ReadFile[T any](path string, read func(name string, r io.Reader) (T, error)
 	return read(path, f)
 }
 
-// Lines yields the lines of one input.
-type Lines struct {
-	name    string
-	scanner *bufio.Scanner
-	number  int
-	size    int64
-	maxSize int64
+// Source is an input with its gzip, byte-order mark and UTF-16 or UTF-32 undone.
+type Source struct {
+	name  string
+	r     *bufio.Reader
+	meter *meter
 }
 
-// NewLines reads r, which may be gzipped, and is UTF-8 or has a byte-order
-// mark. It refuses more than maxSize bytes of text. Every error is an [*Error]
-// with the given name.
-func NewLines(name string, r io.Reader, maxSize int64) (*Lines, error) {
-	plain, err := decompress(r)
-	if err != nil {
-		return nil, &Error{Name: name, Err: readFault(err)}
+// Open refuses more than maxSize bytes after decompression. Its errors, and those of
+// the Source's views, are [*Error] with the given name.
+func Open(name string, r io.Reader, maxSize int64) (*Source, error) {
+	file := &meter{r: r, maxSize: maxSize}
+	s := &Source{name: name, r: bufio.NewReaderSize(file, MaxLine), meter: file}
+	if bytes.HasPrefix(s.head(), []byte(gzipMagic)) {
+		unzipped, err := gzip.NewReader(s.r)
+		if err != nil {
+			return nil, s.Fault(gzipFault(err))
+		}
+		s.meter = &meter{r: unzipped, maxSize: maxSize, packed: file}
+		s.r = bufio.NewReaderSize(s.meter, MaxLine)
 	}
-	l := &Lines{name: name, maxSize: maxSize}
-	l.scanner = bufio.NewScanner(transform.NewReader(plain, unicode.BOMOverride(transform.Nop)))
-	l.scanner.Buffer(nil, MaxLine+len("\r\n"))
-	l.scanner.Split(l.split)
-	return l, nil
+	if len(s.head()) == 0 && s.failed() != nil { // such as a directory, which has no lines to name
+		return nil, s.Fault(s.failed())
+	}
+	if wide := wideEncoding(s.head()); wide != nil {
+		s.r = bufio.NewReaderSize(wide.NewDecoder().Reader(s.r), MaxLine)
+	}
+	if bytes.HasPrefix(s.head(), []byte(utf8Mark)) {
+		_, _ = s.r.Discard(len(utf8Mark)) // it is in the buffer
+	}
+	return s, nil
 }
 
-// Next moves to the next line. After false, see Err.
-func (l *Lines) Next() bool {
-	if !l.scanner.Scan() {
-		return false
-	}
-	l.number++
-	return true
+func (s *Source) Read(p []byte) (int, error) { return s.r.Read(p) }
+
+// Fault names the input in an error that concerns no one line.
+func (s *Source) Fault(err error) error { return &Error{Name: s.name, Err: err} }
+
+func (s *Source) head() []byte {
+	head, _ := s.r.Peek(headSize) // the meter repeats an error at the next read
+	return head
 }
 
-// Bytes returns the line without its ending. It is valid until Next.
-func (l *Lines) Bytes() []byte { return l.scanner.Bytes() }
-
-// Number returns that of the line, from 1.
-func (l *Lines) Number() int { return l.number }
-
-// Err returns what ended the input early, if anything did.
-func (l *Lines) Err() error { return l.Fault(l.number+1, nil) }
-
-// Fault places err at a line, or at none if that is 0. A failed read cuts a
-// line short, so it takes err's place as the real cause.
-func (l *Lines) Fault(line int, err error) error {
-	if failed := l.scanner.Err(); failed != nil {
-		err = readFault(failed)
-	}
-	if err == nil {
+// failed is what stopped the reading, unless that was the end.
+func (s *Source) failed() error {
+	if errors.Is(s.meter.err, io.EOF) {
 		return nil
 	}
-	return &Error{Name: l.name, Line: line, Err: err}
+	return s.meter.err
 }
 
-func (l *Lines) split(data []byte, atEOF bool) (advance int, line []byte, err error) {
-	advance, line, err = splitLines(data, atEOF)
-	if l.size += int64(advance); l.size > l.maxSize {
-		return 0, nil, fmt.Errorf("there is more than %s of text", bytesize.Format(l.maxSize))
+// wideEncoding knows UTF-16 with no mark by the zeros in two ASCII characters.
+func wideEncoding(head []byte) encoding.Encoding {
+	marked := func(mark string) bool { return bytes.HasPrefix(head, []byte(mark)) }
+	ascii := func(low, high int) bool {
+		return len(head) >= 4 && head[high]|head[high+2] == 0 && min(head[low], head[low+2]) >= '\t' && head[low]|head[low+2] < 0x80
 	}
-	return advance, line, err
-}
-
-func decompress(r io.Reader) (io.Reader, error) {
-	buffered := bufio.NewReader(r)
-	magic, err := buffered.Peek(2)
-	if err != nil && !errors.Is(err, io.EOF) {
-		return nil, err
-	}
-	if string(magic) == "\x1f\x8b" {
-		return gzip.NewReader(buffered)
-	}
-	return buffered, nil
-}
-
-// splitLines also ends a line at a lone CR, or else one comment could swallow
-// the rest of such a file in silence.
-func splitLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
-	end := bytes.IndexAny(data, "\r\n")
 	switch {
-	case end > MaxLine, end < 0 && len(data) > MaxLine:
-		return 0, nil, bufio.ErrTooLong
-	case end < 0 && atEOF && len(data) > 0:
-		return len(data), data, nil
-	case end < 0, data[end] == '\r' && end == len(data)-1 && !atEOF:
-		return 0, nil, nil
-	case bytes.HasPrefix(data[end:], []byte("\r\n")):
-		return end + 2, data[:end], nil
+	case marked("\xff\xfe\x00\x00"), marked("\x00\x00\xfe\xff"):
+		return utf32.UTF32(utf32.LittleEndian, utf32.UseBOM)
+	case marked("\xff\xfe"), ascii(0, 1):
+		return unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)
+	case marked("\xfe\xff"), ascii(1, 0):
+		return unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)
 	}
-	return end + 1, data[:end], nil
+	return nil
+}
+
+// meter enforces the limits on size, and puts failures in the user's words.
+type meter struct {
+	r             io.Reader
+	size, maxSize int64
+	packed        *meter // what r decompresses, if it does
+	err           error
+}
+
+func (m *meter) Read(p []byte) (int, error) {
+	if m.err != nil {
+		return 0, m.err
+	}
+	n, err := m.r.Read(p)
+	m.size += int64(n)
+	switch {
+	case m.size > m.maxSize:
+		n -= int(m.size - m.maxSize)
+		m.err = fmt.Errorf("there is more than %s of data", bytesize.Format(m.maxSize))
+	case m.packed == nil:
+		m.err = readFault(err)
+	case m.size > freeExpansion && m.size > maxExpansion*m.packed.size:
+		m.err = fmt.Errorf("the gzip data expands more than %d times, to over %s: if it is genuine, decompress it first",
+			maxExpansion, bytesize.Format(freeExpansion))
+	default:
+		m.err = gzipFault(err)
+	}
+	return n, m.err
 }
 
 func readFault(err error) error {
 	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
 		return pathErr.Err // Error names the file already
 	}
+	return err
+}
+
+func gzipFault(err error) error {
+	_, corrupt := errors.AsType[flate.CorruptInputError](err)
 	switch {
-	case errors.Is(err, bufio.ErrTooLong):
-		return fmt.Errorf("the line is longer than %d bytes: is this the right file?", MaxLine)
 	case errors.Is(err, io.ErrUnexpectedEOF):
 		return fmt.Errorf("the gzip data is truncated: %w", err)
+	case corrupt, errors.Is(err, gzip.ErrChecksum), errors.Is(err, gzip.ErrHeader):
+		return fmt.Errorf("the gzip data is damaged: %w", err)
 	}
 	return err
 }

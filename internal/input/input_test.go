@@ -16,7 +16,7 @@ import (
 // Encodings and gzip are tested through the readers of traces and request logs.
 
 func TestSizeLimit(t *testing.T) {
-	for size, want := range map[int64]string{8: "", 7: "in:3: there is more than 7 B of text"} {
+	for size, want := range map[int64]string{8: "", 7: "in:3: there is more than 7 B of data"} {
 		lines, err := input.NewLines("in", strings.NewReader("ab\r\n\ncd\n"), size)
 		require.NoError(t, err)
 		var got []string
@@ -36,6 +36,7 @@ func TestFailedReadIsTheCause(t *testing.T) {
 	broken := errors.New("the disk is gone")
 	lines, err := input.NewLines("in", io.MultiReader(strings.NewReader("half a li"), iotest.ErrReader(broken)), 100)
 	require.NoError(t, err)
-	require.True(t, lines.Next())
-	assert.EqualError(t, lines.Fault(lines.Number(), errors.New("bad syntax")), "in:1: the disk is gone")
+	require.False(t, lines.Next(), "half a line must not pass for a whole one")
+	assert.EqualError(t, lines.Err(), "in:1: the disk is gone")
+	assert.ErrorIs(t, lines.Fault(1, errors.New("bad syntax")), broken)
 }

@@ -63,11 +63,11 @@ func (c *clock) add(line int, cell string) error {
 	case len(fitting) > 0:
 		return nil
 	case line == c.firstLine:
-		return fmt.Errorf(`%s %s is not a date and time such as "2023-11-16 18:17:03.98", or a number of seconds`,
-			timeColumn, input.Excerpt([]byte(cell)))
+		return fmt.Errorf(`TIMESTAMP %s is not a date and time such as "2023-11-16 18:17:03.98", or a number of seconds`,
+			input.Excerpt(cell))
 	}
-	return fmt.Errorf("%s %s is not a time written like those above it, which begin with %s",
-		timeColumn, input.Excerpt([]byte(cell)), input.Excerpt([]byte(c.first)))
+	return fmt.Errorf("TIMESTAMP %s is not a time written like those above it, which begin with %s",
+		input.Excerpt(cell), input.Excerpt(c.first))
 }
 
 func parseTime(layout, text string) (micros int64, ok bool) {
@@ -83,8 +83,8 @@ func parseTime(layout, text string) (micros int64, ok bool) {
 func (c *clock) result() ([]int64, error) {
 	for _, other := range c.readings[1:] {
 		if !slices.Equal(other.micros, c.readings[0].micros) {
-			return nil, fmt.Errorf("%s %s is ambiguous, as no row shows whether the day or the month comes first: write dates as 2023-11-16",
-				timeColumn, input.Excerpt([]byte(c.first)))
+			return nil, fmt.Errorf("TIMESTAMP %s is ambiguous, as no row shows whether the day or the month comes first: write dates as 2023-11-16",
+				input.Excerpt(c.first))
 		}
 	}
 	return c.readings[0].micros, nil

@@ -85,8 +85,8 @@ func TestReadAsPeopleSaveIt(t *testing.T) {
 
 var refusals = map[string]string{
 	"":                                       "r.csv: the file is empty",
-	strings.Repeat("\n", 101) + sample:       "r.csv: there is no header",
-	"\na 1 8 0\nf 1\n":                       `r.csv:2: this is no request log: expected the header "TIMESTAMP,ContextTokens,GeneratedTokens", found "a 1 8 0"`,
+	strings.Repeat("title\n", 101) + sample:  `r.csv:1: this is no request log: expected the header`,
+	"\na 1 8 0\nf 1\n":                       `r.csv:2: this is no request log: it is a trace of allocations, for "sluice replay"`,
 	"\x1b[2J":                                `found "\x1b[2J"`,
 	strings.Repeat("x", 1<<17):               "r.csv:1: the line is longer than 65536 bytes",
 	sample + strings.Repeat("x", 1<<17):      "r.csv:4: the line is longer than 65536 bytes",

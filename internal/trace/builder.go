@@ -6,34 +6,35 @@ import (
 	"math"
 	"slices"
 
-	"github.com/sluice/sluice/internal/input"
+	"github.com/sluice/sluice/internal/chunked"
 )
 
-// builder checks a recording's events and renumbers its ids and streams. It
-// knows nothing of the input's syntax.
+// builder checks one device's events and renumbers its ids and streams. It knows
+// nothing of the input's syntax. A place is as in Trace.places.
 type builder struct {
-	trace     Trace
-	live      map[uint64]block
+	trace  Trace
+	file   *file
+	events chunked.List[Event]
+	// live has the index of each block's allocation, or, for one of no bytes, the
+	// complement of its place plus one. A trace may hold millions at once.
+	live      map[uint64]int
 	liveBytes int64
 	streams   map[uint64]uint16
 	spare     []uint32 // slots not in use
+
+	// What recordings by other programs may have; see forgiving.go.
+	strayFrees, lostFrees, failures oddity
 }
 
-type block struct {
-	Event     // zero for an allocation of no bytes
-	line  int // of the allocation
-}
-
-func newBuilder(name string) *builder {
-	return &builder{trace: Trace{Name: name, Format: Native}, live: map[uint64]block{}, streams: map[uint64]uint16{}}
-}
-
-func (b *builder) alloc(line int, id uint64, size int64, stream uint64) error {
+func (b *builder) alloc(place int, id uint64, size int64, stream uint64) error {
 	if old, ok := b.live[id]; ok {
-		return fmt.Errorf("id %d is still live: line %d allocated it", id, old.line)
+		return fmt.Errorf("id %d is still live: %s allocated it", id, b.describe(b.placeOf(old)))
+	}
+	if err := b.file.count(); err != nil {
+		return err
 	}
 	if size == 0 {
-		b.live[id] = block{line: line}
+		b.live[id] = ^(place + 1)
 		b.trace.Skipped++
 		return nil
 	}
@@ -48,12 +49,28 @@ func (b *builder) alloc(line int, id uint64, size int64, stream uint64) error {
 		dense = uint16(len(b.streams))
 		b.streams[stream] = dense
 	}
-	e := Event{Size: size, Slot: b.takeSlot(), Stream: dense}
-	b.live[id] = block{Event: e, line: line}
+	b.live[id] = b.add(place, Event{Size: size, Slot: b.takeSlot(), Stream: dense})
 	b.liveBytes += size
 	b.trace.PeakLive = max(b.trace.PeakLive, b.liveBytes)
-	b.add(line, e)
 	return nil
+}
+
+func (b *builder) placeOf(block int) int {
+	if block < 0 {
+		return ^block - 1
+	}
+	return int(*b.trace.places.At(block))
+}
+
+func (b *builder) describe(place int) string {
+	return describePlace(b.trace.Format, b.trace.Device, place)
+}
+
+// label names the site of a live block.
+func (b *builder) label(id uint64, site string) {
+	if i := b.live[id]; i >= 0 && site != "" {
+		b.trace.labels = append(append(b.trace.labels, make([]string, i-len(b.trace.labels))...), site)
+	}
 }
 
 func (b *builder) takeSlot() uint32 {
@@ -66,44 +83,54 @@ func (b *builder) takeSlot() uint32 {
 	return uint32(b.trace.Slots - 1)
 }
 
-func (b *builder) free(line int, id uint64) error {
+func (b *builder) free(place int, id uint64) error {
 	old, ok := b.live[id]
 	if !ok {
 		return fmt.Errorf("free of unknown id %d: it was never allocated, or is already freed", id)
 	}
+	if err := b.file.count(); err != nil {
+		return err
+	}
 	delete(b.live, id)
-	if old.Size == 0 {
+	if old < 0 {
 		b.trace.Skipped++
 		return nil
 	}
-	b.liveBytes -= old.Size
-	b.spare = append(b.spare, old.Slot)
-	old.Free = true
-	b.add(line, old.Event)
+	e := *b.events.At(old)
+	b.liveBytes -= e.Size
+	b.spare = append(b.spare, e.Slot)
+	e.Free = true
+	b.add(place, e)
 	return nil
 }
 
-func (b *builder) add(line int, e Event) {
-	t := &b.trace
-	if n := len(t.runs); n == 0 || line-t.runs[n-1].line != len(t.Events)-t.runs[n-1].event {
-		t.runs = append(t.runs, run{event: len(t.Events), line: line})
-	}
-	t.Events = append(t.Events, e)
+func (b *builder) add(place int, e Event) int {
+	b.trace.places.Add(int32(place))
+	return b.events.Add(e)
 }
 
-func (b *builder) finish() (*Trace, error) {
+func (b *builder) note(format string, args ...any) {
+	b.trace.Notes = append(b.trace.Notes, fmt.Sprintf(format, args...))
+}
+
+// finish returns a copy, so that the builder's own memory can go.
+func (b *builder) finish() *Trace {
+	b.noteOddities()
 	t := b.trace
-	if len(t.Events) == 0 {
-		return nil, &input.Error{Name: t.Name, Err: fmt.Errorf("%w: no line allocates any bytes", ErrEmpty)}
-	}
-	t.Streams, t.Devices = len(b.streams), []Device{{Events: len(t.Events)}}
-	for _, left := range b.live {
-		if left.Size > 0 {
-			left.Free = true
-			t.Leftover = append(t.Leftover, left.Event)
+	t.Streams = len(b.streams)
+	if len(b.spare) < t.Slots {
+		// By slot: the order of frees affects placement, and a replay must be repeatable.
+		t.Leftover = make([]Event, t.Slots)
+		for _, i := range b.live {
+			if i >= 0 {
+				e := *b.events.At(i)
+				e.Free = true
+				t.Leftover[e.Slot] = e
+			}
 		}
+		t.Leftover = slices.DeleteFunc(t.Leftover, func(e Event) bool { return !e.Free })
 	}
-	// The order of frees affects placement, and a replay must be repeatable.
-	slices.SortFunc(t.Leftover, func(x, y Event) int { return int(x.Slot) - int(y.Slot) })
-	return &t, nil
+	b.live, b.spare = nil, nil
+	t.Events = b.events.Slice()
+	return &t
 }

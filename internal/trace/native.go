@@ -4,37 +4,58 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"io"
 	"math"
 	"strconv"
 
-	"github.com/sluice/sluice/internal/bytesize"
 	"github.com/sluice/sluice/internal/input"
 )
 
-// maxText leaves room for some hundred million events.
-const maxText = 16 * bytesize.GiB
+var errNoEvent = errors.New(`expected "a <id> <bytes> <stream>" or "f <id>"`)
 
-func readNative(name string, r io.Reader) (*Trace, error) {
-	lines, err := input.NewLines(name, r, maxText)
-	if err != nil {
-		return nil, err
-	}
-	b := newBuilder(name)
-	for lines.Next() {
-		if err := parseLine(b, lines.Number(), lines.Bytes()); err != nil {
-			return nil, lines.Fault(lines.Number(), err)
-		}
-	}
-	if err := lines.Err(); err != nil {
-		return nil, err
-	}
-	return b.finish()
+// native reads sluice's own format.
+type native struct {
+	builder   *builder
+	lines     *input.Lines
+	recording recording
+	sawData   bool // a line that is neither blank nor a comment
 }
 
-// parseLine hands b the event on one line of a native trace, if there is one.
-func parseLine(b *builder, line int, text []byte) error {
-	text, _, _ = bytes.Cut(text, []byte("#"))
+// read stops at the line of a fault, and leaves it to the caller to name the place.
+func (n *native) read() error {
+	for n.lines.Next() {
+		if err := n.readLine(); err != nil {
+			return err
+		}
+	}
+	n.builder.file.whyEmpty = "no line allocates any bytes"
+	if n.lines.Number() == 0 {
+		n.builder.file.whyEmpty = "the file is empty"
+	}
+	n.recording.explain(n.builder)
+	return nil
+}
+
+func (n *native) readLine() error {
+	text, comment, commented := bytes.Cut(n.lines.Bytes(), []byte("#"))
+	text = bytes.TrimSpace(text)
+	if len(text) == 0 && commented {
+		if err := n.recording.readComment(comment, n.builder.file.events); err != nil {
+			return err
+		}
+	}
+	switch {
+	case n.recording.unfinished() && !n.lines.Ended() && (commented || len(text) > 0):
+		return fmt.Errorf("the recording is truncated in mid-line, at %s: remove that line to replay the rest", input.Excerpt(n.lines.Bytes()))
+	case len(text) == 0:
+		return n.lines.Skip()
+	case n.recording.ended:
+		return fmt.Errorf("%s follows the end of the recording", input.Excerpt(text))
+	}
+	n.sawData = true
+	return parseEvent(n.builder, n.lines.Number(), text)
+}
+
+func parseEvent(b *builder, line int, text []byte) error {
 	fields := make([][]byte, 0, 5)
 	for field := range bytes.FieldsSeq(text) {
 		if fields = append(fields, field); len(fields) == cap(fields) {
@@ -42,8 +63,6 @@ func parseLine(b *builder, line int, text []byte) error {
 		}
 	}
 	switch {
-	case len(fields) == 0:
-		return nil
 	case len(fields) == 2 && bytes.EqualFold(fields[0], []byte("f")):
 		id, err := parseNumber("id", fields[1], math.MaxUint64)
 		if err != nil {
@@ -65,7 +84,7 @@ func parseLine(b *builder, line int, text []byte) error {
 		}
 		return b.alloc(line, id, int64(size), stream)
 	}
-	return fmt.Errorf(`expected "a <id> <bytes> <stream>" or "f <id>", found %s`, input.Excerpt(bytes.TrimSpace(text)))
+	return fmt.Errorf("%w, found %s", errNoEvent, input.Excerpt(text))
 }
 
 // parseNumber reads decimal, or hexadecimal as addresses and handles are

@@ -1,9 +1,11 @@
 package trace
 
 import (
+	"errors"
 	"fmt"
 	"io"
 
+	"github.com/sluice/sluice/internal/bytesize"
 	"github.com/sluice/sluice/internal/input"
 )
 
@@ -19,9 +21,73 @@ func Read(name string, r io.Reader) (*Trace, error) { return ReadDevice(name, r,
 // ReadDevice reads one device's events from a trace of any [Format], which may be
 // gzipped, and calls it name in messages. Every error is an [*input.Error].
 func ReadDevice(name string, r io.Reader, device int) (*Trace, error) {
-	t, err := readNative(name, r)
-	if err == nil && device > 0 {
-		return nil, &input.Error{Name: name, Err: fmt.Errorf("there is nothing to replay for device %d, only for device 0 (%d events)", device, len(t.Events))}
+	return read(name, r, device, limits{size: 16 * bytesize.GiB, events: 50_000_000, pickle: bytesize.GiB})
+}
+
+// limits are those that tests lower.
+type limits struct {
+	size   int64 // after decompression
+	events int   // on all devices, replayed or not
+	pickle int64 // the memory for a pickle's contents
+}
+
+// wanted is for messages about a file that is something else.
+const wanted = "trace"
+
+func read(name string, r io.Reader, device int, most limits) (*Trace, error) {
+	source, err := input.Open(name, r, most.size)
+	if err != nil {
+		return nil, err
 	}
-	return t, err
+	kind, err := source.Kind(wanted)
+	if err != nil {
+		return nil, err
+	}
+	f := &file{limits: most, builders: map[int]*builder{}}
+	switch kind {
+	case input.Pickle:
+		if err = readSnapshot(f, source); err != nil {
+			err = source.Fault(err)
+		}
+	case input.JSON:
+		err = readProfile(f, source)
+	case input.Text:
+		err = readText(f, source.Lines())
+	}
+	if err != nil {
+		return nil, err
+	}
+	t, err := f.choose(device)
+	if err != nil {
+		return nil, source.Fault(err)
+	}
+	t.Name = name
+	return t, nil
+}
+
+// readText takes a file for a native trace unless its first line of data is no event.
+// That line may be the title or header of an RMM log.
+func readText(f *file, lines *input.Lines) error {
+	f.format = Native
+	n := native{builder: f.device(0), lines: lines}
+	fault := n.read()
+	line := lines.Number()
+	switch {
+	case fault == nil:
+		return lines.Err()
+	case f.events > 0 || n.recording != (recording{}) || !n.sawData:
+		return lines.Fault(line, fault)
+	}
+	lines.Again()
+	table, err := lines.Table(input.RMMLog, wanted)
+	switch {
+	case errors.Is(err, input.ErrNoHeader) && errors.Is(fault, errNoEvent):
+		return lines.Fault(line, fmt.Errorf("this is no native trace, RMM log, PyTorch snapshot or profile: %w", fault))
+	case errors.Is(err, input.ErrNoHeader):
+		return lines.Fault(line, fault)
+	case err != nil:
+		return err
+	}
+	clear(f.builders)
+	return readRMM(f, table)
 }

@@ -6,7 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"sort"
+
+	"github.com/sluice/sluice/internal/chunked"
 )
 
 // MaxStreams is the number of distinct streams that a trace may use.
@@ -63,28 +64,42 @@ type Trace struct {
 	Recorded *Recorded // nil unless the file tells
 	Notes    []string  // sentences for the user, safe to print
 
-	runs   []run
-	labels []string // by event, or nil
+	places chunked.List[int32] // by event: a line, an index in the file's list, or atStart
+	labels []string            // by event, up to the last that has one
 }
 
-// run starts a stretch of events on consecutive lines. Most files are one run.
-type run struct{ event, line int }
+// atStart is the place of a block that was live before a snapshot's first event.
+const atStart = -1
 
-// Line returns the line of the input that Events[i] came from.
+// Line returns the line of the input that Events[i] came from, or 0 if the format has no lines.
 func (t *Trace) Line(i int) int {
-	r := t.runs[sort.Search(len(t.runs), func(k int) bool { return t.runs[k].event > i })-1]
-	return r.line + i - r.event
+	if t.Format == Snapshot || t.Format == Profiler {
+		return 0
+	}
+	return int(*t.places.At(i))
 }
 
 // Place says where in the input Events[i] came from, in words that can follow "at":
 // "line 12", "traceEvents[40]", "device_traces[0][7]" or "the start of the recording".
-func (t *Trace) Place(i int) string { return fmt.Sprintf("line %d", t.Line(i)) }
+func (t *Trace) Place(i int) string { return describePlace(t.Format, t.Device, int(*t.places.At(i))) }
+
+func describePlace(format Format, device, place int) string {
+	switch {
+	case place == atStart:
+		return "the start of the recording"
+	case format == Snapshot:
+		return fmt.Sprintf("device_traces[%d][%d]", device, place)
+	case format == Profiler:
+		return fmt.Sprintf("traceEvents[%d]", place)
+	}
+	return fmt.Sprintf("line %d", place)
+}
 
 // Label names the code that made the allocation Events[i], such as
 // "forward (model.py:31)", or is empty. It is short, but comes from the file:
 // escape it before showing it.
 func (t *Trace) Label(i int) string {
-	if t.labels == nil {
+	if i >= len(t.labels) {
 		return ""
 	}
 	return t.labels[i]
