@@ -32,11 +32,11 @@ func (sc *Scope) Admit(ctx context.Context, bytes int64) (*Scope, error) {
 	}
 	w, err := sc.enqueue(bytes)
 	if err != nil {
-		return nil, err
+		return nil, sc.failed(err)
 	}
 	select {
 	case <-w.done:
-		return w.request, sc.pool.diagnose(w.err)
+		return w.request, sc.failed(w.err)
 	case <-ctx.Done():
 		err = ctx.Err()
 	case <-sc.pool.stop:
@@ -68,7 +68,7 @@ func (sc *Scope) TryAdmit(bytes int64) (*Scope, error) {
 	still := p.tree.standstillLocked()
 	p.tree.mu.Unlock()
 	if err != nil {
-		return nil, p.diagnose(err)
+		return nil, sc.failed(err)
 	}
 	request, _, err := sc.grant(bytes, new(refusal))
 	if err != nil && still != (standstill{}) {
@@ -79,7 +79,7 @@ func (sc *Scope) TryAdmit(bytes int64) (*Scope, error) {
 	if err == nil && request.ownsLease() {
 		p.device.pruneViews(0)
 	}
-	return request, p.diagnose(err)
+	return request, sc.failed(err)
 }
 
 func (sc *Scope) checkAdmit(bytes int64) error {

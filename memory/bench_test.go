@@ -2,6 +2,7 @@ package memory_test
 
 import (
 	"fmt"
+	"io"
 	"runtime"
 	"testing"
 
@@ -55,19 +56,44 @@ func BenchmarkScopedPair(b *testing.B) {
 			b.Run(fmt.Sprintf("%s/live=%d", name, live), func(b *testing.B) {
 				_, plain := warmPool(b, memory.Config{}, bench.Shape{Goroutines: 1, Streams: 1, Live: live})
 				_, scoped := warmPool(b, memory.Config{}, bench.Shape{Goroutines: 1, Streams: 1, Live: live, Nesting: nesting})
-				var ratios []float64
-				for b.Loop() {
-					base, err := plain.Time(4 * bench.Cycle)
-					require.NoError(b, err)
-					ns, err := scoped.Time(4 * bench.Cycle)
-					require.NoError(b, err)
-					ratios = append(ratios, ns/base)
-				}
-				b.ReportMetric(0, "ns/op")
-				b.ReportMetric(bench.Median(ratios), "x-plain")
+				reportRatio(b, scoped, plain)
 			})
 		}
 	}
+}
+
+// BenchmarkWatchedPair reports what each way of watching a pool costs, over none.
+func BenchmarkWatchedPair(b *testing.B) {
+	shape := bench.Shape{Goroutines: 1, Streams: 1, Live: 10}
+	for name, tracking := range map[string]memory.Tracking{"sampled": memory.TrackSampled, "all": memory.TrackAll} {
+		b.Run(name, func(b *testing.B) {
+			_, plain := warmPool(b, memory.Config{Tracking: memory.TrackNone}, shape)
+			_, tracked := warmPool(b, memory.Config{Tracking: tracking}, shape)
+			reportRatio(b, tracked, plain)
+		})
+	}
+	b.Run("recorded", func(b *testing.B) {
+		_, plain := warmPool(b, memory.Config{}, shape)
+		pool, recorded := warmPool(b, memory.Config{}, shape)
+		rec, err := pool.NewRecorder(io.Discard, memory.RecorderConfig{})
+		require.NoError(b, err)
+		reportRatio(b, recorded, plain)
+		require.NoError(b, rec.Close())
+	})
+}
+
+// reportRatio times the two in turns, so that the machine's changing speed cancels out.
+func reportRatio(b *testing.B, pairs, plain *bench.Pairs) {
+	var ratios []float64
+	for b.Loop() {
+		base, err := plain.Time(64 * bench.Cycle)
+		require.NoError(b, err)
+		ns, err := pairs.Time(64 * bench.Cycle)
+		require.NoError(b, err)
+		ratios = append(ratios, ns/base)
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(bench.Median(ratios), "x-plain")
 }
 
 func BenchmarkLaunch(b *testing.B) {

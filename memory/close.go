@@ -42,6 +42,8 @@ func (p *Pool) Close() error {
 	}
 
 	var err error
+	deadline := time.Now().Add(p.config.CloseTimeout)
+	defer func() { p.log.flush(time.Until(deadline)) }()
 	timer := time.NewTimer(p.config.CloseTimeout)
 	defer timer.Stop()
 	select {
@@ -74,6 +76,7 @@ func (p *Pool) tearDown(idle []*Stream) {
 	for _, s := range streams {
 		<-s.down
 	}
+	p.device.endRecording()
 	p.freeLeaks()
 	p.calls.Wait()
 
@@ -111,7 +114,7 @@ func (p *Pool) persist(step func() error) bool {
 
 func (p *Pool) freeLeaks() {
 	var leaks []Leak
-	p.tree.root.close(func(leak Leak) { leaks = append(leaks, leak) })
+	p.tree.root.close(func(r *record) { leaks = append(leaks, r.asLeak()) })
 	records := p.borrowed.loanRecords()
 	for _, h := range p.heaps {
 		records = append(records, h.usedRecords()...)
@@ -125,9 +128,11 @@ func (p *Pool) freeLeaks() {
 		return
 	}
 	slices.SortStableFunc(leaks, func(a, b Leak) int { return cmp.Compare(b.Size, a.Size) })
+	err := &LeakError{Leaks: leaks}
+	p.log.leaked(err)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.leaks = &LeakError{Leaks: leaks}
+	p.leaks = err
 }
 
 // freeLeaked frees the buffer if nobody has. No record is issued again by now.
@@ -145,6 +150,9 @@ func (r *record) freeLeaked() (Leak, bool) {
 func (r *record) asLeak() Leak {
 	kind := r.heap.supply.kind
 	leak := Leak{Addr: r.addr(), Size: r.size, Host: kind == hostMemory, L3: kind == l3Memory, Borrowed: kind == borrowedMemory}
+	if frames := r.stackLocked().frames(); len(frames) > 0 {
+		leak.Site = frames[0]
+	}
 	if r.tab != nil {
 		leak.Scope = r.tab.scope.name
 	}
@@ -152,17 +160,10 @@ func (r *record) asLeak() Leak {
 }
 
 // usedRecords needs every miss to have ended, so that none is still to be issued.
-func (h *heap) usedRecords() (records []*record) {
+func (h *heap) usedRecords() []*record {
 	h.lockAll()
 	defer h.unlockAll()
-	for _, seg := range h.blocks.Segments() {
-		for b := range seg.Blocks() {
-			if b.State() == place.Used && b.Data.record != nil {
-				records = append(records, b.Data.record)
-			}
-		}
-	}
-	return records
+	return slices.Collect(h.recordsLocked)
 }
 
 // awaitUnpinned waits for other pools' copies, and consumers, to let go of freed buffers.

@@ -5,7 +5,8 @@
 // and writes, and the pool does the rest. Everything is safe from any goroutine.
 //
 // A server divides the pool with [Pool.NewScope], queues requests by their bytes
-// with [Scope.Admit], and checks the device with [Pool.Ping].
+// with [Scope.Admit], and checks the device with [Pool.Ping]. [Pool.Holdings],
+// [Pool.Accounts] and [Pool.NewRecorder] show where the memory goes.
 //
 // # Promises
 //
@@ -17,7 +18,8 @@
 //  3. A warm Alloc or Free on the buffer's own stream calls no driver, takes no
 //     pool-wide lock and allocates nothing on the Go heap. (Once
 //     blocks of 8 MiB or more have had to share memory between streams, such a
-//     block is warm only while no other stream frees one, until the next Trim.)
+//     block is warm only while no other stream frees one, until the next Trim.
+//     A call stack is stored when it is first sampled, and a [Recorder] has a lock.)
 //  4. Idle memory belongs to the pool, not to a stream. Alloc fails only after
 //     trying all of it, and waiting up to [Config.AllocTimeout] for pending work.
 //  5. No driver call runs under a lock that a cache hit needs. Calls that take
@@ -47,6 +49,8 @@ package memory
 //	quota    a scope's counters
 //	tab      the buffers that one scope has on one stream
 //	credit   freed bytes that the shared counters still count
+//	account  the counts of all scopes of one name, which outlive them
+//	sample   what a record knows of the call that made it
 //	loan     a buffer of someone else's memory
 //	usher    the goroutine that admits waiting requests
 //	pin      an operation's claim on a record, until its work is queued
@@ -74,4 +78,5 @@ package memory
 //	heap.mu, which a lease shares with main memory, as it does those below
 //	each Stream.mu, several only under heap.mu
 //	heap.commonMu
-//	Pool.mu, or the own lock of a space, a signal, a tenure or a timeline
+//	Pool.mu, or the own lock of a space, a signal, a tenure, a timeline or a Recorder
+//	logbook.mu

@@ -60,6 +60,8 @@ type Leak struct {
 	Borrowed bool // it came from Borrow
 	// Scope is the name of the scope that it came from, if any.
 	Scope string
+	// Site is the line that allocated it, if that was noted, as it always is with [TrackAll].
+	Site Frame
 }
 
 func (e *LeakError) Error() string {
@@ -72,6 +74,9 @@ func (e *LeakError) Error() string {
 			list = append(list, fmt.Sprintf("%d bytes at %#x", leak.Size, uint64(leak.Addr)))
 			if leak.Scope != "" {
 				list[i] += fmt.Sprintf(" in %q", leak.Scope)
+			}
+			if leak.Site != (Frame{}) {
+				list[i] += fmt.Sprintf(" from %s:%d", leak.Site.File, leak.Site.Line)
 			}
 		} else if i == shown {
 			list = append(list, "...")

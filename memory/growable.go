@@ -26,7 +26,7 @@ func (sc *Scope) AllocGrowable(s *Stream, size, maximum int64) (Buffer, error) {
 	}
 	switch {
 	case !sc.heap.accepts(s, size):
-		return Buffer{}, sc.heap.refuse(s, size)
+		return Buffer{}, sc.failed(sc.heap.refuse(s, size))
 	case maximum < size:
 		return Buffer{}, fmt.Errorf("%w: a maximum of %d bytes is less than the size, %d", ErrInvalid, maximum, size)
 	}
@@ -131,7 +131,9 @@ func (b Buffer) Grow(size int64) (Buffer, error) {
 	if err := b.check(); err != nil {
 		return b, err
 	}
+	sc := b.Pool().tree.root
 	err := r.stream.keeping(func(o operation) error {
+		sc = r.scope()
 		switch v := r.view; {
 		case v == nil || v.max == 0 || b.generation&isSlice != 0:
 			return fmt.Errorf("%w: Grow needs a whole buffer from AllocGrowable", ErrInvalid)
@@ -147,7 +149,7 @@ func (b Buffer) Grow(size int64) (Buffer, error) {
 	if err == nil {
 		b.size = size
 	}
-	return b, b.Pool().diagnose(err)
+	return b, sc.failed(err)
 }
 
 // grow needs b, which is r's, to be kept.
@@ -178,46 +180,44 @@ func (r *record) grow(o operation, b Buffer, size int64) error {
 // lengthen counts the buffer at a size that its memory already holds.
 func (r *record) lengthen(b Buffer, size int64) error {
 	h, s, sc := r.heap.top, r.stream, r.scope()
-	var check bool
-	count := func(pay func(used, more int64) error) error {
-		err := b.checkLocked()
-		if more := size - r.size; err == nil && more > 0 {
-			if err = pay(sc.charged(r.view, size)-sc.charged(r.view, r.size), more); err == nil {
-				check = !s.cache.credit.covers(more) && h.chargeLocked(&s.cache, more) || check
-				r.size = size
-			}
-		}
-		return err
-	}
-
 	s.mu.Lock()
-	err := count(func(used, more int64) error {
-		if used == 0 { // it has paid for its maximum
-			_, check = sc.add(0, more)
-			return nil
-		}
-		paid := s.cache.credit.coversIn(sc, more)
-		if !paid {
-			paid, check = h.chargeScopeLocked(&s.cache, sc, more)
-		}
-		if !paid {
-			return errNoRoom
-		}
-		return nil
-	})
+	check, err := r.lengthenLocked(b, size, false)
 	s.mu.Unlock()
 	if errors.Is(err, errNoRoom) {
 		h.lockAll()
-		err = count(func(used, more int64) error {
-			if full := sc.chargeLocked(used, more); full != nil {
-				return full.overQuota(more)
-			}
-			return nil
-		})
+		check, err = r.lengthenLocked(b, size, true)
 		h.unlockAll()
 	}
 	if check {
 		h.checkPeak(sc)
 	}
 	return err
+}
+
+// lengthenLocked believes a scope's refusal only if its counters are exact, as they
+// are under lockAll. Otherwise that is errNoRoom.
+func (r *record) lengthenLocked(b Buffer, size int64, exact bool) (checkPeak bool, err error) {
+	more := size - r.size
+	if err := b.checkLocked(); err != nil || more <= 0 {
+		return false, err
+	}
+	h, c, sc := r.heap.top, &r.stream.cache, r.scope()
+	switch used := sc.charged(r.view, size) - sc.charged(r.view, r.size); {
+	case exact:
+		if full := sc.chargeLocked(used, more); full != nil {
+			return false, full.overQuota(more)
+		}
+	case used == 0: // it has paid for its maximum
+		_, checkPeak = sc.add(0, more)
+	case !c.credit.coversIn(sc, more):
+		var paid bool
+		if paid, checkPeak = h.chargeScopeLocked(c, sc, more); !paid {
+			return false, errNoRoom
+		}
+	}
+	if r.size = size; h.recorder != nil {
+		h.recorder.grown(r, more)
+		return checkPeak, nil
+	}
+	return !c.credit.covers(more) && h.chargeLocked(c, more) || checkPeak, nil
 }

@@ -15,6 +15,7 @@ const stuckTicks = 4
 type watch struct {
 	mu            sync.Mutex
 	checkup       *checkup // in progress
+	stuck         bool     // the last one found a stream so
 	sampled       bool
 	free, foreign int64
 }
@@ -80,7 +81,12 @@ func (p *Pool) beginCheckup() (*checkup, error) {
 		c.failure, c.stuck = p.examine()
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		w.checkup = nil
+		if c.stuck != nil && !w.stuck {
+			p.log.stuck(c.stuck)
+		} else if c.stuck == nil && w.stuck {
+			p.log.unstuck()
+		}
+		w.checkup, w.stuck = nil, c.stuck != nil
 	}()
 	return c, nil
 }

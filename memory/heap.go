@@ -50,6 +50,8 @@ type heap struct {
 	lease  *lease
 	loans  map[*block]func() // only for borrowed memory: each buffer's release
 	tenure *tenure           // nil unless memory is cleared between scopes
+	// tracked says that the streams' samplers see its allocations.
+	tracked bool
 
 	// growing serialises the misses that may grow or fail, so that none fails
 	// for memory that another is just bringing in.
@@ -68,8 +70,11 @@ type heap struct {
 	lent      atomic.Int64 // the same for those that a consumer has yet to release
 	unmapping atomic.Int32 // prunings of views in progress, here or in a lease
 	gathering
-	creditors   atomic.Int32 // caches that may keep credit
-	falseAlarms uint         // written under lockAll, so any cache's lock will do to read it
+	creditors atomic.Int32 // caches that may keep credit
+
+	// Written under lockAll, so any cache's lock will do to read them.
+	falseAlarms uint
+	recorder    *Recorder // only in main memory; while there is one, no cache has credit
 
 	// The rest needs lockAll.
 	mu         sync.Mutex
@@ -96,7 +101,7 @@ func (p *Pool) addHeap(s *supply) *heap {
 }
 
 func (p *Pool) newHeap(s *supply, top *heap) *heap {
-	h := &heap{pool: p, supply: s, owners: make(map[*arena]*cache)}
+	h := &heap{pool: p, supply: s, owners: make(map[*arena]*cache), tracked: p.config.Tracking != TrackNone}
 	h.top = cmp.Or(top, h)
 	h.common.mu = &h.top.commonMu
 	h.caches, h.arenas = []*cache{&h.common}, []*arena{&h.common.arena}
@@ -169,7 +174,9 @@ func (h *heap) retire(s *Stream) {
 			h.dissolveLocked(c)
 		}
 	}
-	s.retired = true
+	if s.retired = true; h.recorder != nil {
+		h.recorder.retired(s)
+	}
 	s.mu.Unlock() // unlockAll no longer knows it
 }
 

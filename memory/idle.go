@@ -130,6 +130,7 @@ func (h *heap) releaseIdle(floor int64) error {
 		return true
 	}))
 	if released > 0 {
+		h.pool.log.released(released)
 		h.crowded.Store(false)
 		err = join(err, h.topUp(floor))
 		h.released, h.left, h.quiet = true, max(keep, h.supply.reserved.now.Load()), 0

@@ -12,7 +12,7 @@ import (
 	"github.com/sluice/sluice/memory"
 )
 
-func errorOf[T memory.Buffer | []byte | *memory.Pool | *memory.Scope](_ T, err error) error {
+func errorOf[T memory.Buffer | []byte | *memory.Pool | *memory.Scope | *memory.Recorder](_ T, err error) error {
 	return err
 }
 

@@ -29,7 +29,7 @@ func (sc *Scope) AllocL3(s *Stream, size int64) (Buffer, error) {
 		return Buffer{}, fmt.Errorf("%s: L3: %w", sc.pool.info.Spec(), device.ErrUnsupported)
 	}
 	if !h.accepts(s, size) {
-		return Buffer{}, h.refuse(s, size)
+		return Buffer{}, sc.failed(h.refuse(s, size))
 	}
 	return sc.allocSlowly(h, s, size)
 }

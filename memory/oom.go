@@ -36,6 +36,9 @@ const (
 	CauseGuarantee Cause = "guaranteed to others"
 	// CauseQueue means that earlier requests wait to be admitted.
 	CauseQueue Cause = "queue"
+	// CauseTooLarge is how [Account] counts the errors that match [ErrTooLarge]. No
+	// OOMError has it.
+	CauseTooLarge Cause = "too large"
 )
 
 // OOMError is a request that does not fit now, but may later. It matches

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"log/slog"
 	"math/bits"
 	"sync"
 	"sync/atomic"
@@ -63,6 +64,12 @@ type Config struct {
 	// NoViews keeps virtual memory, but never maps it at two addresses at once.
 	// Growable buffers then take their maximum at once.
 	NoViews bool
+
+	// Tracking says which allocations have their call stack noted.
+	Tracking Tracking
+	// Logger hears of refusals, leaks, stuck streams and faults. Nil means silence.
+	// Its handler runs on a goroutine of its own, and misses records if it lags.
+	Logger *slog.Logger
 }
 
 // Pool hands out one device's memory.
@@ -78,6 +85,7 @@ type Pool struct {
 	heaps                 []*heap
 	borrowed              *heap // which has no memory of its own, and is not among heaps
 	health                *timeline.Health
+	log                   *logbook
 
 	// detour sends Alloc the way of a scope's, for what its fast path leaves
 	// out: clearing, guarantees and a lost device.
@@ -85,6 +93,7 @@ type Pool struct {
 	tree   tree
 	watch  watch
 
+	streamsMade atomic.Uint64
 	hasBorrowed atomic.Bool    // some stream has been
 	releases    sync.WaitGroup // of borrowed buffers
 	lends       atomic.Int64   // not yet released
@@ -137,12 +146,18 @@ func New(dev device.Device, config Config) (*Pool, error) {
 	}
 	p.host = p.addHeap(hostSupply(p.info, p.caps.Pinned, config.HostLimit))
 	p.staging = p.addHeap(hostSupply(p.info, p.caps.Pinned, config.StagingLimit))
+	p.staging.tracked = false
 	if l3 := p.caps.L3; l3 != nil {
 		p.l3 = p.addHeap(cardSupply(l3Memory, p.info, l3.Size, config.L3Limit, l3.Alloc, l3.Free))
 	}
 	p.borrowed = p.newHeap(&supply{kind: borrowedMemory}, nil)
 	p.borrowed.loans = make(map[*block]func())
-	p.health = timeline.NewHealth(p.info, func() { p.detour.Store(true) })
+	p.log = newLogbook(config.Logger, p.info.Spec())
+	var lost sync.Once
+	p.health = timeline.NewHealth(p.info, func(cause error) {
+		p.detour.Store(true)
+		lost.Do(func() { p.log.lost(cause) })
+	})
 	p.detour.Store(config.ClearBetweenScopes)
 	p.tree.init(p)
 	p.every(config.IdleTimeout/idleTicks, config.IdleTimeout > 0, p.releaseIdle)
@@ -162,6 +177,9 @@ func (c Config) check() error {
 			return fmt.Errorf("%w: Config.%s is negative (%d)", ErrInvalid, field.name, field.value)
 		}
 	}
+	if c.Tracking > TrackNone {
+		return fmt.Errorf("%w: Config.Tracking (%d) is none of TrackSampled, TrackAll and TrackNone", ErrInvalid, c.Tracking)
+	}
 	return nil
 }
 
@@ -175,7 +193,7 @@ func (p *Pool) Device() device.Info { return p.info }
 func (p *Pool) Alloc(s *Stream, size int64) (Buffer, error) {
 	h := p.device
 	if !h.accepts(s, size) {
-		return Buffer{}, h.refuse(s, size)
+		return Buffer{}, p.tree.root.failed(h.refuse(s, size))
 	}
 	if p.detour.Load() {
 		return p.tree.root.Alloc(s, size)
@@ -273,6 +291,9 @@ func (p *Pool) every(interval time.Duration, wanted bool, job func()) {
 func (p *Pool) report(err error) {
 	if p.health.Note(err) == nil {
 		return
+	}
+	if !errors.Is(err, device.ErrDeviceLost) { // which is logged once
+		p.log.backgroundFailure(err)
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -15,13 +15,17 @@ import (
 func TestStatsFollowEveryStep(t *testing.T) {
 	onEachDevice(t, memory.Config{}, func(t *testing.T, r *rig) {
 		r.needExactSizes(t)
-		require.Zero(t, r.Stats())
+		limit, maps := r.Device().Memory, int64(0)
+		if r.Granule() > 0 {
+			maps = 1
+		}
+		require.Equal(t, memory.Stats{Limit: limit}, r.Stats())
 		s := r.stream()
 		small, large := r.alloc(s, 1000), r.alloc(s, 5*mib)
 		r.free(large)
 		require.Equal(t, memory.Stats{
 			Allocated: 1000, PeakAllocated: 5*mib + 1000, Reserved: 8 * mib, PeakReserved: 8 * mib,
-			LargestFree: 6 * mib, Buffers: 1, DriverAllocs: 2,
+			LargestFree: 6 * mib, Buffers: 1, Limit: limit, DriverAllocs: 2, DriverMaps: maps,
 		}, r.Stats())
 
 		require.NoError(t, r.Trim(r.ctx))
@@ -29,7 +33,7 @@ func TestStatsFollowEveryStep(t *testing.T) {
 		r.ResetPeaks()
 		require.Equal(t, memory.Stats{
 			Allocated: 1000, PeakAllocated: 1000, Reserved: 2 * mib, PeakReserved: 2 * mib,
-			LargestFree: 2*mib - 1024, Buffers: 1, DriverAllocs: 2, DriverFrees: 1,
+			LargestFree: 2*mib - 1024, Buffers: 1, Limit: limit, DriverAllocs: 2, DriverFrees: 1, DriverMaps: maps, DriverUnmaps: maps,
 		}, r.Stats())
 		r.free(small)
 	})
@@ -167,7 +171,7 @@ func TestCloseReportsLeaksOnce(t *testing.T) {
 
 		var leak *memory.LeakError
 		require.ErrorAs(t, r.Close(), &leak)
-		require.Equal(t, []memory.Leak{{Addr: leaked.Addr(), Size: 3 * mib}, {Addr: host.Addr(), Size: 100, Host: true}}, leak.Leaks)
+		require.Equal(t, []memory.Leak{{Addr: leaked.Addr(), Size: 3 * mib}, {Addr: host.Addr(), Size: 100, Host: true}}, withoutSites(leak))
 		require.ErrorContains(t, leak, "2 buffer(s)")
 		require.NoError(t, r.Close())
 		st := r.Stats()

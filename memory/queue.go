@@ -43,6 +43,7 @@ type waiter struct {
 	scope      *Scope
 	bytes      int64
 	ticket     uint64
+	since      time.Time
 	known      refusal       // the usher's
 	standstill standstill    // after its last try
 	place      *list.Element // nil once it has left the queue
@@ -79,7 +80,7 @@ func (sc *Scope) enqueue(bytes int64) (*waiter, error) {
 		go t.usher()
 	}
 	t.serial++
-	w := &waiter{scope: sc, bytes: bytes, ticket: t.serial, done: make(chan struct{})}
+	w := &waiter{scope: sc, bytes: bytes, ticket: t.serial, since: time.Now(), done: make(chan struct{})}
 	w.place = sc.queue.waiters.PushBack(w)
 	w.countLocked(1)
 	if sc.queue.waiters.Len() == 1 {
@@ -113,6 +114,7 @@ func (w *waiter) settleLocked(request *Scope, err error) bool {
 		q.blocked = nil
 	}
 	w.countLocked(-1)
+	w.scope.account.noteWait(time.Since(w.since))
 	w.place, w.request, w.err = nil, request, err
 	close(w.done)
 	return true
@@ -125,7 +127,7 @@ func (w *waiter) withdraw() {
 	w.settleLocked(nil, nil)
 	t.mu.Unlock()
 	if w.request != nil {
-		w.request.close(func(Leak) {})
+		w.request.close(func(*record) {})
 	}
 }
 
@@ -220,7 +222,7 @@ func (t *tree) admitAll() (done bool) {
 		}
 		t.mu.Unlock()
 		if request != nil { // its caller has left
-			request.close(func(Leak) {})
+			request.close(func(*record) {})
 		}
 		if err == nil {
 			p.device.pruneViews(0)

@@ -15,9 +15,10 @@ type record struct {
 	// Guarded by stream.mu. While the record has a pin, heap, block
 	// and view stay as they are and may be read without it.
 	generation uint64 // rises by two at Free, leaving room for isSlice
-	live       bool
+	live       bool   // written under the lock of its block's cache too
 	readOnly   bool
 	lingering  lingering
+	sample     sample
 	heap       *heap
 	block      *block
 	view       *view // if set, block is the first of its parts
@@ -44,7 +45,10 @@ func (h *heap) issueLocked(s *Stream, c *cache, b *block, v *view, size int64) (
 	}
 	r := s.spare
 	s.spare = r.next
-	r.live, r.heap, r.block, r.size = true, h, b, size
+	r.live, r.sample, r.heap, r.block, r.size = true, sample{}, h, b, size
+	if h.tracked && s.sampler.due(size) {
+		r.sample = s.sampler.take(size, h.pool.config.Tracking)
+	}
 	// The last owner's work counts as a write, so other streams wait for it.
 	r.own = counts{write: b.Stamp, access: b.Stamp}
 	b.Data.record = r
@@ -58,7 +62,11 @@ func (h *heap) issueLocked(s *Stream, c *cache, b *block, v *view, size int64) (
 	if h.lease != nil {
 		h, c = h.top, &s.cache
 	}
-	checkPeak = !c.credit.covers(size) && h.chargeLocked(c, size)
+	if h.recorder != nil {
+		h.recorder.allocated(r)
+	} else {
+		checkPeak = !c.credit.covers(size) && h.chargeLocked(c, size)
+	}
 	return Buffer{record: r, generation: r.generation, addr: addr, size: size}, checkPeak
 }
 
@@ -81,10 +89,9 @@ func (r *record) addr() device.Addr {
 // so the last unpin gives the block back.
 func (r *record) freeLocked() {
 	r.generation += 2
-	r.live = false
 	// The usual cases are spelt out, since the calls below would be a fifth of their cost.
 	s, h := r.stream, r.heap
-	if p := s.pool; r.pins == nil && r.view == nil && len(r.others) == 0 && !s.retired {
+	if p := s.pool; r.pins == nil && r.view == nil && len(r.others) == 0 && !s.retired && p.device.recorder == nil {
 		c := &s.cache
 		if t := r.tab; t != nil {
 			if c = t.cache; h == t.scope.heap && !h.mustGather(c, r.size) {
@@ -93,7 +100,7 @@ func (r *record) freeLocked() {
 				p.device.refundLocked(&s.cache, r.size)
 				c.buffers--
 				c.put(r.block, s.line.Now(), nil)
-				r.block, r.tab, r.next, s.spare = nil, nil, s.spare, r
+				r.live, r.block, r.tab, r.next, s.spare = false, nil, nil, s.spare, r
 				h.freed.raise()
 				return
 			}
@@ -104,17 +111,21 @@ func (r *record) freeLocked() {
 			h.refundLocked(c, r.size)
 			c.buffers--
 			c.arena.Release(r.block, s.line.Now())
-			r.block, r.next, s.spare = nil, s.spare, r
+			r.live, r.block, r.next, s.spare = false, nil, s.spare, r
 			h.freed.raise()
 			return
 		}
 	}
 	c := r.lockCache()
+	r.live = false
 	r.leaveScopeLocked()
-	if c.line == nil {
-		h.top.refundLocked(&h.top.common, r.size)
-	} else {
-		h.top.refundLocked(&s.cache, r.size)
+	switch h := h.top; {
+	case h.recorder != nil:
+		h.recorder.freed(r)
+	case c.line == nil:
+		h.refundLocked(&h.common, r.size)
+	default:
+		h.refundLocked(&s.cache, r.size)
 	}
 	c.buffers--
 	if r.pins == nil {

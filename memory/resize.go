@@ -34,9 +34,9 @@ func (sc *Scope) Resize(bytes int64) error {
 		return err
 	}
 	if old := sc.limit.Load(); bytes > old {
-		return p.diagnose(sc.enlarge(old, bytes))
+		return sc.failed(sc.enlarge(old, bytes))
 	}
-	return p.diagnose(sc.reduce(bytes))
+	return sc.failed(sc.reduce(bytes))
 }
 
 func (sc *Scope) enlarge(from, to int64) error {

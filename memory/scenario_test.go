@@ -396,7 +396,7 @@ func TestS36_CollectorFreesNothing(t *testing.T) {
 		resume()
 		var leak *memory.LeakError
 		require.ErrorAs(t, r.Close(), &leak)
-		require.Equal(t, []memory.Leak{{Addr: addr, Size: 10 * mib}}, leak.Leaks)
+		require.Equal(t, []memory.Leak{{Addr: addr, Size: 10 * mib}}, withoutSites(leak))
 		require.EqualValues(t, 7, last)
 	})
 }

@@ -10,7 +10,7 @@ import (
 
 // ScopeConfig sets up a Scope. Its sizes are bytes of device memory, as asked for.
 type ScopeConfig struct {
-	// Name identifies the scope in errors. It need not be unique.
+	// Name identifies the scope in errors, profiles and metrics. It need not be unique.
 	Name string
 	// Limit is the most that the scope and its children may have allocated,
 	// admitted or guaranteed at once. Zero means no limit of its own.
@@ -36,6 +36,8 @@ type Scope struct {
 	parent     *Scope // nil in the root, which stands for the pool
 	id         uint64
 	name       string
+	label      string // name, without the parts that have none
+	account    *account
 	heap       *heap // main memory, or the lease of the request that it lies in
 	admitted   bool
 	shortLived bool
@@ -70,6 +72,9 @@ type tree struct {
 	guarantors map[*Scope]struct{}
 	residents  map[*Scope]struct{}
 	admission
+
+	accounts      map[string]*account
+	outOfAccounts bool
 }
 
 func (t *tree) init(p *Pool) {
@@ -77,6 +82,8 @@ func (t *tree) init(p *Pool) {
 	t.root = &Scope{pool: p, id: t.serial, heap: p.device}
 	t.root.limit.Store(p.device.supply.limit)
 	t.guarantors, t.residents = make(map[*Scope]struct{}), make(map[*Scope]struct{})
+	t.accounts = make(map[string]*account)
+	t.root.account = t.accountLocked(t.root)
 	t.kick = make(chan struct{}, 1)
 }
 
@@ -95,7 +102,7 @@ func (sc *Scope) NewScope(config ScopeConfig) (*Scope, error) {
 		return nil, fmt.Errorf("%w: the Guarantee (%d) is above the Limit (%d)", ErrInvalid, config.Guarantee, config.Limit)
 	}
 	child, err := sc.newScope(config)
-	return child, sc.pool.diagnose(err)
+	return child, sc.failed(err)
 }
 
 func (sc *Scope) newScope(config ScopeConfig) (*Scope, error) {
@@ -135,13 +142,20 @@ func (sc *Scope) adoptLocked(name string, limit int64, h *heap) *Scope {
 	t := &sc.pool.tree
 	t.serial++
 	t.born++
-	if name == "" {
+	label := sc.label
+	switch {
+	case name == "":
 		name = fmt.Sprint("#", t.serial)
+	case label == "":
+		label = name
+	default:
+		label += "/" + name
 	}
 	if sc.parent != nil {
 		name = sc.name + "/" + name
 	}
-	child := &Scope{pool: sc.pool, parent: sc, id: t.serial, name: name, heap: h}
+	child := &Scope{pool: sc.pool, parent: sc, id: t.serial, name: name, label: label, heap: h}
+	child.account = t.accountLocked(child)
 	child.limit.Store(limit)
 	if sc.children == nil {
 		sc.children = make(map[*Scope]struct{})
@@ -187,12 +201,12 @@ func (sc *Scope) Close() error {
 	if sc == nil || sc.pool == nil {
 		return errNoScope
 	}
-	sc.close(func(Leak) {})
+	sc.close(func(*record) {})
 	return nil
 }
 
 // close tells left of each buffer that it frees.
-func (sc *Scope) close(left func(Leak)) {
+func (sc *Scope) close(left func(*record)) {
 	sc.closing.Do(func() {
 		t := &sc.pool.tree
 		t.mu.Lock()
@@ -269,58 +283,4 @@ func (t *tree) resetPeaks() {
 	t.root.heap.lockAll()
 	defer t.root.heap.unlockAll()
 	t.root.walkLocked(func(sc *Scope) { sc.peak.Store(sc.allocated()) })
-}
-
-// ScopeStats are the figures of a scope together with its children, in bytes
-// unless they count something.
-type ScopeStats struct {
-	// Limit and Guarantee are as configured. In a request both are its bytes.
-	Limit, Guarantee int64
-	// Allocated is the sum of the sizes asked for by live device buffers.
-	Allocated, PeakAllocated int64
-	// Charged is what counts against Limit: Allocated, what child requests and
-	// guarantees leave unused, and the rest of growable buffers that took their
-	// maximum at once.
-	Charged int64
-	// HostAllocated and L3Allocated count against no scope's limit.
-	HostAllocated, L3Allocated int64
-
-	// Requests counts the open requests below the scope, and Admitted sums their
-	// bytes. One that lies in another counts only there.
-	Requests, Admitted int64
-	// Waiting counts the Admit calls that wait, and WaitingBytes sums their bytes.
-	Waiting, WaitingBytes int64
-
-	// SetAside is the device memory that a request owns, headroom included, and
-	// Overdraft the part that it had to take after its admission. A request that
-	// needs one could fail on a full device: admit more for it.
-	SetAside, Overdraft int64
-}
-
-// Stats returns the current figures. It calls no driver, and still works after Close.
-func (sc *Scope) Stats() ScopeStats {
-	if sc == nil || sc.pool == nil {
-		return ScopeStats{}
-	}
-	t := &sc.pool.tree
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	sc.pool.device.lockAll()
-	defer sc.pool.device.unlockAll()
-	st := ScopeStats{
-		Limit: sc.limit.Load(), Guarantee: sc.promised, Allocated: sc.allocated(), Charged: sc.used.Load(),
-		HostAllocated: sc.host.Load(), L3Allocated: sc.l3.Load(),
-		Requests: sc.traffic.requests, Admitted: sc.traffic.admitted,
-		Waiting: sc.traffic.waiting, WaitingBytes: sc.traffic.waitingBytes,
-	}
-	st.PeakAllocated = max(st.Allocated, sc.peak.Load())
-	if sc.admitted {
-		st.Guarantee = st.Limit
-	} else if st.Limit == maxLimit {
-		st.Limit = 0
-	}
-	if sc.ownsLease() {
-		st.SetAside, st.Overdraft = sc.heap.leased.now.Load(), sc.heap.lease.overdraft.Load()
-	}
-	return st
 }

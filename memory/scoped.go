@@ -17,7 +17,7 @@ func (sc *Scope) Alloc(s *Stream, size int64) (Buffer, error) {
 	}
 	h, p := sc.heap, sc.pool
 	if !h.accepts(s, size) {
-		return Buffer{}, h.refuse(s, size)
+		return Buffer{}, sc.failed(h.refuse(s, size))
 	}
 	var r place.Request
 	switch { // request is too long to be inlined
@@ -71,7 +71,7 @@ func (sc *Scope) AllocHost(s *Stream, size int64) (Buffer, error) {
 	}
 	h := sc.pool.host
 	if !h.accepts(s, size) {
-		return Buffer{}, h.refuse(s, size)
+		return Buffer{}, sc.failed(h.refuse(s, size))
 	}
 	return sc.allocSlowly(h, s, size)
 }
@@ -109,7 +109,7 @@ func (sc *Scope) allocating(s *Stream, alloc func(*tab) (Buffer, error)) (Buffer
 	if err == nil && sc.heap.tenure != nil {
 		buf, err = sc.clearNew(s, buf)
 	}
-	return buf, sc.pool.diagnose(sc.pool.health.Note(err))
+	return buf, sc.failed(sc.pool.health.Note(err))
 }
 
 func (sc *Scope) request(h *heap, size int64) place.Request {
@@ -183,8 +183,12 @@ func (m *miss) issue(b *block) (Buffer, error) {
 	var check bool
 	err := m.payLocked()
 	if err == nil {
+		m.stream.sampler.refresh()
 		buf, check = m.issueLocked(m.stream, m.cache, b, m.view, m.size)
 		m.tab.add(buf.record)
+		if m.tracked && m.view != nil && m.view.max > 0 { // its size now says nothing of its weight later
+			buf.record.sample = sample{site: m.stream.sampler.callSite()}
+		}
 	} else {
 		m.putBackLocked(m.stream, m.cache, b, m.view)
 	}

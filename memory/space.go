@@ -130,6 +130,7 @@ func (s *space) mapAll(addr uint64, handles []*handle) (mapped []*handle, err er
 			return handles[:i], err
 		}
 		h.counted().refs.Add(1)
+		s.supply.maps.Add(1)
 		size += h.size
 	}
 	return handles, s.vm.SetAccess(device.Addr(addr), size)
@@ -144,6 +145,7 @@ func (s *space) unmapAll(addr uint64, handles []*handle) func() error {
 		if err := s.vm.Unmap(device.Addr(addr), totalSize(handles)); err != nil {
 			return err
 		}
+		s.supply.unmaps.Add(1)
 		for _, h := range handles {
 			s.drop(h)
 		}

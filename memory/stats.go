@@ -7,6 +7,9 @@ type Stats struct {
 	// Reserved is the device memory held from the driver. It never passes
 	// [Config.Limit].
 	Reserved, PeakReserved int64
+	// Limit is [Config.Limit], or the device's capacity if that is less. It is zero
+	// if there is neither.
+	Limit int64
 	// Pending was freed, but is still lent, or work that its own stream does not
 	// wait for is not yet known to be done with it.
 	Pending int64
@@ -17,6 +20,8 @@ type Stats struct {
 	Buffers int64
 	// DriverAllocs and DriverFrees count the segments and handles taken and given back.
 	DriverAllocs, DriverFrees int64
+	// DriverMaps and DriverUnmaps count the calls that mapped and unmapped handles.
+	DriverMaps, DriverUnmaps int64
 
 	// Requests counts the admitted scopes that are open, and Admitted sums their
 	// bytes. SetAside is the part of Reserved that they own, headroom included.
@@ -60,6 +65,7 @@ func (p *Pool) Stats() Stats {
 	}
 
 	root := p.tree.root.Stats()
+	st.Limit = root.Limit
 	st.Requests, st.Admitted, st.Waiting, st.WaitingBytes = root.Requests, root.Admitted, root.Waiting, root.WaitingBytes
 	st.DeviceFree, st.Foreign, st.DeviceKnown = p.watch.memory()
 	for _, s := range p.allStreams() {
@@ -74,6 +80,7 @@ func (p *Pool) Stats() Stats {
 	st.Allocated, st.PeakAllocated = h.allocated.read()
 	st.Reserved, st.PeakReserved = h.supply.reserved.read()
 	st.DriverAllocs, st.DriverFrees = h.supply.allocs.Load(), h.supply.frees.Load()
+	st.DriverMaps, st.DriverUnmaps = h.supply.maps.Load(), h.supply.unmaps.Load()
 	st.SetAside = h.leased.now.Load()
 	st.Pending = h.lentLocked()
 	for h := range h.withLeasesLocked {
@@ -95,4 +102,79 @@ func (p *Pool) ResetPeaks() {
 		h.supply.reserved.resetPeak()
 		h.unlockAll()
 	}
+}
+
+// ScopeStats are the figures of a scope together with its children, in bytes
+// unless they count something.
+type ScopeStats struct {
+	// Limit and Guarantee are as configured. In a request both are its bytes.
+	Limit, Guarantee int64
+	// Allocated is the sum of the sizes asked for by live device buffers.
+	Allocated, PeakAllocated int64
+	// Charged is what counts against Limit: Allocated, what child requests and
+	// guarantees leave unused, and the rest of growable buffers that took their
+	// maximum at once.
+	Charged int64
+	// HostAllocated and L3Allocated count against no scope's limit.
+	HostAllocated, L3Allocated int64
+
+	// Requests counts the open requests below the scope, and Admitted sums their
+	// bytes. One that lies in another counts only there.
+	Requests, Admitted int64
+	// Waiting counts the Admit calls that wait, and WaitingBytes sums their bytes.
+	Waiting, WaitingBytes int64
+
+	// SetAside is the device memory that a request owns, headroom included, and
+	// Overdraft the part that it had to take after its admission. A request that
+	// needs one could fail on a full device: admit more for it.
+	SetAside, Overdraft int64
+}
+
+// Stats returns the current figures. It calls no driver, and still works after Close.
+func (sc *Scope) Stats() ScopeStats {
+	if sc == nil || sc.pool == nil {
+		return ScopeStats{}
+	}
+	t := &sc.pool.tree
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	sc.pool.device.lockAll()
+	defer sc.pool.device.unlockAll()
+	return sc.statsLocked()
+}
+
+func (sc *Scope) statsLocked() ScopeStats {
+	st := ScopeStats{
+		Limit: sc.limit.Load(), Guarantee: sc.promised, Allocated: sc.allocated(), Charged: sc.used.Load(),
+		HostAllocated: sc.host.Load(), L3Allocated: sc.l3.Load(),
+		Requests: sc.traffic.requests, Admitted: sc.traffic.admitted,
+		Waiting: sc.traffic.waiting, WaitingBytes: sc.traffic.waitingBytes,
+	}
+	st.PeakAllocated = max(st.Allocated, sc.peak.Load())
+	if sc.admitted {
+		st.Guarantee = st.Limit
+	} else if st.Limit == maxLimit {
+		st.Limit = 0
+	}
+	if sc.ownsLease() {
+		st.SetAside, st.Overdraft = sc.heap.leased.now.Load(), sc.heap.lease.overdraft.Load()
+	}
+	return st
+}
+
+// add sums two scopes' figures. If either has no limit, neither has the sum.
+func (st *ScopeStats) add(other ScopeStats, first bool) {
+	if st.Limit += other.Limit; !first && (st.Limit == other.Limit || other.Limit == 0) {
+		st.Limit = 0
+	}
+	st.Guarantee += other.Guarantee
+	st.Allocated += other.Allocated
+	st.PeakAllocated += other.PeakAllocated
+	st.Charged += other.Charged
+	st.HostAllocated += other.HostAllocated
+	st.L3Allocated += other.L3Allocated
+	st.Requests += other.Requests
+	st.Admitted += other.Admitted
+	st.Waiting += other.Waiting
+	st.WaitingBytes += other.WaitingBytes
 }

@@ -32,6 +32,7 @@ type Stream struct {
 	// mu guards the fields below, and the stream's records, tabs and caches.
 	mu        sync.Mutex
 	cache     cache
+	sampler   sampler
 	spare     *record // chained by next
 	sparePins *pin
 	tabs      map[*Scope]*tab
@@ -73,6 +74,7 @@ func (p *Pool) newStream(handle device.Stream, name string) *Stream {
 		line: timeline.New(p.dev, handle, p.health, p.report), down: make(chan struct{}),
 	}
 	s.cache.line, s.cache.mu = s.line, &s.mu
+	s.sampler.random.Seed(uint64(handle), p.streamsMade.Add(1))
 	return s
 }
 

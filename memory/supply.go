@@ -49,6 +49,7 @@ type supply struct {
 	held          ranges
 	reserved      gauge
 	allocs, frees atomic.Int64
+	maps, unmaps  atomic.Int64
 }
 
 // cardSupply is for either of the memories on a card.

@@ -87,14 +87,14 @@ func (t *tab) remove(r *record) {
 	}
 }
 
-func (t *tab) close(left func(Leak)) {
+func (t *tab) close(left func(*record)) {
 	s := t.stream
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	t.closed, s.lastTab = true, nil
 	delete(s.tabs, t.scope)
 	for t.first != nil {
-		left(t.first.asLeak())
+		left(t.first)
 		t.first.freeLocked()
 	}
 	if !s.retired {

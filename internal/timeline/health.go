@@ -11,13 +11,13 @@ import (
 // Health latches a card's first fatal error, for all its timelines at once.
 type Health struct {
 	card   device.Info
-	onLoss func()
+	onLoss func(error)
 	cause  atomic.Pointer[error]
 	lost   chan struct{}
 }
 
 // NewHealth calls onLoss before anyone can see the loss. It must not block.
-func NewHealth(card device.Info, onLoss func()) *Health {
+func NewHealth(card device.Info, onLoss func(error)) *Health {
 	return &Health{card: card, onLoss: onLoss, lost: make(chan struct{})}
 }
 
@@ -26,7 +26,7 @@ func (h *Health) Note(err error) error {
 	if err == nil || h.Err() != nil || !errors.Is(err, device.ErrDeviceLost) || !h.concerns(err) {
 		return err
 	}
-	h.onLoss()
+	h.onLoss(err)
 	if cause := err; h.cause.CompareAndSwap(nil, &cause) {
 		close(h.lost)
 	}

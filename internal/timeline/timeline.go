@@ -106,7 +106,7 @@ func New(dev device.Device, stream device.Stream, health *Health, report func(er
 // Never returns a stamp that never passes, for work that a lost device may still
 // be doing. Asking about it gives cause.
 func Never(card device.Info, cause error) Stamp {
-	t := &Timeline{card: card, health: NewHealth(card, func() {})}
+	t := &Timeline{card: card, health: NewHealth(card, func(error) {})}
 	t.now.Store(1)
 	t.health.cause.Store(&cause)
 	t.abandoned.Store(&cause)

@@ -1,0 +1,139 @@
+package memory
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+)
+
+// maxAccounts bounds the names that have figures of their own, so that scopes named
+// after users or jobs cannot swamp a metrics store.
+const maxAccounts = 256
+
+// waitBounds are those of the buckets of waiting times.
+var waitBounds = [...]time.Duration{
+	time.Millisecond, 5 * time.Millisecond, 25 * time.Millisecond, 100 * time.Millisecond, 250 * time.Millisecond,
+	time.Second, 2500 * time.Millisecond, 10 * time.Second, time.Minute,
+}
+
+// Account has the figures of the scopes of one name. It outlives them, so its counts
+// never fall.
+type Account struct {
+	// Scope is as in [Holding]: empty for the pool itself.
+	Scope string
+	// Open counts the open scopes of that name, and Stats sums their figures, each
+	// with its children. Both are zero for the pool itself, which has [Pool.Stats].
+	Open  int64
+	Stats ScopeStats
+
+	// Failures counts, for every cause, the calls that failed for lack of memory of any
+	// kind. Unlike Stats, it and Waits leave out the children with accounts of their own.
+	Failures map[Cause]int64
+	Waits    Waits
+}
+
+// Waits is a histogram of how long calls of Admit were queued, whatever their outcome.
+type Waits struct {
+	Count int64
+	Total time.Duration
+	// Within gives, for each of some fixed times, how many took no longer.
+	Within map[time.Duration]int64
+}
+
+// account is guarded by tree.mu.
+type account struct {
+	name     string
+	failures map[Cause]int64
+	waited   time.Duration
+	waits    [len(waitBounds) + 1]int64
+}
+
+// Accounts returns that of the pool itself, and then one for each of the first 256
+// names that scopes outside requests have had, in order of name. Any other scope
+// counts toward its parent's. It calls no driver, and still works after Close.
+func (p *Pool) Accounts() []Account {
+	t := &p.tree
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	accounts := make(map[*account]*Account, len(t.accounts))
+	for _, a := range t.accounts {
+		accounts[a] = &Account{Scope: a.name, Failures: maps.Clone(a.failures), Waits: a.histogram()}
+	}
+	p.device.lockAll()
+	t.root.walkLocked(func(sc *Scope) {
+		if sc.parent != nil && sc.account != sc.parent.account {
+			a := accounts[sc.account]
+			a.Stats.add(sc.statsLocked(), a.Open == 0)
+			a.Open++
+		}
+	})
+	p.device.unlockAll()
+
+	all := make([]Account, 0, len(accounts))
+	for _, a := range accounts {
+		all = append(all, *a)
+	}
+	slices.SortFunc(all, func(a, b Account) int { return strings.Compare(a.Scope, b.Scope) })
+	return all
+}
+
+// accountLocked returns the account of a new scope.
+func (t *tree) accountLocked(sc *Scope) *account {
+	if sc.parent != nil && (sc.label == sc.parent.label || sc.heap.lease != nil) {
+		return sc.parent.account
+	}
+	a := t.accounts[sc.label]
+	if a != nil {
+		return a
+	}
+	if len(t.accounts) > maxAccounts {
+		if !t.outOfAccounts {
+			sc.pool.log.outOfAccounts(sc.label)
+		}
+		t.outOfAccounts = true
+		return sc.parent.account
+	}
+	a = &account{name: sc.label, failures: map[Cause]int64{
+		CauseFull: 0, CauseQuota: 0, CauseFragmentation: 0, CausePending: 0,
+		CauseTenant: 0, CauseGuarantee: 0, CauseQueue: 0, CauseTooLarge: 0,
+	}}
+	t.accounts[a.name] = a
+	return a
+}
+
+func (a *account) noteWait(d time.Duration) {
+	bucket, _ := slices.BinarySearch(waitBounds[:], d)
+	a.waits[bucket]++
+	a.waited += d
+}
+
+func (a *account) histogram() Waits {
+	w := Waits{Total: a.waited, Within: make(map[time.Duration]int64, len(waitBounds))}
+	for i, n := range a.waits {
+		if w.Count += n; i < len(waitBounds) {
+			w.Within[waitBounds[i]] = w.Count
+		}
+	}
+	return w
+}
+
+// failed sees an error on its way to the caller, and diagnoses, counts and logs it
+// if it is for lack of memory. It needs no lock to be held.
+func (sc *Scope) failed(err error) error {
+	if err == nil {
+		return nil
+	}
+	p, cause := sc.pool, CauseTooLarge
+	if oom, ok := errors.AsType[*OOMError](p.diagnose(err)); ok && !oom.never {
+		cause = oom.Cause
+	} else if !errors.Is(err, ErrTooLarge) {
+		return err
+	}
+	p.log.refused(sc, cause, err)
+	p.tree.mu.Lock()
+	defer p.tree.mu.Unlock()
+	sc.account.failures[cause]++
+	return err
+}

@@ -1,0 +1,64 @@
+package metrics
+
+import (
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+)
+
+// family is a metric's name, without the prefix, and its labels besides "device".
+type family struct {
+	name, help string
+	labels     []string
+}
+
+var families []*family
+
+func define(name, help string, labels ...string) *family {
+	f := &family{name, help, labels}
+	families = append(families, f)
+	return f
+}
+
+func (f *family) valueType() prometheus.ValueType {
+	if strings.HasSuffix(f.name, "_total") {
+		return prometheus.CounterValue
+	}
+	return prometheus.GaugeValue
+}
+
+var (
+	healthy      = define("healthy", "1 if the device answered a ping in time, with no fault and no stuck stream.")
+	stuckStreams = define("stuck_streams", "Streams whose work has stopped.")
+
+	allocated     = define("allocated_bytes", "The sizes asked for by live buffers.", "kind")
+	peakAllocated = define("peak_allocated_bytes", "The most that was allocated at once.", "kind")
+	reserved      = define("reserved_bytes", "Memory held from the driver.", "kind")
+	peakReserved  = define("peak_reserved_bytes", "The most that was reserved at once.", "kind")
+	limit         = define("limit_bytes", "The most device memory that the pool may reserve.")
+	pending       = define("pending_bytes", "Device memory that was freed, but may still be in use.")
+	largestFree   = define("largest_free_bytes", "The longest reserved range that nothing holds.")
+	buffers       = define("buffers", "Live device buffers.")
+	deviceFree    = define("device_free_bytes", "What the driver says is free.")
+	foreign       = define("foreign_bytes", "Device memory in use outside the pool.")
+	driverCalls   = define("driver_calls_total", "Calls that took, gave back, mapped or unmapped device memory.", "call")
+
+	requests     = define("requests", "Admitted requests that are open.")
+	admitted     = define("admitted_bytes", "The bytes of the open requests.")
+	setAside     = define("set_aside_bytes", "Reserved memory that requests own, headroom included.")
+	waiting      = define("waiting_requests", "Requests that wait to be admitted.")
+	waitingBytes = define("waiting_bytes", "The bytes of the waiting requests.")
+
+	failures = define("failures_total", "Calls that failed for lack of memory.", "scope", "cause")
+	waits    = define("admission_wait_seconds", "How long requests were queued, whatever their outcome.", "scope")
+
+	scopeAllocated     = define("scope_allocated_bytes", "The sizes asked for by live device buffers in the scope and below.", "scope")
+	scopePeakAllocated = define("scope_peak_allocated_bytes", "The most that was allocated at once in the scope and below.", "scope")
+	scopeCharged       = define("scope_charged_bytes", "What counts against the scope's limit.", "scope")
+	scopeLimit         = define("scope_limit_bytes", "The scope's limit.", "scope")
+	scopeGuarantee     = define("scope_guarantee_bytes", "The scope's guarantee.", "scope")
+	scopeRequests      = define("scope_requests", "Open requests below the scope.", "scope")
+	scopeAdmitted      = define("scope_admitted_bytes", "The bytes of the open requests below the scope.", "scope")
+	scopeWaiting       = define("scope_waiting_requests", "Requests that wait below the scope.", "scope")
+	scopeWaitingBytes  = define("scope_waiting_bytes", "The bytes of the requests that wait below the scope.", "scope")
+)

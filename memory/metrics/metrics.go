@@ -1,0 +1,139 @@
+// Package metrics exports a pool's figures to Prometheus.
+//
+// Every metric begins with "sluice_" and has the label "device". The label "scope"
+// takes no more values than there are [memory.Pool.Accounts], and a request never
+// has one of its own.
+package metrics
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/sluice/sluice/internal/label"
+	"github.com/sluice/sluice/memory"
+)
+
+// pingTimeout lets a scrape report a driver that hangs, well within Prometheus's own 10 s.
+const pingTimeout = 2 * time.Second
+
+// NewCollector returns a collector that reads the pool, and pings its device, at
+// each scrape. Register one for each pool. If two share a device, tell all of them
+// apart with [prometheus.WrapRegistererWith].
+func NewCollector(pool *memory.Pool) prometheus.Collector {
+	if pool == nil {
+		return refusal{fmt.Errorf("%w: nil pool", memory.ErrInvalid)}
+	}
+	c := &collector{pool: pool, descs: make(map[*family]*prometheus.Desc)}
+	device := prometheus.Labels{"device": label.Of(pool.Device().Spec())}
+	for _, f := range families {
+		c.descs[f] = prometheus.NewDesc("sluice_"+f.name, f.help, f.labels, device)
+	}
+	return c
+}
+
+// refusal is a collector that fails to register.
+type refusal struct{ err error }
+
+func (r refusal) Describe(out chan<- *prometheus.Desc) { out <- prometheus.NewInvalidDesc(r.err) }
+func (refusal) Collect(chan<- prometheus.Metric)       {}
+
+type collector struct {
+	pool  *memory.Pool
+	descs map[*family]*prometheus.Desc
+}
+
+func (c *collector) Describe(out chan<- *prometheus.Desc) {
+	for _, desc := range c.descs {
+		out <- desc
+	}
+}
+
+func (c *collector) Collect(out chan<- prometheus.Metric) {
+	s := scrape{c.descs, out}
+	ctx, cancel := context.WithTimeout(context.Background(), pingTimeout)
+	defer cancel()
+	if c.pool.Ping(ctx) == nil { // first, since it refreshes some of the figures
+		s.put(healthy, 1)
+	} else {
+		s.put(healthy, 0)
+	}
+	s.pool(c.pool.Stats())
+	for _, a := range c.pool.Accounts() {
+		s.account(a)
+	}
+}
+
+type scrape struct {
+	descs map[*family]*prometheus.Desc
+	out   chan<- prometheus.Metric
+}
+
+func (s scrape) pool(st memory.Stats) {
+	kind := func(name string, now, peak, held, peakHeld int64) {
+		s.put(allocated, now, name)
+		s.put(peakAllocated, peak, name)
+		s.put(reserved, held, name)
+		s.put(peakReserved, peakHeld, name)
+	}
+	kind("device", st.Allocated, st.PeakAllocated, st.Reserved, st.PeakReserved)
+	kind("host", st.HostAllocated, st.PeakHostAllocated, st.HostReserved, st.PeakHostReserved)
+	kind("l3", st.L3Allocated, st.PeakL3Allocated, st.L3Reserved, st.PeakL3Reserved)
+	s.put(reserved, st.StagingReserved, "staging")
+	s.put(allocated, st.Borrowed, "borrowed")
+
+	for call, n := range map[string]int64{"alloc": st.DriverAllocs, "free": st.DriverFrees, "map": st.DriverMaps, "unmap": st.DriverUnmaps} {
+		s.put(driverCalls, n, call)
+	}
+	for f, value := range map[*family]int64{
+		pending: st.Pending, largestFree: st.LargestFree, buffers: st.Buffers, stuckStreams: st.StuckStreams,
+		requests: st.Requests, admitted: st.Admitted, setAside: st.SetAside, waiting: st.Waiting, waitingBytes: st.WaitingBytes,
+	} {
+		s.put(f, value)
+	}
+	if st.Limit > 0 {
+		s.put(limit, st.Limit)
+	}
+	if st.DeviceKnown {
+		s.put(deviceFree, st.DeviceFree)
+		s.put(foreign, st.Foreign)
+	}
+}
+
+func (s scrape) account(a memory.Account) {
+	scope := label.Of(a.Scope)
+	for cause, n := range a.Failures {
+		s.put(failures, n, scope, string(cause))
+	}
+	buckets := make(map[float64]uint64, len(a.Waits.Within))
+	for bound, n := range a.Waits.Within {
+		buckets[bound.Seconds()] = uint64(n)
+	}
+	s.send(prometheus.NewConstHistogram(s.descs[waits], uint64(a.Waits.Count), a.Waits.Total.Seconds(), buckets, scope))
+	if a.Open == 0 {
+		return
+	}
+	st := a.Stats
+	for f, value := range map[*family]int64{
+		scopeAllocated: st.Allocated, scopePeakAllocated: st.PeakAllocated, scopeCharged: st.Charged, scopeGuarantee: st.Guarantee,
+		scopeRequests: st.Requests, scopeAdmitted: st.Admitted, scopeWaiting: st.Waiting, scopeWaitingBytes: st.WaitingBytes,
+	} {
+		s.put(f, value, scope)
+	}
+	if st.Limit > 0 {
+		s.put(scopeLimit, st.Limit, scope)
+	}
+}
+
+func (s scrape) put(f *family, value int64, labels ...string) {
+	s.send(prometheus.NewConstMetric(s.descs[f], f.valueType(), float64(value), labels...))
+}
+
+func (s scrape) send(m prometheus.Metric, err error) {
+	if err != nil {
+		m = prometheus.NewInvalidMetric(prometheus.NewInvalidDesc(err), err)
+	}
+	s.out <- m
+}

@@ -1,0 +1,141 @@
+package memory
+
+import (
+	"math"
+	"math/bits"
+	"math/rand/v2"
+	"runtime"
+	"time"
+)
+
+// Tracking says which allocations have their call stack noted, for
+// [Pool.Holdings] and [Leak].
+type Tracking uint8
+
+const (
+	// TrackSampled notes all of them while a stream allocates slowly, and else a
+	// random sample that favours large ones, at about 1% of a core.
+	TrackSampled Tracking = iota
+	// TrackAll notes every one, which makes a warm Alloc ten or more times as slow.
+	TrackAll
+	// TrackNone notes none.
+	TrackNone
+)
+
+const (
+	maxFrames = 48
+	// A stream may take a burst of samples at once, and then one per samplePeriod.
+	sampleBurst  = 64
+	samplePeriod = 100 * time.Microsecond
+	// Every allocation counts for at least this share of the interval, as a power of
+	// two, so that a rate which a burst left too low is soon looked at again.
+	floorShift = 12
+	maxShift   = 50
+)
+
+// stack is a call stack, innermost first, padded with zeros.
+type stack [maxFrames]uintptr
+
+// sample is what a record knows of the call that made it.
+type sample struct {
+	site  uint16 // its place in sampler.stacks, from 1; zero if it was not sampled
+	shift uint8  // the sampler's at the time
+}
+
+// sampler picks a stream's allocations as Go's heap profiler does: at random points
+// in the flow of bytes. No fixed interval suits buffers of 4 bytes to 4 GiB that may
+// come every 50 ns, so it adapts to a budget of time. The stream's lock guards it.
+type sampler struct {
+	left, floor int64 // bytes until the next sample; what each allocation adds to its own
+
+	shift   uint8 // the mean interval is 2 to this power, or nothing if it is zero
+	since   time.Time
+	taken   int   // samples since then
+	largest int64 // of those
+	random  rand.PCG
+	stacks  []*stack
+	sites   map[stack]uint16
+}
+
+// due counts an allocation, and reports whether to call take.
+func (s *sampler) due(size int64) bool {
+	s.left -= size + s.floor
+	return s.left < 0
+}
+
+// take samples an allocation that is due.
+func (s *sampler) take(size int64, tracking Tracking) sample {
+	taken := sample{site: s.callSite(), shift: s.shift}
+	if s.left = 0; tracking == TrackSampled {
+		s.taken++
+		s.largest = max(s.largest, size)
+		s.adapt(time.Now())
+	}
+	return taken
+}
+
+// callSite returns zero once the stream has seen more stacks than a sample can name.
+func (s *sampler) callSite() uint16 {
+	var pcs stack
+	runtime.Callers(3, pcs[:])
+	site, known := s.sites[pcs]
+	if known || len(s.stacks) == math.MaxUint16 {
+		return site
+	}
+	if s.sites == nil {
+		s.sites = make(map[stack]uint16)
+	}
+	s.stacks = append(s.stacks, new(pcs))
+	s.sites[pcs] = uint16(len(s.stacks))
+	return uint16(len(s.stacks))
+}
+
+// refresh lets time that passed with no sample count, as before a miss.
+func (s *sampler) refresh() {
+	if s.shift > 0 {
+		s.adapt(time.Now())
+	}
+}
+
+// adapt sets the interval by the recent rate of samples, and draws the next point.
+// To draw again at any time is fair, since the distribution has no memory.
+func (s *sampler) adapt(now time.Time) {
+	const window = sampleBurst * samplePeriod
+	if elapsed := now.Sub(s.since); elapsed >= 2*window || s.taken >= sampleBurst {
+		shift := int(s.shift)
+		switch {
+		case elapsed >= sampleBurst*window:
+			shift = 0
+		case elapsed >= window:
+			shift -= log2(int64(elapsed / window))
+		default: // an interval below the buffers' size saves nothing
+			shift = max(shift, log2(s.largest)) + 1 + log2(int64(window/max(elapsed, samplePeriod)))
+		}
+		s.shift, s.since, s.taken, s.largest = uint8(min(max(shift, 0), maxShift)), now, 0, 0
+	}
+	s.left, s.floor = 0, floorOf(s.shift)
+	if s.shift > 0 {
+		uniform := float64(s.random.Uint64()>>11+1) / (1 << 53)
+		s.left = int64(math.Ldexp(-math.Log(uniform), int(s.shift)))
+	}
+}
+
+func log2(n int64) int { return bits.Len64(uint64(n)) - 1 }
+
+func floorOf(shift uint8) int64 { return 1 << shift >> floorShift }
+
+// chance returns how likely it was that an allocation of size would be sampled.
+func (s sample) chance(size int64) float64 {
+	if s.shift == 0 {
+		return 1
+	}
+	return -math.Expm1(-math.Ldexp(float64(size+floorOf(s.shift)), -int(s.shift)))
+}
+
+// stackLocked returns that of the call that made the buffer, or nil.
+func (r *record) stackLocked() *stack {
+	if r.sample.site == 0 {
+		return nil
+	}
+	return r.stream.sampler.stacks[r.sample.site-1]
+}

@@ -1,0 +1,71 @@
+package memory
+
+import (
+	"fmt"
+	"strconv"
+)
+
+// script puts a recording's events into the native trace format of docs/traces.md.
+type script struct {
+	events  int64
+	nextID  uint64
+	ids     map[*record]uint64
+	streams map[*Stream]uint64
+	// spare has the numbers of closed streams. A server may open one for each request,
+	// and a replay opens as many as the trace names.
+	spare []uint64
+}
+
+func newScript() *script {
+	return &script{ids: make(map[*record]uint64), streams: make(map[*Stream]uint64)}
+}
+
+func (s *script) begin(text []byte, device string) []byte {
+	return fmt.Appendf(text, "# sluice recording 1\n# device %q\n", device)
+}
+
+// end lets a reader tell a whole recording from one that was cut off.
+func (s *script) end(text []byte, whole bool) []byte {
+	if whole {
+		return fmt.Appendf(text, "# end of recording: %d events\n", s.events)
+	}
+	return fmt.Appendf(text, "# end of recording: %d events, stopped early\n", s.events)
+}
+
+func (s *script) alloc(text []byte, r *record) []byte {
+	text = strconv.AppendUint(append(text, "a "...), s.nextID, 10)
+	text = strconv.AppendInt(append(text, ' '), r.size, 10)
+	text = strconv.AppendUint(append(text, ' '), s.number(r.stream), 10)
+	s.ids[r] = s.nextID
+	s.nextID++
+	s.events++
+	return append(text, '\n')
+}
+
+func (s *script) free(text []byte, r *record) []byte {
+	text = strconv.AppendUint(append(text, "f "...), s.ids[r], 10)
+	delete(s.ids, r)
+	s.events++
+	return append(text, '\n')
+}
+
+func (s *script) number(stream *Stream) uint64 {
+	n, known := s.streams[stream]
+	if known {
+		return n
+	}
+	if last := len(s.spare) - 1; last >= 0 {
+		n, s.spare = s.spare[last], s.spare[:last]
+	} else {
+		n = uint64(len(s.streams))
+	}
+	s.streams[stream] = n
+	return n
+}
+
+func (s *script) retire(stream *Stream) {
+	if n, known := s.streams[stream]; known {
+		delete(s.streams, stream)
+		s.spare = append(s.spare, n)
+	}
+}
