@@ -95,7 +95,8 @@ func (t Tensor) Grow(rows int64) (Tensor, error) {
 
 // Borrow makes a tensor of someone else's device memory, with no copy. addr must
 // be aligned for dtype. [memory.Stream.Borrow] gives the order of work, and says
-// when release is called; for an empty tensor that is at once.
+// when release is called. For an empty tensor that is at once, also on a goroutine of
+// its own, which the pool's Close does not wait for.
 func Borrow(s *memory.Stream, addr device.Addr, release func(), dtype DType, shape ...int64) (Tensor, error) {
 	return borrow(s, s.Borrow, addr, release, dtype, shape)
 }

@@ -13,8 +13,13 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
 	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/memory"
+	"github.com/sluice/sluice/memory/metrics"
+	"github.com/sluice/sluice/memory/profile"
 )
 
 const (
@@ -48,6 +53,10 @@ func newHandler(e *engine, log *slog.Logger) http.Handler {
 	h, mux := handler{e, log}, http.NewServeMux()
 	mux.HandleFunc("POST /generate", h.generate)
 	mux.HandleFunc("GET /ready", h.ready)
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(metrics.NewCollector(e.pool))
+	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
+	mux.Handle("GET /debug/pprof/device", profile.Handler(e.pool))
 	// Without this, any web page could make a browser post to a server on loopback.
 	return http.NewCrossOriginProtection().Handler(mux)
 }

@@ -8,7 +8,9 @@ import (
 	"testing"
 	"time"
 
+	pprof "github.com/google/pprof/profile"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice/examples/llamaserver/internal/llamatest"
 )
@@ -87,6 +89,28 @@ func TestQueueFull(t *testing.T) {
 	release()
 	receive(t, first).has(t, expected(s.engine, small, "a", 5))
 	s.holdsOnlyWeights(t)
+}
+
+func TestOperatorsSeeTheQueueAndTheWeights(t *testing.T) {
+	s := newSite(t, oneAtATime(t, tight(t, "host")))
+	release := s.hog()
+	waiter := s.begin(t.Context(), "a", 5)
+	s.await(1, 1)
+	assert.Contains(t, s.do(t.Context(), http.MethodGet, "/metrics", "").body,
+		`sluice_scope_waiting_requests{device="host",scope="requests"} 1`)
+
+	p, err := pprof.ParseData([]byte(s.do(t.Context(), http.MethodGet, "/debug/pprof/device", "").body))
+	require.NoError(t, err)
+	var weights int64
+	for _, sample := range p.Sample {
+		if sample.HasLabel("scope", "llama") {
+			weights += sample.Value[1]
+			assert.Contains(t, sample.Location[0].Line[0].Function.Filename, "llamaserver")
+		}
+	}
+	assert.Equal(t, s.weights.Stats().Allocated, weights)
+	release()
+	receive(t, waiter).has(t, expected(s.engine, small, "a", 5))
 }
 
 func TestQueueTimeout(t *testing.T) {

@@ -48,6 +48,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) (exit int
 }
 
 func (o options) run(ctx context.Context, stdout io.Writer, log *slog.Logger) (err error) {
+	o.engine.pool.Logger = log
 	e, err := openEngine(ctx, o.engine)
 	if err != nil {
 		return err
