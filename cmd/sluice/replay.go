@@ -8,6 +8,8 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"runtime"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
 
@@ -15,6 +17,9 @@ import (
 	"github.com/sluice/sluice/internal/report"
 	"github.com/sluice/sluice/internal/trace"
 )
+
+// longTrace is the number of events from which the process's own memory matters.
+const longTrace = 2_000_000
 
 type replayDocument struct {
 	outcome
@@ -123,6 +128,12 @@ func (a *app) replay(ctx context.Context, job replayJob) (res replay.Result, err
 	})
 	if err != nil {
 		return res, err
+	}
+	if len(tr.Events) >= longTrace && os.Getenv("GOGC") == "" {
+		// The heap is now mostly events, which cost the collector nothing to keep.
+		// By default it would let garbage grow as large as they are.
+		defer debug.SetGCPercent(debug.SetGCPercent(20))
+		runtime.GC() // the reader's tables
 	}
 	res, err = replay.Run(ctx, tr, job.Config)
 	if res.Picture != nil {

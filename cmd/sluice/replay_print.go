@@ -64,7 +64,11 @@ func (a *app) printPasses(res replay.Result) {
 		})
 	}
 	if r := res.Recorded; r != nil {
-		rows = append(rows, []string{"PyTorch, as recorded", bytesize.Format(r.PeakReserved), overLive(res, r.PeakReserved), "-", "-", "-"})
+		ratio := "not comparable"
+		if r.Comparable {
+			ratio = overLive(res, r.PeakReserved)
+		}
+		rows = append(rows, []string{"PyTorch, as recorded", bytesize.Format(r.PeakReserved), ratio, "-", "-", "-"})
 	}
 	if len(rows) > 1 {
 		a.printf("\n")

@@ -27,5 +27,8 @@ func compare(recorded *trace.Recorded, cfg Config, passes []Pass) *Recorded {
 		caveats = append(caveats, fmt.Sprintf("The replay was held to %s. PyTorch had more room, and might have done with less too.",
 			bytesize.Format(cfg.Capacity)))
 	}
+	if cfg.Verify {
+		caveats = append(caveats, "Verifying keeps freed memory busy for a while, so the replay may reserve more.")
+	}
 	return &Recorded{PeakReserved: recorded.PeakReserved, Comparable: len(caveats) == 0, Caveats: caveats}
 }

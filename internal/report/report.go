@@ -39,6 +39,8 @@ type page struct {
 	Chart     chart
 	Map       memoryMap
 	Holders   []holder
+
+	ManyStreams bool
 }
 
 type figure struct{ Name, Value, Detail string }
@@ -65,6 +67,8 @@ func Write(w io.Writer, tr *trace.Trace, res replay.Result) error {
 		Chart:     newChart(tr, pic),
 		Map:       newMemoryMap(tr, pic),
 		Holders:   holders(tr, pic.Blocks),
+
+		ManyStreams: tr.Streams > 1,
 	}
 	if res.Recorded != nil {
 		p.Caveats = sentences(res.Recorded.Caveats)
