@@ -13,8 +13,6 @@ import (
 	"github.com/sluice/sluice/internal/input"
 )
 
-// Encodings and gzip are tested through the readers of traces and request logs.
-
 func TestSizeLimit(t *testing.T) {
 	for size, want := range map[int64]string{8: "", 7: "in:3: there is more than 7 B of data"} {
 		lines, err := input.NewLines("in", strings.NewReader("ab\r\n\ncd\n"), size)

@@ -10,8 +10,10 @@ import (
 const rounded = "is ambiguous, as a spreadsheet rounds what it writes in scientific notation: use the original file"
 
 var (
-	grouped = regexp.MustCompile(`^[1-9]\d{0,2}([.,]\d{3})+$`)
-	decimal = regexp.MustCompile(`^([-+]?)(\d+)(?:[.,](\d+))?(?:[eE]([-+]?\d{1,4}))?$`)
+	// One comma or point may begin a fraction. Two cannot, and nor can a space.
+	grouped   = regexp.MustCompile(`^[1-9]\d{0,2}((,\d{3}){2,}|(\.\d{3}){2,}|([\pZ'’]\d{3})+)$`)
+	ambiguous = regexp.MustCompile(`^[1-9]\d{0,2}[.,]\d{3}$`)
+	decimal   = regexp.MustCompile(`^([-+]?)(\d+)(?:[.,](\d+))?(?:[eE]([-+]?\d{1,4}))?$`)
 )
 
 // Count reads a cell as a whole number from 0 to limit. It also takes 12.0 and 1.2e1,
@@ -30,9 +32,12 @@ func (t *Table) Count(column int, limit int64) (int64, error) {
 
 // parseCount works on digits, since a float64 would lose some.
 func parseCount(cell string, limit int64) (n int64, fault string) {
+	if grouped.MatchString(cell) {
+		cell = Fold(cell)
+	}
 	parts := decimal.FindStringSubmatch(cell)
 	switch {
-	case grouped.MatchString(cell):
+	case ambiguous.MatchString(cell):
 		return 0, "is ambiguous: write it without a separator"
 	case parts == nil:
 		return 0, "is not a number in plain digits"

@@ -181,7 +181,7 @@ func (m *machine) create(o object) {
 
 func (m *machine) container(kind Kind, items []ref) {
 	m.spend(itemsCost + refCost*len(items))
-	m.create(object{kind, uint64(m.doc.items.Add(slices.Clone(items)))})
+	m.create(object{kind: kind, n: uint64(m.doc.items.Add(slices.Clone(items)))})
 }
 
 func (m *machine) extend(kind Kind, more []ref) {

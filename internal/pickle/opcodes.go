@@ -78,7 +78,7 @@ func (m *machine) step(op byte, arg uint64) {
 	case opNone, opNewTrue, opNewFalse, opBinFloat:
 		m.create(object{kind: Other})
 	case opBinInt1, opBinInt2:
-		m.create(object{Natural, arg})
+		m.create(object{kind: Natural, n: arg})
 	case opBinInt:
 		m.create(signed(int64(int32(arg))))
 	case opLong1, opLong4:
@@ -86,7 +86,7 @@ func (m *machine) step(op byte, arg uint64) {
 	case opShortBinUnicode, opBinUnicode, opBinUnicode8:
 		text := string(m.read(arg))
 		m.spend(len(text) + stringCost)
-		m.create(object{String, uint64(m.doc.strings.Add(text))})
+		m.create(object{kind: String, n: uint64(m.doc.strings.Add(text))})
 	case opShortBinBytes, opBinBytes, opBinBytes8, opByteArray8:
 		m.read(arg)
 		m.create(object{kind: Other})
@@ -142,16 +142,16 @@ func (m *machine) refusal(op byte) error {
 
 func signed(n int64) object {
 	if n < 0 {
-		return object{Negative, uint64(n)}
+		return object{kind: Negative, n: uint64(n)}
 	}
-	return object{Natural, uint64(n)}
+	return object{kind: Natural, n: uint64(n)}
 }
 
 // long reads little-endian two's complement.
 func long(data []byte) object {
 	switch {
 	case len(data) == 9 && data[8] == 0:
-		return object{Natural, littleEndian(data[:8])}
+		return object{kind: Natural, n: littleEndian(data[:8])}
 	case len(data) > 8:
 		return object{kind: Other}
 	}

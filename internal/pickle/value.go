@@ -32,8 +32,9 @@ const (
 type ref uint32
 
 type object struct {
-	kind Kind
-	n    uint64 // an integer's bits, or the index of a string or of items
+	kind    Kind
+	visited bool
+	n       uint64 // an integer's bits, or the index of a string or of items
 }
 
 type document struct {
@@ -108,11 +109,13 @@ func (v Value) Get(key string) Value {
 	return Value{}
 }
 
-// Objects counts the distinct objects in the pickle that v came from. A walk that
-// visits more is going round shared ones.
-func (v Value) Objects() int {
+// Visit marks v, and tells whether it was marked before. A few references can pose
+// as a vast tree, and this lets a walk notice.
+func (v Value) Visit() (again bool) {
 	if v.doc == nil {
-		return 0
+		return false
 	}
-	return v.doc.objects.Len()
+	o := v.doc.objects.At(int(v.ref))
+	again, o.visited = o.visited, true
+	return again
 }

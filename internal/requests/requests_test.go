@@ -69,6 +69,10 @@ func savedForms(t testing.TB) map[string]string {
 		"month first":      edited("2024-02-01 18:17:03.2500000", "2/1/2024 6:17:03.25 pm", "2024-02-13 09:05:00", "2/13/2024 9:05:00 AM"),
 		"dots":             edited("2024-02-01", "01.02.2024", "2024-02-13", "13.02.2024"),
 		"month names":      edited("2024-02-01", "1 Feb 2024", "2024-02-13", "13 Feb 2024"),
+		"short years":      edited("2024-02-01", "2/1/24", "2024-02-13", "2/13/24"),
+		"as in HTTP":       edited("2024-02-01 18:17:03.2500000", `"Thu, 01 Feb 2024 18:17:03.25 GMT"`, "2024-02-13 09:05:00", `"Tue, 13 Feb 2024 09:05:00 GMT"`),
+		"spaced thousands": edited("4000", "4\u00a0000"),
+		"decimal commas":   strings.ReplaceAll(header, ",", ";") + "1706811423,25;4000;10\n1707815100;7;0\n",
 		"seconds":          header + "1706811423.25,4000,10\n1707815100,7,0\n",
 		"other columns": "GeneratedTokens,Prompt,TIMESTAMP,ContextTokens,\n" +
 			"10,\"one,\n\ntwo\",2024-02-01 18:17:03.25,4000,\n0,,2024-02-13 09:05:00,7,\n",
@@ -108,6 +112,12 @@ var refusals = map[string]string{
 	sample + "Total,4007,10":                 `r.csv:4: TIMESTAMP "Total" is not a time written like those above`,
 	edited("02-01", "02-30"):                 `r.csv:2: TIMESTAMP "2024-02-30 18:17:03.2500000" is not a date`,
 	header + "1706811423250,1,1":             `r.csv:2: TIMESTAMP "1706811423250" is not a date`,
+	header + "45246.76,1,1\n45247.3,1,1":     `r.csv:2: TIMESTAMP "45246.76" is ambiguous, as it may be seconds or a spreadsheet's`,
+	header + "16/11/23 10:00,1,1":            `r.csv:2: TIMESTAMP "16/11/23 10:00" is ambiguous`,
+	"Time,Action,Pointer,Size,Stream\n":      `r.csv:1: this is no request log: it is an RMM log, for "sluice replay"`,
+	`{"traceEvents": []}`:                    "r.csv: this is no request log: it is JSON",
+	"\x80\x04}.":                             "r.csv: this is no request log: it is a pickle",
+	"PK\x03\x04xl/workbook.xml":              "r.csv: this is no request log: it is a spreadsheet: save it as CSV",
 	header + "01/02/2024 10:00,1,1":          `r.csv:2: TIMESTAMP "01/02/2024 10:00" is ambiguous`,
 
 	header + "13/02/2024 10:00,1,1\n02/14/2024 10:00,1,1": `r.csv:3: TIMESTAMP "02/14/2024 10:00" is not a time written like`,
@@ -126,6 +136,12 @@ func TestTruncatedGzip(t *testing.T) {
 		_, err := read(whole[:n])
 		assert.ErrorContains(t, err, "truncated", "cut at %d", n)
 	}
+}
+
+func TestSecondsThatPassThroughSpreadsheetDates(t *testing.T) {
+	log, err := read(header + "0,1,1\n45246.5,1,1\n")
+	require.NoError(t, err)
+	assert.EqualValues(t, 45246_500_000, log[1].Time)
 }
 
 func TestMerge(t *testing.T) {

@@ -118,19 +118,21 @@ func (b *builder) finish() *Trace {
 	b.noteOddities()
 	t := b.trace
 	t.Streams = len(b.streams)
-	if len(b.spare) < t.Slots {
-		// By slot: the order of frees affects placement, and a replay must be repeatable.
-		t.Leftover = make([]Event, t.Slots)
-		for _, i := range b.live {
-			if i >= 0 {
-				e := *b.events.At(i)
-				e.Free = true
-				t.Leftover[e.Slot] = e
-			}
-		}
-		t.Leftover = slices.DeleteFunc(t.Leftover, func(e Event) bool { return !e.Free })
-	}
+	balanced := len(b.spare) == t.Slots
 	b.live, b.spare = nil, nil
-	t.Events = b.events.Slice()
+	t.Events, b.events = b.events.Slice(), chunked.List[Event]{}
+	if !balanced {
+		t.Leftover = leftover(t.Events, t.Slots)
+	}
 	return &t
+}
+
+// leftover goes by slot: the order of frees affects placement, and a replay must be repeatable.
+func leftover(events []Event, slots int) []Event {
+	frees := make([]Event, slots)
+	for _, e := range events {
+		e.Free = !e.Free
+		frees[e.Slot] = e
+	}
+	return slices.DeleteFunc(frees, func(e Event) bool { return !e.Free })
 }

@@ -52,7 +52,11 @@ func (n *native) readLine() error {
 		return fmt.Errorf("%s follows the end of the recording", input.Excerpt(text))
 	}
 	n.sawData = true
-	return parseEvent(n.builder, n.lines.Number(), text)
+	err := parseEvent(n.builder, n.lines.Number(), text)
+	if err != nil && !n.lines.Ended() && n.builder.file.events > 0 {
+		return fmt.Errorf("%w (the file ends within this line: is it truncated?)", err)
+	}
+	return err
 }
 
 func parseEvent(b *builder, line int, text []byte) error {

@@ -44,6 +44,11 @@ func readProfile(f *file, source *input.Source) error {
 			return source.Fault(fmt.Errorf("traceEvents[%d]: %w", s.index, err))
 		}
 	}
+	if p.onHost > 0 {
+		for _, b := range f.builders {
+			b.note("Left out %s in the CPU's memory.", plural(p.onHost, "event"))
+		}
+	}
 	return nil
 }
 

@@ -28,18 +28,31 @@ type site struct {
 	rank  int
 }
 
-// sites caches frames, which a snapshot's stacks share.
+// sites caches frames, which a snapshot's stacks share, and stacks that its events share.
 type sites map[pickle.Value]site
 
 // of labels an event or block by the innermost of its best frames.
 func (s sites) of(record pickle.Value) string {
-	var best site
-	for i, frame := range record.Get("frames").All() {
+	stack := record.Get("frames")
+	if stack.Kind() != pickle.List {
+		return ""
+	}
+	best, ok := s[stack]
+	if !ok {
+		if best = s.search(stack); stack.Visit() { // most are used once, and not worth keeping
+			s[stack] = best
+		}
+	}
+	return best.label
+}
+
+func (s sites) search(stack pickle.Value) (best site) {
+	for i, frame := range stack.All() {
 		if i == maxFrames || best.rank == userPython {
 			break
 		}
 		known, ok := s[frame]
-		if !ok && frame.Len() <= maxKeys {
+		if !ok && frame.Kind() == pickle.Dict && frame.Len() <= maxKeys {
 			known = readFrame(frame)
 			s[frame] = known
 		}
@@ -47,7 +60,7 @@ func (s sites) of(record pickle.Value) string {
 			best = known
 		}
 	}
-	return best.label
+	return best
 }
 
 func readFrame(frame pickle.Value) site {
@@ -67,8 +80,10 @@ func readFrame(frame pickle.Value) site {
 		if !ok {
 			return ""
 		}
-		rest, _, _ = strings.Cut(rest, "::")
-		return shorten(rest)
+		if end := strings.IndexAny(rest, ":(<"); end >= 0 {
+			rest = rest[:end]
+		}
+		return shorten(strings.TrimSuffix(rest, "_apply_functional"))
 	}
 	if node := scoped("torch::autograd::generated::"); strings.Contains(node, "Backward") {
 		return site{node, backwardNode}

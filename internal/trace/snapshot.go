@@ -13,16 +13,19 @@ import (
 const noHistory = "the snapshot has no history of allocations: call torch.cuda.memory._record_memory_history() before the work, " +
 	`and torch.cuda.memory._dump_snapshot("snapshot.pickle") after it, while history is still on`
 
-// maxKeys bounds the search of a dictionary. PyTorch's have about a dozen.
-const maxKeys = 100
+const (
+	// maxKeys bounds the search of a dictionary. PyTorch's have about a dozen.
+	maxKeys = 100
+	// maxRepeats is how often events, segments and blocks may be references to earlier
+	// ones. PyTorch makes each anew, but a script that edits a snapshot need not.
+	maxRepeats = 100_000
+)
 
 // snapshot takes from the pickle of a PyTorch memory snapshot what a history needs.
 type snapshot struct {
 	histories map[int]*history
 	sites     sites
-	// visits is how many more records may be read. Each is an object of its own, unless
-	// a small file uses references to pose as a vast one.
-	visits int
+	repeats   int
 	// segmentBytes sums every segment's size, so that no partial sum can overflow.
 	segmentBytes int64
 	err          error // the first, about the record being read
@@ -49,7 +52,7 @@ func readSnapshot(f *file, r io.Reader) error {
 	if traces.Len() > maxDevices {
 		return fmt.Errorf("more than %d devices", maxDevices)
 	}
-	s := snapshot{histories: map[int]*history{}, sites: sites{}, visits: root.Objects()}
+	s := snapshot{histories: map[int]*history{}, sites: sites{}}
 	if err := s.readTraces(traces); err != nil {
 		return err
 	}
@@ -182,13 +185,16 @@ func (s *snapshot) fail(err error) {
 }
 
 func (s *snapshot) visit(record pickle.Value) bool {
-	switch s.visits--; {
+	if record.Visit() {
+		s.repeats++
+	}
+	switch {
 	case record.Kind() != pickle.Dict:
 		s.fail(errors.New("it is not a dictionary"))
 	case record.Len() > maxKeys:
 		s.fail(fmt.Errorf("it has more than %d keys", maxKeys))
-	case s.visits < 0:
-		s.fail(errors.New("the pickle refers to the same records over and over, as no real snapshot does"))
+	case s.repeats > maxRepeats:
+		s.fail(fmt.Errorf("the pickle repeats its records more than %d times, as no real snapshot does", maxRepeats))
 	}
 	return s.err == nil
 }

@@ -1,0 +1,8 @@
+package trace
+
+import "io"
+
+// ReadWithin lowers the limits that would take a test too long to reach.
+func ReadWithin(r io.Reader, size int64, events int, pickleMemory int64) (*Trace, error) {
+	return read("t.trace", r, Busiest, limits{size: size, events: events, pickle: pickleMemory})
+}
