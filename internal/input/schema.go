@@ -47,7 +47,7 @@ var (
 		RMMPointer: {name: "Pointer", others: []string{"address"}},
 		RMMSize:    {name: "Size", others: []string{"sizebytes"}},
 		RMMStream:  {name: "Stream"},
-		RMMDevice:  {name: "Device ID", optional: true},
+		RMMDevice:  {name: "Device ID", others: []string{"deviceid"}, optional: true},
 	}}
 	schemas = []*Schema{RequestLog, RMMLog}
 )
@@ -58,7 +58,7 @@ func (s *Schema) Name(column int) string { return s.columns[column].name }
 // find returns the column that a cell of a header names, or -1.
 func (s *Schema) find(cell string) int {
 	folded := Fold(cell)
-	return slices.IndexFunc(s.columns, func(c column) bool { return folded == Fold(c.name) || slices.Contains(c.others, folded) })
+	return slices.IndexFunc(s.columns, func(c column) bool { return strings.EqualFold(folded, c.name) || slices.Contains(c.others, folded) })
 }
 
 // Fold keeps only the letters and digits of a name, in lower case.

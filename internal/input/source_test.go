@@ -39,6 +39,9 @@ func TestEncodings(t *testing.T) {
 }
 
 func TestGzipBombIsRefusedEarly(t *testing.T) {
+	if testing.Short() {
+		t.Skip("128 MiB take long under the race detector")
+	}
 	var member bytes.Buffer
 	w := gzip.NewWriter(&member)
 	_, err := w.Write(make([]byte, 1<<20))

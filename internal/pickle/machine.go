@@ -15,6 +15,11 @@ const (
 	maxNesting = 1000
 	maxStack   = 1_000_000 // Python adds to a container a thousand items at a time
 	maxString  = 16 * bytesize.MiB
+
+	// Real snapshots take 1.6 to 4.2 times their size in memory. The ratio shows a
+	// bomb long before the limit on memory would.
+	maxGrowth  = 8
+	freeGrowth = 64 * bytesize.MiB
 )
 
 // What each thing takes in memory, in bytes.
@@ -79,8 +84,11 @@ func (m *machine) fail(err error) {
 }
 
 func (m *machine) spend(bytes int) {
-	if m.memory += int64(bytes); m.memory > m.maxMemory {
+	switch m.memory += int64(bytes); {
+	case m.memory > m.maxMemory:
 		m.fail(fmt.Errorf("the pickle's contents take more than %s of memory", bytesize.Format(m.maxMemory)))
+	case m.memory > freeGrowth+maxGrowth*m.offset:
+		m.fail(fmt.Errorf("the pickle's contents take more than %d times its size in memory", maxGrowth))
 	}
 }
 

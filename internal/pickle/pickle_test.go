@@ -146,6 +146,14 @@ func TestEveryKindOfGrowthIsCounted(t *testing.T) {
 	assert.ErrorContains(t, err, "more than 1000000 values outside any container")
 }
 
+func TestBombIsRefusedEarly(t *testing.T) {
+	if testing.Short() {
+		t.Skip("millions of objects take long under the race detector")
+	}
+	_, err := pickle.Load(strings.NewReader("\x80\x04"+strings.Repeat("]0", 3<<20)), 4<<30)
+	assert.ErrorContains(t, err, "more than 8 times its size in memory")
+}
+
 func TestReferencesAreNotExpanded(t *testing.T) {
 	data := "\x80\x04N\x94"
 	for level := range byte(100) { // each level is a pair of the one below

@@ -15,6 +15,9 @@ import (
 
 const howToProfile = "record with torch.profiler.profile(profile_memory=True) around work on an accelerator, and save with export_chrome_trace"
 
+// maxMembers bounds the document's keys. PyTorch writes a dozen, and users may add some.
+const maxMembers = 10_000
+
 // profile keeps only the memory events of a PyTorch profiler's file, which are few of all.
 type profile struct {
 	file    *file
@@ -69,7 +72,10 @@ func (p *profile) readDocument() error {
 }
 
 func (p *profile) readMembers() error {
-	for p.decoder.More() {
+	for members := 0; p.decoder.More(); members++ {
+		if members == maxMembers {
+			return fmt.Errorf("this is no PyTorch profile: its JSON object has more than %d members", maxMembers)
+		}
 		token, err := p.decoder.Token()
 		if err != nil {
 			return err

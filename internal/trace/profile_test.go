@@ -106,6 +106,8 @@ func TestProfileRefusals(t *testing.T) {
 		_, err := read(text)
 		assert.ErrorContains(t, err, want)
 	}
+	_, err := read("{" + strings.Repeat(`"": 0,`, 10_001))
+	assert.ErrorContains(t, err, "more than 10000 members")
 }
 
 func TestProfileCutAnywhere(t *testing.T) {

@@ -21,7 +21,7 @@ func Read(name string, r io.Reader) (*Trace, error) { return ReadDevice(name, r,
 // ReadDevice reads one device's events from a trace of any [Format], which may be
 // gzipped, and calls it name in messages. Every error is an [*input.Error].
 func ReadDevice(name string, r io.Reader, device int) (*Trace, error) {
-	return read(name, r, device, limits{size: 16 * bytesize.GiB, events: 50_000_000, pickle: bytesize.GiB})
+	return read(name, r, device, limits{size: 16 * bytesize.GiB, events: 50_000_000, pickle: 4 * bytesize.GiB})
 }
 
 // limits are those that tests lower.
