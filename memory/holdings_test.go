@@ -204,3 +204,24 @@ func TestSamplingThinsOutInABurstAndRecovers(t *testing.T) {
 		require.Greater(t, noted[256*kib], 190)
 	})
 }
+
+func TestSamplingRecoversWithoutAMiss(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := roomyRig(t, memory.Config{})
+		model, s := r.scope(r, memory.ScopeConfig{}), r.stream()
+		defer r.closeScopes(model)
+		for range 2 {
+			allocSmall(r, model, s) // after which the others of its size are hits
+			for range 10_000 {
+				r.free(r.allocIn(model, s, mib))
+			}
+			time.Sleep(time.Second)
+			before := heldBy(r.Holdings(), "allocSmall")
+			for range 20 {
+				allocSmall(r, model, s)
+				time.Sleep(time.Millisecond)
+			}
+			require.Equal(t, before+20*4*kib, heldBy(r.Holdings(), "allocSmall"))
+		}
+	})
+}

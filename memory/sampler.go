@@ -5,6 +5,7 @@ import (
 	"math/bits"
 	"math/rand/v2"
 	"runtime"
+	"sync"
 	"time"
 )
 
@@ -27,6 +28,9 @@ const (
 	// A stream may take a burst of samples at once, and then one per samplePeriod.
 	sampleBurst  = 64
 	samplePeriod = 100 * time.Microsecond
+	sampleWindow = sampleBurst * samplePeriod
+	// After this long with few samples, every allocation is noted again.
+	sampleLull = sampleBurst * sampleWindow
 	// Every allocation counts for at least this share of the interval, as a power of
 	// two, so that a rate which a burst left too low is soon looked at again.
 	floorShift = 12
@@ -50,11 +54,23 @@ type sampler struct {
 
 	shift   uint8 // the mean interval is 2 to this power, or nothing if it is zero
 	since   time.Time
-	taken   int   // samples since then
-	largest int64 // of those
+	taken   int         // samples since then
+	largest int64       // of those
+	lull    *time.Timer // a slow stream might not reach its next sample for minutes
 	random  rand.PCG
 	stacks  []*stack
 	sites   map[stack]uint16
+}
+
+// init is given the stream's lock.
+func (s *sampler) init(mu *sync.Mutex, seed1, seed2 uint64) {
+	s.random.Seed(seed1, seed2)
+	s.lull = time.AfterFunc(math.MaxInt64, func() { // made now, so that no hit allocates it
+		mu.Lock()
+		defer mu.Unlock()
+		s.refresh()
+	})
+	s.lull.Stop()
 }
 
 // due counts an allocation, and reports whether to call take.
@@ -100,18 +116,20 @@ func (s *sampler) refresh() {
 // adapt sets the interval by the recent rate of samples, and draws the next point.
 // To draw again at any time is fair, since the distribution has no memory.
 func (s *sampler) adapt(now time.Time) {
-	const window = sampleBurst * samplePeriod
-	if elapsed := now.Sub(s.since); elapsed >= 2*window || s.taken >= sampleBurst {
+	if elapsed := now.Sub(s.since); elapsed >= 2*sampleWindow || s.taken >= sampleBurst {
 		shift := int(s.shift)
 		switch {
-		case elapsed >= sampleBurst*window:
+		case elapsed >= sampleLull:
 			shift = 0
-		case elapsed >= window:
-			shift -= log2(int64(elapsed / window))
+		case elapsed >= sampleWindow:
+			shift -= log2(int64(elapsed / sampleWindow))
 		default: // an interval below the buffers' size saves nothing
-			shift = max(shift, log2(s.largest)) + 1 + log2(int64(window/max(elapsed, samplePeriod)))
+			shift = max(shift, log2(s.largest)) + 1 + log2(int64(sampleWindow/max(elapsed, samplePeriod)))
 		}
 		s.shift, s.since, s.taken, s.largest = uint8(min(max(shift, 0), maxShift)), now, 0, 0
+		if s.shift > 0 {
+			s.lull.Reset(sampleLull)
+		}
 	}
 	s.left, s.floor = 0, floorOf(s.shift)
 	if s.shift > 0 {
