@@ -93,13 +93,19 @@ func newLogRecord(level slog.Level, message string, attrs ...slog.Attr) slog.Rec
 }
 
 func (l *logbook) deliver() {
-	ctx := context.Background()
 	for batch := l.take(); len(batch) > 0; batch = l.take() {
 		for _, r := range batch {
-			if l.handler.Enabled(ctx, r.Level) {
-				_ = l.handler.Handle(ctx, r) // as slog.Logger does, having nowhere to say it
-			}
+			l.handle(r)
 		}
+	}
+}
+
+// handle drops the handler's error, as slog.Logger does, and its panic too, which no
+// caller is there to recover from.
+func (l *logbook) handle(r slog.Record) {
+	defer func() { _ = recover() }()
+	if ctx := context.Background(); l.handler.Enabled(ctx, r.Level) {
+		_ = l.handler.Handle(ctx, r)
 	}
 }
 

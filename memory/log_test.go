@@ -87,6 +87,21 @@ func TestLogSurvivesAFloodAndASlowHandler(t *testing.T) {
 	require.Contains(t, log.String(), "log records dropped")
 }
 
+func TestLogSurvivesAHandlerThatPanics(t *testing.T) {
+	var log bytes.Buffer
+	options := &slog.HandlerOptions{ReplaceAttr: func(_ []string, a slog.Attr) slog.Attr {
+		if a.Key == "cause" {
+			panic("no")
+		}
+		return a
+	}}
+	r := newSimRig(t, everything, memory.Config{Logger: slog.New(slog.NewTextHandler(&log, options))})
+	require.Error(t, errorOf(r.Alloc(r.stream(), 200*mib)))
+	r.alloc(r.stream(), 1)
+	require.Error(t, r.Close())
+	require.Contains(t, log.String(), "buffers leaked")
+}
+
 func TestPoolIsSilentByDefault(t *testing.T) {
 	var log bytes.Buffer
 	defer slog.SetDefault(slog.Default())
