@@ -29,7 +29,8 @@ type Account struct {
 	Stats ScopeStats
 
 	// Failures counts, for every cause, the calls that failed for lack of memory of any
-	// kind. Unlike Stats, it and Waits leave out the children with accounts of their own.
+	// kind, but not an Admit whose context ended. Unlike Stats, it and Waits leave out
+	// the children with accounts of their own.
 	Failures map[Cause]int64
 	Waits    Waits
 }

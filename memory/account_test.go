@@ -10,6 +10,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/addressonly"
 	"github.com/sluice/sluice/memory"
 )
 
@@ -47,6 +49,23 @@ func TestAccountsCountEachFailureOnce(t *testing.T) {
 	require.Equal(t, map[memory.Cause]int64{memory.CauseQuota: 4, memory.CauseTooLarge: 3}, accounts["llama"].Failures)
 	require.Equal(t, map[memory.Cause]int64{memory.CauseFull: 1, memory.CauseTooLarge: 1}, accounts[""].Failures)
 	require.Zero(t, accounts["llama"].Open)
+}
+
+func TestAccountsCountALackOfAddresses(t *testing.T) {
+	dev := addressonly.New(1 << 30)
+	caps := dev.Capabilities()
+	vm := *caps.Virtual
+	vm.Reserve = func(int64) (device.Addr, error) { return 0, device.ErrOutOfMemory }
+	caps.Virtual = &vm
+	pool, err := memory.New(masked{dev, caps}, memory.Config{})
+	require.NoError(t, err)
+	r := &rig{Pool: pool, t: t}
+	defer func() { require.NoError(t, pool.Close()) }()
+
+	var oom *memory.OOMError
+	require.ErrorAs(t, errorOf(r.AllocGrowable(r.stream(), mib, 2<<30)), &oom)
+	require.Error(t, oom.Refusal)
+	require.Equal(t, map[memory.Cause]int64{memory.CauseFull: 1}, r.accounts()[""].Failures)
 }
 
 func TestAccountsSumTheScopesOfAName(t *testing.T) {

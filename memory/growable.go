@@ -69,6 +69,11 @@ func (sc *Scope) allocView(s *Stream, t *tab, size, maximum int64) (Buffer, erro
 		h.top.pruneViews(grace)
 		r, err = h.space.reserve(h.granules(maximum))
 	}
+	if errors.Is(err, device.ErrOutOfMemory) {
+		oom := h.newOOM(CauseFull, size)
+		oom.Refusal = fmt.Errorf("no addresses for its maximum of %d bytes: %w", maximum, err)
+		return Buffer{}, oom
+	}
 	if err != nil {
 		return Buffer{}, err
 	}
