@@ -85,7 +85,10 @@ func (t *tree) hopelessLocked(last *standstill, bytes int64, err error) error {
 		return nil
 	}
 	before := *last
-	if *last = t.standstillLocked(); before == (standstill{}) || before != *last || oom.Cause == CausePending || oom.Refusal != nil {
+	*last = t.standstillLocked()
+	alone := before != (standstill{}) && before == *last
+	mayPass := oom.Cause == CausePending || oom.Refusal != nil
+	if !alone || mayPass {
 		return nil
 	}
 	return fmt.Errorf("%s: %w: there is no place for %d bytes beside the %d of resident buffers",
