@@ -15,6 +15,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/replay"
 	"github.com/sluice/sluice/internal/trace"
 	"github.com/sluice/sluice/memory"
 )
@@ -137,6 +139,106 @@ func TestRecordingHasThePoolsPeak(t *testing.T) {
 		workers.Wait()
 		r.free(weights)
 		require.Zero(t, r.Stats().Allocated)
+	}
+}
+
+// serve ends each of its jobs' buffers in one of the ways that there are.
+func (r *rig) serve(seed uint64, jobs int) (err error) {
+	random := rand.New(rand.NewPCG(seed, 0))
+	job := func(open func() (*memory.Scope, error)) (err error) {
+		s, err := r.NewStream(memory.StreamConfig{})
+		if err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, s.Close()) }()
+		sc, err := open()
+		if err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, sc.Close()) }()
+		for range 20 {
+			size := 1 + random.Int64N(64*kib)
+			b, err := sc.Alloc(s, size)
+			if err != nil {
+				return err
+			}
+			switch random.IntN(8) {
+			case 0:
+				err = s.Launch(func(device.Stream) error { return b.Free() }, b.Write())
+			case 1:
+				var release func()
+				if release, err = s.Lend(b); err == nil {
+					defer release()
+					err = b.Free()
+				}
+			case 2:
+				if b, err = sc.AllocGrowable(s, size, 3*mib); err == nil {
+					_, err = b.Grow(40 * size)
+				}
+			case 3, 4:
+				err = b.Free()
+			}
+			if err != nil {
+				return err
+			}
+		}
+		if random.IntN(2) == 0 { // before its buffers
+			return s.Close()
+		}
+		return nil
+	}
+	for range jobs {
+		err = errors.Join(err,
+			job(func() (*memory.Scope, error) { return r.Admit(r.ctx, 128*mib) }),
+			job(func() (*memory.Scope, error) {
+				return r.NewScope(memory.ScopeConfig{Name: "model", Guarantee: int64(seed%2) * mib})
+			}))
+	}
+	return err
+}
+
+func TestRecordingReplaysWithTheSamePeak(t *testing.T) {
+	for seed := range uint64(4) {
+		r := roomyRig(t, memory.Config{NoVirtualMemory: seed%2 == 0})
+		var text bytes.Buffer
+		rec := r.record(&text, memory.RecorderConfig{})
+		var workers sync.WaitGroup
+		for i := range uint64(4) {
+			workers.Go(func() { assert.NoError(t, r.serve(seed*i, 20)) })
+		}
+		for range 100 { // as a scrape would
+			r.Holdings()
+			r.Accounts()
+			r.Stats()
+		}
+		workers.Wait()
+		require.NoError(t, rec.Close())
+
+		tr, err := trace.Read("recording", &text)
+		require.NoError(t, err)
+		require.Empty(t, tr.Leftover)
+		require.LessOrEqual(t, tr.Streams, 4)
+		result, err := replay.Run(t.Context(), tr, replay.Config{})
+		require.NoError(t, err)
+		require.Equal(t, r.Stats().PeakAllocated, result.PeakLive)
+	}
+}
+
+func TestRecordingsBeginAndEndAmidRequests(t *testing.T) {
+	r := roomyRig(t, memory.Config{})
+	s := r.stream()
+	var workers sync.WaitGroup
+	defer workers.Wait()
+	for seed := range uint64(4) {
+		workers.Go(func() { assert.NoError(t, r.serve(seed, 20)) })
+	}
+	for range 50 {
+		var text bytes.Buffer
+		rec := r.record(&text, memory.RecorderConfig{})
+		r.churn(s, 10)
+		require.NoError(t, rec.Close())
+		_, err := trace.Read("recording", &text)
+		require.NoError(t, err)
 	}
 }
 
