@@ -85,14 +85,12 @@ func TestReferenceRecordings(t *testing.T) {
 	}
 	baselines, err := os.ReadFile(shared + "/peers/baselines.tsv")
 	require.NoError(t, err)
-	files, err := os.ReadDir(shared + "/recordings")
-	require.NoError(t, err)
-	require.NotEmpty(t, files)
-	for _, file := range files {
-		name, _, _ := strings.Cut(file.Name(), ".")
+	// One of each outcome. The readers' tests take them all.
+	for _, file := range []string{"no_history.pickle", "one_event.pickle", "decomfl_llm_zeroth_order.pickle", "prof_bert_small_infer.json.gz"} {
+		name, _, _ := strings.Cut(file, ".")
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			code, stdout, stderr := execute(testApp(), "replay", shared+"/recordings/"+file.Name(), "--json")
+			code, stdout, stderr := execute(testApp(), "replay", shared+"/recordings/"+file, "--json")
 			if name == "no_history" || name == "one_event" {
 				assert.Equal(t, exitFailed, code)
 				assert.Contains(t, stderr, "_record_memory_history()")

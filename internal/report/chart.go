@@ -26,6 +26,7 @@ type chart struct {
 	Levels         []level
 	XTicks, YTicks []tick
 	Moment         percent // that the map shows
+	Peak           percent // of live bytes; marked, since a thin spike hides behind other lines
 	Unplayed       percent // the width after it, if the replay ended there
 	Readouts       []readout
 }
@@ -72,6 +73,7 @@ func newChart(tr *trace.Trace, pic *replay.Picture) chart {
 		}
 	}
 	y := func(size int64) percent { return 100 - percentOf(float64(size), 1.05*float64(highest)) }
+	c.Peak = y(tr.PeakLive)
 	for i, l := range c.Levels {
 		c.Levels[i].Y = y(l.Size)
 	}

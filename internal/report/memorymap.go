@@ -33,6 +33,8 @@ type memoryMap struct {
 	Breaks               []box
 	Largest              []entry
 	Labelled             bool // some entry has a label
+	// For the legend. A block that is merged with others has no colour of its own.
+	DrawsLargest, DrawsOthers bool
 
 	rowSize int64
 }
@@ -114,6 +116,7 @@ func newMemoryMap(tr *trace.Trace, pic *replay.Picture) memoryMap {
 		if len(s.Boxes) > 0 {
 			s.Tip = bytesize.Format(e.Size) + ", " + cmp.Or(visible(tr.Label(b.Event), longestTip), tr.Place(b.Event))
 			m.Shapes = append(m.Shapes, s)
+			m.DrawsLargest, m.DrawsOthers = m.DrawsLargest || s.Rank > 0, m.DrawsOthers || s.Rank == 0
 		}
 	}
 	m.Free = total - m.Live
