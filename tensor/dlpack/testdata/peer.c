@@ -15,11 +15,11 @@ struct storage {
 };
 
 static struct storage *transpose(const DLTensor *in, DLTensor *out) {
-	if (in->device.device_type != kDLCPU || in->device.device_id != 0 || in->ndim != 2 || (uintptr_t)in->data % 256 ||
+	if (in->device.device_type != kDLCPU || in->device.device_id != 0 || in->ndim != 2 || (uintptr_t)in->data % sizeof(float) ||
 	    in->dtype.code != kDLFloat || in->dtype.bits != 32 || in->dtype.lanes != 1)
 		return NULL;
 	int64_t rows = in->shape[0], columns = in->shape[1];
-	const float *from = (const float *)((const char *)in->data + in->byte_offset);
+	const float *from = in->data; // like PyTorch, it ignores byte_offset
 	struct storage *s = malloc(sizeof *s + rows * columns * sizeof(float));
 	*s = (struct storage){{columns, rows}, {rows, 1}, -1};
 	for (int64_t i = 0; i < rows; i++)
