@@ -2,4 +2,4 @@
 
 package fake
 
-func defaultViolations() []string { return nil }
+func defaultViolations() []Violation { return nil }

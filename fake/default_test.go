@@ -27,5 +27,5 @@ func TestDefaultViolationsAreOnlyThoseOfTheDefaultDevices(t *testing.T) {
 	leak(fake.New(&o, fake.Config{}).Spec())
 	require.NotEmpty(t, o.end())
 	leak("cuda:1")
-	require.Equal(t, []string{"leak: cuda:1: 1 stream(s) left when the device was closed"}, fake.DefaultViolations()[earlier:])
+	require.Equal(t, []fake.Violation{{Kind: fake.Leak, Text: "cuda:1: 1 stream(s) left when the device was closed"}}, fake.DefaultViolations()[earlier:])
 }

@@ -3,7 +3,7 @@
 //
 // Building with -tags fake (and cgo) puts a simulator where the vendor's driver
 // would be; the real backends run on it unchanged. Without the tag this package
-// has only [DefaultViolations]. A test claims a device of its own, and so can
+// has only [DefaultViolations] and its types. A test claims a device of its own, and so can
 // run in parallel:
 //
 //	sim := fake.New(t, fake.Config{Memory: 100 << 20})

@@ -1,8 +1,4 @@
-//go:build fake && cgo
-
 package fake
-
-import "github.com/sluice/sluice/internal/sim"
 
 // Kind is a class of [Violation].
 type Kind string
@@ -43,14 +39,7 @@ type Violation struct {
 // String returns the kind and the text.
 func (v Violation) String() string { return string(v.Kind) + ": " + v.Text }
 
-// Violations returns the violations so far, up to the first hundred, and clears
-// them so that they do not fail the test.
-func (s *Sim) Violations() []Violation {
-	var all []Violation
-	for _, v := range s.dev.TakeViolations() {
-		all = append(all, Violation{Kind(v.Kind), v.Text})
-	}
-	return all
-}
-
-func defaultViolations() []string { return sim.DefaultViolations() }
+// DefaultViolations returns the first hundred violations on the devices that
+// exist with no setup, such as cuda:0, so that a whole program can fail on a race.
+// Without the fake tag there are none.
+func DefaultViolations() []Violation { return defaultViolations() }

@@ -50,15 +50,6 @@ func (p *Pool) termsFor(bytes int64) (roomy, tight, plain terms) {
 	return terms{max(tight.size, place.RoundUp(bytes+headroom, unit)), tight.granular, true}, tight, plain
 }
 
-// exactly runs do with the scopes' counters still and exact.
-func (t *tree) exactly(do func()) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.root.heap.lockAll()
-	defer t.root.heap.unlockAll()
-	do()
-}
-
 // place returns the scope that lacks room, with an error for lack of it.
 func (b *bid) place() (full *Scope, err error) {
 	t := &b.parent.pool.tree

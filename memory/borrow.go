@@ -28,7 +28,7 @@ func (p *Pool) BorrowStream(handle device.Stream) (*Stream, error) {
 	p.reap(2)
 	if check := p.caps.CheckStream; check != nil {
 		if err := check(handle); err != nil {
-			return nil, p.refusedByDriver(err)
+			return nil, p.health.Note(err)
 		}
 	}
 	s := p.newStream(handle, "borrowed")
@@ -39,14 +39,6 @@ func (p *Pool) BorrowStream(handle device.Stream) (*Stream, error) {
 		return nil, errPoolClosed
 	}
 	return s, nil
-}
-
-// refusedByDriver makes the driver's refusal of an argument match ours.
-func (p *Pool) refusedByDriver(err error) error {
-	if errors.Is(err, device.ErrInvalid) {
-		return fmt.Errorf("%w: %w", ErrInvalid, err)
-	}
-	return p.health.Note(err)
 }
 
 // Capturing reports whether the owner of a borrowed stream is capturing a graph on it.
@@ -105,7 +97,7 @@ func (s *Stream) borrow(addr device.Addr, size int64, release func(), readOnly b
 	p, h := s.pool, s.pool.borrowed
 	if check := p.caps.CheckAddr; check != nil {
 		if err := check(addr, size); err != nil {
-			return Buffer{}, p.refusedByDriver(err)
+			return Buffer{}, p.health.Note(err)
 		}
 	}
 	b := &block{Addr: uint64(addr), Size: size, Stamp: s.line.Now()}

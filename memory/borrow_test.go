@@ -125,7 +125,7 @@ func TestBadBorrowsAreRefused(t *testing.T) {
 		r.free(again)
 		var leak *memory.LeakError
 		require.ErrorAs(t, r.Close(), &leak)
-		require.Equal(t, []memory.Leak{{Addr: e.addr, Size: kib, Borrowed: true}}, withoutSites(leak))
+		require.Equal(t, []memory.Leak{{Addr: e.addr, Size: kib, Kind: memory.KindBorrowed}}, withoutSites(leak))
 		require.EqualValues(t, 2, e.releases.Load())
 	})
 }

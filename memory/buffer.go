@@ -36,26 +36,32 @@ func (b Buffer) Pool() *Pool {
 	return b.record.stream.pool
 }
 
-// OnHost reports whether the buffer is live and came from [Pool.AllocHost].
-func (b Buffer) OnHost() bool {
-	return b.liveAnd(func(r *record) bool { return r.heap.supply.kind == hostMemory })
+// Kind returns which memory the buffer lies in, or zero unless it is live.
+func (b Buffer) Kind() Kind {
+	kind, _ := b.traits()
+	return kind
 }
 
-// Pinned reports whether the buffer is OnHost, and of a device that can pin memory.
-func (b Buffer) Pinned() bool { return b.OnHost() && b.Pool().caps.Pinned != nil }
+// Pinned reports whether the buffer is of [KindHost], and of a device that can pin memory.
+func (b Buffer) Pinned() bool { return b.Kind() == KindHost && b.Pool().caps.Pinned != nil }
 
 // ReadOnly reports whether the buffer is live and came from [Stream.BorrowReadOnly].
 func (b Buffer) ReadOnly() bool {
-	return b.liveAnd(func(r *record) bool { return r.readOnly })
+	_, readOnly := b.traits()
+	return readOnly
 }
 
-func (b Buffer) liveAnd(test func(*record) bool) bool {
-	if b.record == nil {
-		return false
+func (b Buffer) traits() (kind Kind, readOnly bool) {
+	r := b.record
+	if r == nil {
+		return 0, false
 	}
-	b.record.stream.mu.Lock()
-	defer b.record.stream.mu.Unlock()
-	return b.checkLocked() == nil && test(b.record)
+	r.stream.mu.Lock()
+	defer r.stream.mu.Unlock()
+	if b.checkLocked() != nil {
+		return 0, false
+	}
+	return r.heap.supply.kind, r.readOnly
 }
 
 // Slice returns size bytes from offset on, which may be none. A slice shares
@@ -191,7 +197,7 @@ func (b Buffer) meets(other Buffer) bool {
 	return max(b.addr, other.addr) < min(b.addr+device.Addr(b.size), other.addr+device.Addr(other.size))
 }
 
-// Access declares to [Stream.Launch] how its work uses a buffer.
+// Access declares to [Stream.Launch] or [Stream.Lend] how a buffer will be used.
 type Access struct {
 	buffer Buffer
 	mode   mode

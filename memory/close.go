@@ -1,7 +1,6 @@
 package memory
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -110,53 +109,6 @@ func (p *Pool) persist(step func() error) bool {
 		}
 	}
 	return false
-}
-
-func (p *Pool) freeLeaks() {
-	var leaks []Leak
-	p.tree.root.close(func(r *record) { leaks = append(leaks, r.asLeak()) })
-	records := p.borrowed.loanRecords()
-	for _, h := range p.heaps {
-		records = append(records, h.usedRecords()...)
-	}
-	for _, rec := range records {
-		if leak, ok := rec.freeLeaked(); ok {
-			leaks = append(leaks, leak)
-		}
-	}
-	if len(leaks) == 0 {
-		return
-	}
-	slices.SortStableFunc(leaks, func(a, b Leak) int { return cmp.Compare(b.Size, a.Size) })
-	err := &LeakError{Leaks: leaks}
-	p.log.leaked(err)
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.leaks = err
-}
-
-// freeLeaked frees the buffer if nobody has. No record is issued again by now.
-func (r *record) freeLeaked() (Leak, bool) {
-	r.stream.mu.Lock()
-	defer r.stream.mu.Unlock()
-	if !r.live {
-		return Leak{}, false
-	}
-	leak := r.asLeak()
-	r.freeLocked()
-	return leak, true
-}
-
-func (r *record) asLeak() Leak {
-	kind := r.heap.supply.kind
-	leak := Leak{Addr: r.addr(), Size: r.size, Host: kind == hostMemory, L3: kind == l3Memory, Borrowed: kind == borrowedMemory}
-	if frames := r.stackLocked().frames(); len(frames) > 0 {
-		leak.Site = frames[0]
-	}
-	if r.tab != nil {
-		leak.Scope = r.tab.scope.name
-	}
-	return leak
 }
 
 // usedRecords needs every miss to have ended, so that none is still to be issued.

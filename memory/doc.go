@@ -28,33 +28,64 @@
 //     collector never frees device memory.
 //  7. An admitted request owns its memory. While it stays within its charge,
 //     nothing that other requests or processes allocate makes it fail.
+//
+// # Conventions
+//
+// Sizes are int64 bytes, and the zero value of every Config type is a good one.
+//
+// A call that exists to wait for the device, or for its turn, takes a context. One
+// that only may have to wait is bounded by [Config.AllocTimeout] if it allocates,
+// and by [Config.CloseTimeout] if it closes. [Stream.Copy] and [Stream.Fill] queue
+// their work, and wait without bound only where the device cannot queue it.
+//
+// Every Close may be called again, and reports each failure once. Only those of a
+// [Pool] and a [Recorder] wait. Close the pool before its device; that closes its
+// streams and scopes too.
 package memory
 
+// Files
+//
+//	the pool      pool config close leak health errors kind
+//	streams       stream retire borrow
+//	operations    buffer launch copy transfer lend, all through operation; linger
+//	a hit         alloc l3 issue free record heap credit gauge
+//	a miss        miss, whose steps are in reuse gather contention segments virtual
+//	              plan evict await; oom diagnose
+//	the driver    supply space chore, and what gives back: trim idle prune
+//	views         view growable
+//	scopes        scope tree tab quota clear
+//	requests      admit queue bid resize resident charge; lease unlease overhead overdraft
+//	watching      stats account holdings sampler frames recorder script log
+//
 // Glossary
 //
-//	heap     one kind of memory (main, L3, pinned or staging) with its limit
-//	supply   a heap's way to the driver, where Reserved is counted
-//	segment  one allocation from the driver, or one range of its addresses
-//	space    a heap's virtual memory
-//	handle   a piece of physical memory, with its home in a segment of addresses
-//	view     a second mapping of several handles, side by side
-//	chore    a call that gives something back to the driver, and can be retried
-//	block    a range of a segment; see internal/place
-//	cache    the blocks that one stream can use under its own lock alone
-//	record   the state behind a Buffer and its copies
-//	stamp    a point in a stream's work; see internal/timeline
-//	request  a scope from Admit
-//	lease    a request's memory: chunks of main memory, with a heap inside them
-//	bid      one try to get a request its lease, or a larger one
-//	quota    a scope's counters
-//	tab      the buffers that one scope has on one stream
-//	credit   freed bytes that the shared counters still count
-//	account  the counts of all scopes of one name, which outlive them
-//	sample   what a record knows of the call that made it
-//	loan     a buffer of someone else's memory
-//	usher    the goroutine that admits waiting requests
-//	pin      an operation's claim on a record, until its work is queued
-//	lend     a pin that lasts until a consumer outside the pool releases it
+//	heap       one kind of memory (main, L3, pinned or staging) with its limit
+//	supply     a heap's way to the driver, where Reserved is counted
+//	segment    one allocation from the driver, or one range of its addresses
+//	space      a heap's virtual memory
+//	handle     a piece of physical memory, with its home in a segment of addresses
+//	view       a second mapping of several handles, side by side
+//	chore      a call that gives something back to the driver, and can be retried
+//	block      a range of a segment; see internal/place
+//	cache      the blocks that one stream can use under its own lock alone
+//	hit        an allocation that its stream's cache serves; a miss is any other
+//	record     the state behind a Buffer and its copies
+//	stamp      a point in a stream's work; see internal/timeline
+//	request    a scope from Admit
+//	lease      a request's memory: chunks of main memory, with a heap inside them
+//	bid        one try to get a request its lease, or a larger one
+//	overdraft  what a lease takes after admission, when it is too cut up
+//	overhead   what a lease holds beyond its request's bytes
+//	tenure     which scope last had each range, for clearing
+//	quota      a scope's counters
+//	tab        the buffers that one scope has on one stream
+//	credit     freed bytes that the shared counters still count
+//	account    the counts of all scopes of one name, which outlive them
+//	sample     what a record knows of the call that made it
+//	loan       a buffer of someone else's memory
+//	usher      the goroutine that admits waiting requests
+//	pin        an operation's claim on a record, until its work is queued
+//	lend       a pin that lasts until a consumer outside the pool releases it
 //
 // Block states
 //

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/internal/timeline"
@@ -12,8 +11,8 @@ import (
 
 var (
 	// ErrInvalid is a bad argument: a size out of range, lengths that differ,
-	// or a buffer or stream of another pool.
-	ErrInvalid = errors.New("invalid argument")
+	// or a buffer or stream of another pool. It is the same error as package device's.
+	ErrInvalid = device.ErrInvalid
 	// ErrFreed is the use, or a second Free, of a buffer that was freed.
 	ErrFreed = errors.New("buffer was freed")
 	// ErrClosed is the use of a stream, scope or pool after its Close.
@@ -35,6 +34,8 @@ var (
 	// ErrQuota is a request past a scope's limit or admitted bytes, and also
 	// matches [device.ErrOutOfMemory]. It comes inside an [*OOMError].
 	ErrQuota = fmt.Errorf("%w: over quota", device.ErrOutOfMemory)
+	// ErrBacklog is a recording that ended early because its writer fell too far behind.
+	ErrBacklog = errors.New("the writer fell too far behind")
 )
 
 var (
@@ -45,45 +46,6 @@ var (
 	errZeroBuffer   = fmt.Errorf("%w: the zero Buffer", ErrInvalid)
 	errNoStream     = fmt.Errorf("%w: a stream must come from Pool.NewStream", ErrInvalid)
 )
-
-// LeakError lists the buffers that were still live when the pool was closed.
-type LeakError struct {
-	Leaks []Leak // largest first
-}
-
-// Leak is a buffer that was never freed.
-type Leak struct {
-	Addr     device.Addr
-	Size     int64
-	Host     bool // it came from AllocHost
-	L3       bool // it lay in L3
-	Borrowed bool // it came from Borrow
-	// Scope is the name of the scope that it came from, if any.
-	Scope string
-	// Site is the line that allocated it, if that was noted, as it always is with [TrackAll].
-	Site Frame
-}
-
-func (e *LeakError) Error() string {
-	const shown = 5
-	var total int64
-	var list []string
-	for i, leak := range e.Leaks {
-		total += leak.Size
-		if i < shown {
-			list = append(list, fmt.Sprintf("%d bytes at %#x", leak.Size, uint64(leak.Addr)))
-			if leak.Scope != "" {
-				list[i] += fmt.Sprintf(" in %q", leak.Scope)
-			}
-			if leak.Site != (Frame{}) {
-				list[i] += fmt.Sprintf(" from %s:%d", leak.Site.File, leak.Site.Line)
-			}
-		} else if i == shown {
-			list = append(list, "...")
-		}
-	}
-	return fmt.Sprintf("leak: %d buffer(s) of %d bytes in all were never freed: %s", len(e.Leaks), total, strings.Join(list, ", "))
-}
 
 // join is errors.Join that leaves a lone error as it is, so that == still works.
 func join(a, b error) error {

@@ -55,13 +55,7 @@ func (m *miss) evictShortLived() (*block, error) {
 		want -= s.size
 		return true
 	})
-	if m.evicting != nil { // it only saves memory, so a slow free is not waited for
-		select {
-		case <-m.evicting:
-		case <-time.After(tidyPatience):
-		}
-		m.evicting = nil
-	}
+	m.tidying = m.evicting != nil
 	return nil, err
 }
 
@@ -91,6 +85,9 @@ func (m *miss) startEviction(busy timeline.Stamps, take func(spare) bool) (*bloc
 func (h *heap) isGranule(s spare) bool { return s.handle != nil && s.size == h.space.vm.Granularity }
 
 func (m *miss) awaitEviction(deadline time.Time) {
+	if m.tidying { // it only saves memory, so a slow free is not waited for
+		deadline = time.Now().Add(tidyPatience)
+	}
 	timer := time.NewTimer(time.Until(deadline))
 	defer timer.Stop()
 	var released int64
@@ -99,7 +96,10 @@ func (m *miss) awaitEviction(deadline time.Time) {
 	case <-timer.C:
 	case <-m.pool.health.Lost():
 	}
-	m.evicting = nil
+	if m.evicting = nil; m.tidying {
+		m.tidying = false
+		return
+	}
 	m.evicted += released
 	if released == 0 {
 		m.noEvict, m.choosy = true, false

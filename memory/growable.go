@@ -1,7 +1,6 @@
 package memory
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -54,27 +53,12 @@ func (sc *Scope) allocGrowable(s *Stream, t *tab, size, maximum int64) (Buffer, 
 
 func (sc *Scope) allocView(s *Stream, t *tab, size, maximum int64) (Buffer, error) {
 	h, patience := sc.heap, sc.pool.config.AllocTimeout
-	busy := h.pruneViews(briefly)
-	r, err := h.space.reserve(h.granules(maximum))
-	if errors.Is(err, device.ErrOutOfMemory) { // freed buffers may still have the addresses
-		if h.lease != nil {
-			busy = busy.Union(h.top.pruneViews(briefly))
-		}
-		ctx, cancel := context.WithTimeout(context.Background(), patience)
-		defer cancel()
-		if err := busy.Wait(ctx); err != nil && ctx.Err() == nil {
-			return Buffer{}, err
-		}
-		h.pruneViews(grace)
-		h.top.pruneViews(grace)
-		r, err = h.space.reserve(h.granules(maximum))
-	}
+	r, err := h.reserveForView(h.granules(maximum), patience)
 	if errors.Is(err, device.ErrOutOfMemory) {
 		oom := h.newOOM(CauseFull, size)
 		oom.Refusal = fmt.Errorf("no addresses for its maximum of %d bytes: %w", maximum, err)
 		return Buffer{}, oom
-	}
-	if err != nil {
+	} else if err != nil {
 		return Buffer{}, err
 	}
 	m := sc.newExtension(s, t, &view{span: span{addr: r.addr}, addresses: r.size, max: maximum}, size, size)

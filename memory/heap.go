@@ -2,7 +2,6 @@ package memory
 
 import (
 	"cmp"
-	"fmt"
 	"iter"
 	"slices"
 	"sync"
@@ -13,14 +12,14 @@ import (
 )
 
 type (
-	block   = place.Block[tenant]
-	arena   = place.Arena[tenant]
-	segment = place.Segment[tenant]
-	run     = place.Run[tenant]
+	block   = place.Block[occupant]
+	arena   = place.Arena[occupant]
+	segment = place.Segment[occupant]
+	run     = place.Run[occupant]
 )
 
-// tenant is what keeps a block from being Free.
-type tenant struct {
+// occupant is what keeps a block from being Free.
+type occupant struct {
 	record *record          // of a Used block
 	stamps *timeline.Stamps // of a Held one; shared by its parts, so never changed
 }
@@ -78,7 +77,7 @@ type heap struct {
 
 	// The rest needs lockAll.
 	mu         sync.Mutex
-	blocks     place.Map[tenant]
+	blocks     place.Map[occupant]
 	caches     []*cache          // in locking order, which ends with common
 	arenas     []*arena          // of caches
 	owners     map[*arena]*cache // but for common
@@ -181,8 +180,8 @@ func (h *heap) retire(s *Stream) {
 }
 
 func (h *heap) dissolveLocked(c *cache) {
-	h.blocks.Merge(&c.arena, &h.common.arena, func(b *block) tenant {
-		return tenant{stamps: &timeline.Stamps{{Line: c.line, Count: b.Stamp}}}
+	h.blocks.Merge(&c.arena, &h.common.arena, func(b *block) occupant {
+		return occupant{stamps: &timeline.Stamps{{Line: c.line, Count: b.Stamp}}}
 	})
 	c.giveViews(&h.common, func(*view) bool { return true })
 	h.common.buffers += c.buffers
@@ -258,23 +257,24 @@ func (h *heap) blockRequest(size int64) place.Request {
 // peak is the scale of the workload, to which the policies size their slack.
 func (h *heap) peak() int64 { return max(h.allocated.highest(), h.leased.highest()) }
 
-// accepts reports whether a request could ever succeed.
-func (h *heap) accepts(s *Stream, size int64) bool {
-	return s != nil && s.pool == h.pool && size > 0 && size <= h.supply.largest
+// liveLocked yields the records of the live buffers, in leases too.
+func (h *heap) liveLocked(yield func(*record) bool) {
+	for h := range h.withLeasesLocked {
+		for r := range h.recordsLocked {
+			if r.live && !yield(r) {
+				return
+			}
+		}
+	}
 }
 
-// refuse explains why a request is bad whatever the heap holds.
-func (h *heap) refuse(s *Stream, size int64) error {
-	switch {
-	case s == nil || s.pool == nil:
-		return errNoStream
-	case s.pool != h.pool:
-		return fmt.Errorf("%w: the stream belongs to another pool", ErrInvalid)
-	case size <= 0:
-		return fmt.Errorf("%w: size %d is not positive", ErrInvalid, size)
-	case h.pool.closed.Load():
-		return errPoolClosed
-	default:
-		return h.pool.tree.root.tooLarge(size, max(0, h.supply.largest))
+// recordsLocked yields those of the heap's buffers that are live, or freed but pinned.
+func (h *heap) recordsLocked(yield func(*record) bool) {
+	for _, seg := range h.blocks.Segments() {
+		for b := range seg.Blocks() {
+			if r := b.Data.record; b.State() == place.Used && r != nil && !yield(r) {
+				return
+			}
+		}
 	}
 }

@@ -5,8 +5,6 @@ import (
 	"math"
 	"slices"
 	"strings"
-
-	"github.com/sluice/sluice/internal/place"
 )
 
 // Holding is the live device buffers that one call stack made in one scope.
@@ -62,28 +60,6 @@ func (h *heap) liveBuffers() (live []liveBuffer) {
 		live = append(live, liveBuffer{r.scope().label, r.stackLocked(), r.size, r.sample})
 	}
 	return live
-}
-
-// liveLocked yields the records of the live buffers, in leases too.
-func (h *heap) liveLocked(yield func(*record) bool) {
-	for h := range h.withLeasesLocked {
-		for r := range h.recordsLocked {
-			if r.live && !yield(r) {
-				return
-			}
-		}
-	}
-}
-
-// recordsLocked yields those of the heap's buffers that are live, or freed but pinned.
-func (h *heap) recordsLocked(yield func(*record) bool) {
-	for _, seg := range h.blocks.Segments() {
-		for b := range seg.Blocks() {
-			if r := b.Data.record; b.State() == place.Used && r != nil && !yield(r) {
-				return
-			}
-		}
-	}
 }
 
 // scopeTotal divides one scope's buffers among call stacks.

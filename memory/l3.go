@@ -28,9 +28,6 @@ func (sc *Scope) AllocL3(s *Stream, size int64) (Buffer, error) {
 	if h == nil {
 		return Buffer{}, fmt.Errorf("%s: L3: %w", sc.pool.info.Spec(), device.ErrUnsupported)
 	}
-	if !h.accepts(s, size) {
-		return Buffer{}, sc.failed(h.refuse(s, size))
-	}
 	return sc.allocSlowly(h, s, size)
 }
 
@@ -56,9 +53,4 @@ func (sc *Scope) AllocPreferL3(s *Stream, size int64) (Buffer, error) {
 		return sc.Alloc(s, size)
 	}
 	return b, err
-}
-
-// InL3 reports whether the buffer is live and lies in L3.
-func (b Buffer) InL3() bool {
-	return b.liveAnd(func(r *record) bool { return r.heap.supply.kind == l3Memory })
 }

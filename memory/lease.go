@@ -101,7 +101,7 @@ func (l *lease) extend(sc *Scope, size int64, granular bool, patience time.Durat
 	}
 	h.tenure.set(span{c.segment.Addr, size}, nobody)
 	inherited := m.inherited
-	h.common.arena.Hold(h.blocks.AddUsed(&h.common.arena, c.segment), tenant{stamps: &inherited})
+	h.common.arena.Hold(h.blocks.AddUsed(&h.common.arena, c.segment), occupant{stamps: &inherited})
 	l.chunks = append(l.chunks, c)
 	l.countLocked(size)
 	if main.leases == nil {

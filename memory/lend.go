@@ -5,27 +5,23 @@ import (
 	"sync"
 )
 
-// Lend lets someone else read and write b, with no copy, until they call release.
-// s is their stream, often from [Pool.BorrowStream]. It is ordered after b's earlier
-// work as for a write; a consumer on the host must first [Stream.Wait] for it.
+// Lend lets someone else use a buffer, with no copy, until they call release. s is
+// their stream, often from [Pool.BorrowStream], and a says whether they write it or
+// only read. s is ordered after the buffer's earlier work accordingly; a consumer on
+// the host must first [Stream.Wait] for it.
 //
-// Until release the memory stays where it is, even if b is freed or its scope or
+// Until release the memory stays where it is, even if the buffer is freed or its scope or
 // either stream is closed. Once freed, it counts as [Stats.Pending] and against no
 // scope. [Pool.Close] waits for release as it does for the device.
 //
-// The pool's own operations on b go on meanwhile, in no order with the consumer's.
-// release counts the work queued on s so far as a write, which later work and reuse
+// The pool's own operations on it go on meanwhile, in no order with the consumer's.
+// release counts the work queued on s so far as that access, which later work and reuse
 // then follow. Work queued after the Close of s or of its pool cannot be followed,
 // and must have run before release.
 //
 // release calls no driver and never waits for the device. It is safe from any
 // goroutine or C thread, and a second call does nothing.
-func (s *Stream) Lend(b Buffer) (release func(), err error) { return s.lend(b.Write()) }
-
-// LendReadOnly is Lend for a consumer that only reads, and is ordered as a reader.
-func (s *Stream) LendReadOnly(b Buffer) (release func(), err error) { return s.lend(b.Read()) }
-
-func (s *Stream) lend(a Access) (release func(), err error) {
+func (s *Stream) Lend(a Access) (release func(), err error) {
 	o, err := s.enterToQueue()
 	if err != nil {
 		return nil, err

@@ -23,7 +23,7 @@ func TestLendOrdersTheConsumer(t *testing.T) {
 			require.NoError(t, e.Launch(func(h device.Stream) error { return fake.Kernel(h, nil, fake.Read(x.Addr(), kib)) }))
 		}
 
-		release := r.lend(e.LendReadOnly, x)
+		release := r.lend(e.Stream, x.Read())
 		consumerReads()
 		release()
 		resume := r.pauseStream(e.Stream)
@@ -32,14 +32,14 @@ func TestLendOrdersTheConsumer(t *testing.T) {
 		require.NoError(t, s.Fill(x, 2))
 
 		require.NoError(t, reader.Copy(y, x))
-		release = r.lend(e.Lend, x)
+		release = r.lend(e.Stream, x.Write())
 		require.NoError(t, r.rawFill(x, 3)(e.Handle()))
 		calls := len(r.sim.Log())
 		release()
 		require.Len(t, r.sim.Log(), calls, "release calls no driver")
 		r.expectFilled(reader, x, 3)
 
-		release = r.lend(e.LendReadOnly, x)
+		release = r.lend(e.Stream, x.Read())
 		r.free(x)
 		consumerReads()
 		release()
@@ -52,7 +52,7 @@ func TestFailedLendHoldsNothing(t *testing.T) {
 	r := newSimRig(t, everything, memory.Config{})
 	x, consumer := r.filled(r.stream(), mib, 1), r.stream()
 	r.sim.Inject(fake.Fault{Call: fake.EventRecord, Nth: 1, Code: unknownError})
-	_, err := consumer.Lend(x)
+	_, err := consumer.Lend(x.Write())
 	require.ErrorContains(t, err, "cuEventRecord")
 	r.free(x)
 	require.NoError(t, r.Trim(r.ctx))
@@ -70,7 +70,7 @@ func TestAllocWaitsOnlyForALendThatWouldHelp(t *testing.T) {
 			return oom
 		}
 		live, x := r.alloc(s, 40*mib), r.alloc(s, 30*mib)
-		release := r.lend(s.Lend, x)
+		release := r.lend(s, x.Write())
 		r.free(x)
 		elapse(time.Minute)
 		require.EqualValues(t, 30*mib, r.Stats().Pending)
@@ -86,7 +86,7 @@ func TestAllocWaitsOnlyForALendThatWouldHelp(t *testing.T) {
 		require.NoError(t, r.Trim(r.ctx))
 
 		x = r.alloc(s, 1000)
-		r.lend(s.Lend, x)
+		r.lend(s, x.Write())
 		r.free(x)
 		refused(100*mib, memory.CausePending, time.Second)
 	})
@@ -96,7 +96,7 @@ func TestLendKeepsOnlyItsPartOfARequest(t *testing.T) {
 	inBubble(t, memory.Config{}, func(t *testing.T, r simRig) {
 		s, request := r.stream(), r.admit(r, 80*mib)
 		x, y := r.filledIn(request, s, 10*mib, 1), r.filledIn(request, s, 10*mib, 2)
-		releaseX, releaseY := r.lend(s.Lend, x), r.lend(s.Lend, y)
+		releaseX, releaseY := r.lend(s, x.Write()), r.lend(s, y.Write())
 		r.closeScopes(request)
 		st := r.Stats()
 		require.Equal(t, []int64{0, 0, 20 * mib}, []int64{st.Allocated, st.Requests, st.SetAside})
@@ -123,7 +123,7 @@ func TestRequestOverdrawsRatherThanWaitForALend(t *testing.T) {
 	inBubble(t, memory.Config{}, func(t *testing.T, r simRig) {
 		s, request := r.stream(), r.admit(r, 20*mib)
 		x := r.allocIn(request, s, 20*mib)
-		r.lend(s.Lend, x)
+		r.lend(s, x.Write())
 		r.free(x)
 		start := time.Now()
 		require.NotEqual(t, x.Addr(), r.allocIn(request, s, 20*mib).Addr())
@@ -143,7 +143,7 @@ func TestCloseWaitsForLends(t *testing.T) {
 					"request":  func() memory.Buffer { return r.allocIn(r.admit(r, 8*mib), s, kib) },
 					"borrowed": func() memory.Buffer { return r.borrow(e, kib) },
 				}[kind]()
-				release := r.lend(e.Lend, x)
+				release := r.lend(e.Stream, x.Write())
 				r.free(x)
 				err := r.Close()
 				require.ErrorIs(t, err, context.DeadlineExceeded)

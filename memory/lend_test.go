@@ -10,9 +10,9 @@ import (
 	"github.com/sluice/sluice/memory"
 )
 
-func (r *rig) lend(to func(memory.Buffer) (func(), error), b memory.Buffer) (release func()) {
+func (r *rig) lend(to *memory.Stream, a memory.Access) (release func()) {
 	r.t.Helper()
-	release, err := to(b)
+	release, err := to.Lend(a)
 	require.NoError(r.t, err)
 	r.t.Cleanup(release)
 	return release
@@ -29,7 +29,7 @@ func TestLendRefuses(t *testing.T) {
 		require.NoError(t, closed.Close())
 		refuses := func(s *memory.Stream, b memory.Buffer, want error) {
 			t.Helper()
-			release, err := s.Lend(b)
+			release, err := s.Lend(b.Write())
 			require.ErrorIs(t, err, want)
 			require.Nil(t, release)
 		}
@@ -39,7 +39,7 @@ func TestLendRefuses(t *testing.T) {
 		refuses(s, freed, memory.ErrFreed)
 		refuses(s, foreign, memory.ErrInvalid)
 		refuses(s, fixed, memory.ErrReadOnly)
-		r.lend(s.LendReadOnly, fixed)()
+		r.lend(s, fixed.Read())()
 		finish := openLaunch(t, s, noWork, x.Read())
 		refuses(e.Stream, x, memory.ErrConflict)
 		finish()
@@ -67,10 +67,10 @@ func TestLentMemoryStaysUntilTheLastRelease(t *testing.T) {
 				require.NoError(t, s.Fill(x, 7))
 				part := r.slice(x, size-kib, kib)
 				var pinned []byte
-				if x.OnHost() {
+				if x.Kind() == memory.KindHost {
 					pinned = r.bytes(part)
 				}
-				first, last := r.lend(consumer.Lend, x), r.lend(consumer.LendReadOnly, part)
+				first, last := r.lend(consumer, x.Write()), r.lend(consumer, part.Read())
 				require.NoError(t, consumer.Wait(r.ctx))
 				r.closeScopes(scope)
 				require.NoError(t, s.Close())
@@ -103,7 +103,7 @@ func TestLendIsInNoOperationsWay(t *testing.T) {
 	onEachDevice(t, memory.Config{}, func(t *testing.T, r *rig) {
 		s, consumer := r.stream(), r.stream()
 		x := r.growable(s, kib, 8*mib)
-		release := r.lend(consumer.Lend, x)
+		release := r.lend(consumer, x.Write())
 		x = r.grow(x, 3*mib)
 		require.NoError(t, s.Launch(r.rawFill(x, 4), x.Write()))
 		r.expectFilled(r.stream(), x, 4)
@@ -130,8 +130,12 @@ func TestBufferDescribesItself(t *testing.T) {
 		require.NoError(t, err)
 		assert.False(t, x.Pinned())
 		assert.Equal(t, r.dev.Capabilities().Pinned != nil, h.Pinned())
-		traits := func(b memory.Buffer) [2]bool { return [2]bool{b.OnHost(), b.ReadOnly()} }
-		for b, want := range map[memory.Buffer][2]bool{x: {}, h: {true, false}, fixed: {false, true}} {
+		type trait struct {
+			kind     memory.Kind
+			readOnly bool
+		}
+		traits := func(b memory.Buffer) trait { return trait{b.Kind(), b.ReadOnly()} }
+		for b, want := range map[memory.Buffer]trait{x: {memory.KindDevice, false}, h: {memory.KindHost, false}, fixed: {memory.KindBorrowed, true}} {
 			assert.Equal(t, want, traits(b))
 			assert.Equal(t, want, traits(r.slice(b, 1, 1)))
 			r.free(b)

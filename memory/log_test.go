@@ -29,7 +29,7 @@ func TestLogTellsOfEachEventOnce(t *testing.T) {
 			t.Helper()
 			synctest.Wait()
 			require.Equal(t, 1, strings.Count(log.String(), "\n"), log.String())
-			for _, part := range append(want, "device="+r.Device().Spec()) {
+			for _, part := range append(want, "device="+r.DeviceInfo().Spec()) {
 				require.Contains(t, log.String(), part)
 			}
 			log.Reset()

@@ -55,6 +55,24 @@ type miss struct {
 	refusal  error // the driver's last
 	noEvict  bool
 	tidied   bool // it has looked for short-lived segments to give back
+	tidying  bool // evicting is of those
+}
+
+// newMiss begins a search in h. With no stream, it is for a lease.
+func (sc *Scope) newMiss(h *heap, s *Stream, t *tab, size int64) miss {
+	m := miss{heap: h, scope: sc, stream: s, tab: t, cache: &h.common, size: size, request: sc.request(h, size), refused: math.MaxInt64}
+	if h == sc.pool.device {
+		m.heldBack = sc.pool.tree.heldBackFrom(sc)
+	}
+	if s != nil && h.supply.kind != KindHost {
+		m.line = s.line
+	}
+	if h.lease != nil {
+		m.cache = t.cache
+	} else if s != nil && h.supply.kind == KindDevice {
+		m.cache = &s.cache
+	}
+	return m
 }
 
 // room returns how much more the miss may reserve. It can be negative.
@@ -119,7 +137,7 @@ func (m *miss) search(patience time.Duration) (*block, error) {
 			}
 			if m.choosy && !time.Now().Before(deadline) {
 				m.choosy = false
-				m.heldOutInVain.Store(m.supply.kind != hostMemory)
+				m.heldOutInVain.Store(m.supply.kind != KindHost)
 			}
 		}
 		freed, pending = m.freed.next(), m.earliestStamps()
@@ -141,7 +159,7 @@ func (m *miss) tryEverything() (b *block, hopeful bool, err error) {
 		return b, false, nil
 	}
 	if !m.granular && m.lease == nil && m.backlogged() {
-		if m.supply.kind == hostMemory && m.choosy {
+		if m.supply.kind == KindHost && m.choosy {
 			return nil, true, nil
 		}
 		if b, err = m.takePending(m.request); b == nil && err == nil && m.isVirtual() {
@@ -187,55 +205,6 @@ func (h *heap) backlogged() bool {
 	h.lockAll()
 	defer h.unlockAll()
 	return h.reclaimLocked() > max(minBacklog, 2*h.peak())
-}
-
-// grow takes a new segment: of the size that the policy likes, or failing
-// that, of whole pages, or of just what is asked.
-func (m *miss) grow() (*block, error) {
-	need := m.request.Size
-	pages := max(need, min(place.RoundUp(need, place.Page), m.supply.most(), m.room()&^(m.supply.unit-1)))
-	tried := int64(0)
-	for _, size := range [...]int64{m.request.SegmentSize(m.peak()), pages, need} {
-		if size == tried {
-			continue
-		}
-		tried = size
-		if b, err := m.growBy(size); b != nil || err != nil {
-			return b, err
-		}
-	}
-	return nil, nil
-}
-
-// growOdd falls back on malloc for what virtual memory cannot reach.
-func (m *miss) growOdd() (*block, error) {
-	if m.noAddresses || m.room() < place.RoundUp(m.request.Size, m.space.vm.Granularity) {
-		return m.growBy(m.request.Size)
-	}
-	return nil, nil
-}
-
-func (m *miss) growBy(size int64) (*block, error) {
-	if size > m.room() {
-		return nil, nil
-	}
-	seg, err := m.supply.take(size)
-	if seg == nil {
-		m.noteRefusal(size, err)
-		return nil, m.unlessRefused(err)
-	}
-	if err != nil {
-		m.keepRefused(m.freeing(seg), err)
-		return nil, err
-	}
-	if seg.ShortLived = m.scope.shortLived && !m.request.Small(); seg.ShortLived {
-		m.hasShortLived.Store(true)
-	}
-	m.relieved()
-	m.tenure.set(span{seg.Addr, seg.Size}, nobody)
-	m.lockAll()
-	defer m.unlockAll()
-	return m.blocks.Add(&m.cache.arena, seg, m.request), nil
 }
 
 func (m *miss) noteRefusal(size int64, err error) {

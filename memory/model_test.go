@@ -200,10 +200,10 @@ func (m *model) tryAlloc(t *rapid.T, s *memory.Stream, pool int, host bool, size
 	if !host {
 		require.Zero(t, int64(b.Addr())%r.dev.Info().Alignment)
 	}
-	if !host && !b.InL3() {
+	if !host && b.Kind() != memory.KindL3 {
 		m.peak[pool] = max(m.peak[pool], m.allocated(pool, false, false)+size)
 	}
-	return modelBuffer{b, make([]byte, size), pool, host, b.InL3(), most, scope}, true
+	return modelBuffer{b, make([]byte, size), pool, host, b.Kind() == memory.KindL3, most, scope}, true
 }
 
 func (m *model) alloc(t *rapid.T) {

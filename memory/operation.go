@@ -167,7 +167,7 @@ func (o operation) onStream(ctx context.Context, queue func() error, accesses ..
 func (o operation) likelyAwaited(accesses []Access) (byHost, byStream bool) {
 	shared := o.stream.line.Shared()
 	for _, a := range accesses {
-		byHost = byHost || a.buffer.record.heap.supply.kind == hostMemory
+		byHost = byHost || a.buffer.record.heap.supply.kind == KindHost
 		byStream = byStream || shared && a.mode == write
 	}
 	return byHost, byStream

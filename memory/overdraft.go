@@ -6,18 +6,18 @@ import (
 	"github.com/sluice/sluice/internal/place"
 )
 
-// maxDrafts bounds how often one allocation borrows, in case the request's other
+// maxDrafts bounds how often one allocation overdraws, in case the request's other
 // goroutines keep using what it gets.
 const maxDrafts = 4
 
 // serveOverdrawn is for a request whose own memory is too cut up for the miss, which
-// failed with err. If there is nothing to borrow, it waits for another request to
+// failed with err. If there is nothing to be had, it waits for another request to
 // end, ahead of those that have not begun.
 func (m *miss) serveOverdrawn(deadline time.Time, err error) (b *block, _ error) {
 	t, waiting := &m.pool.tree, false
 	for drafts := 0; isOOM(err) && m.refusal == nil && drafts < maxDrafts; {
 		freed := m.top.freed.next()
-		switch failure := m.borrow(time.Until(deadline)); {
+		switch failure := m.overdraw(time.Until(deadline)); {
 		case failure == nil:
 			drafts++
 		case !isOOM(failure):
@@ -26,8 +26,8 @@ func (m *miss) serveOverdrawn(deadline time.Time, err error) (b *block, _ error)
 			return nil, err
 		case !waiting:
 			waiting = true
-			t.countBorrower(m.lease, 1)
-			defer t.countBorrower(m.lease, -1)
+			t.countOverdrawing(m.lease, 1)
+			defer t.countOverdrawing(m.lease, -1)
 		case !t.othersCanEnd():
 			return nil, err
 		default:
@@ -42,24 +42,24 @@ func (m *miss) serveOverdrawn(deadline time.Time, err error) (b *block, _ error)
 	return b, err
 }
 
-func (t *tree) countBorrower(l *lease, n int) {
+func (t *tree) countOverdrawing(l *lease, n int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.borrowers += int64(min(l.wanting+n, 1) - min(l.wanting, 1))
+	t.overdrawing += int64(min(l.wanting+n, 1) - min(l.wanting, 1))
 	l.wanting += n
 	t.wake()
 }
 
-// othersCanEnd reports whether some request is not waiting to borrow.
+// othersCanEnd reports whether some request is not waiting for an overdraft.
 func (t *tree) othersCanEnd() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return t.root.traffic.requests > t.borrowers
+	return t.root.traffic.requests > t.overdrawing
 }
 
-// borrow adds to the lease what the miss lacks, from memory that nobody has
+// overdraw adds to the lease what the miss lacks, from memory that nobody has
 // been promised.
-func (m *miss) borrow(patience time.Duration) error {
+func (m *miss) overdraw(patience time.Duration) error {
 	size, g := m.request.Size, m.pool.Granule()
 	granular := g > 0 && (m.extends != nil || size >= g && !m.plain)
 	if granular {

@@ -1,10 +1,8 @@
 package memory
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"log/slog"
 	"math/bits"
 	"sync"
 	"sync/atomic"
@@ -15,62 +13,8 @@ import (
 	"github.com/sluice/sluice/internal/timeline"
 )
 
-const (
-	defaultStagingLimit = 64 << 20
-	defaultTimeout      = 5 * time.Second
-	defaultPatience     = time.Minute
-	// maxReports bounds the failures kept for the next Trim or Close.
-	maxReports = 16
-)
-
-// Config sets up a Pool. The zero Config is a good one.
-type Config struct {
-	// Limit is the most device memory to hold from the driver, in bytes.
-	// Zero means the whole device.
-	Limit int64
-	// HostLimit is the same for the pinned memory behind AllocHost. Zero means
-	// the machine's RAM, or the cgroup's limit if that is less.
-	HostLimit int64
-	// L3Limit is the same for L3, on a device that has it. Zero means all of it.
-	L3Limit int64
-	// StagingLimit is the same for the pinned memory that Upload and Download
-	// copy through. When it is all in use they wait for their stream instead.
-	// Zero means 64 MiB.
-	StagingLimit int64
-	// AllocTimeout is how long an allocation that does not fit may wait for
-	// queued work that would make room. Zero means 5 s, and a negative value
-	// means not at all.
-	AllocTimeout time.Duration
-	// CloseTimeout is how long Close waits for the device. Zero means 5 s.
-	CloseTimeout time.Duration
-	// IdleTimeout is how long memory may go unneeded before it is given back to
-	// the driver. Zero means a minute, and a negative value means never.
-	IdleTimeout time.Duration
-	// IdleFloor is how much device memory is kept however long it is idle.
-	IdleFloor int64
-	// StuckTimeout is how long queued work may show no progress before
-	// [Pool.Ping] reports its stream. Zero means a minute, and a negative value means never.
-	StuckTimeout time.Duration
-
-	// ClearBetweenScopes zeroes a new buffer unless its memory was last used by
-	// the same scope, for servers whose tenants must not see each other's bytes.
-	// The pool itself counts as a scope. It takes allocations off the fast path.
-	ClearBetweenScopes bool
-
-	// NoVirtualMemory makes the pool take whole segments from the driver's
-	// malloc, as it does on a device without virtual memory. That wastes more,
-	// but suits code that needs such memory, as CUDA's legacy IPC does.
-	NoVirtualMemory bool
-	// NoViews keeps virtual memory, but never maps it at two addresses at once.
-	// Growable buffers then take their maximum at once.
-	NoViews bool
-
-	// Tracking says which allocations have their call stack noted.
-	Tracking Tracking
-	// Logger hears of refusals, leaks, stuck streams and faults. Nil means silence.
-	// Its handler runs on a goroutine of its own, and misses records if it lags.
-	Logger *slog.Logger
-}
+// maxReports bounds the failures kept for the next Trim or Close.
+const maxReports = 16
 
 // Pool hands out one device's memory.
 type Pool struct {
@@ -119,24 +63,16 @@ func New(dev device.Device, config Config) (*Pool, error) {
 	if err := config.check(); err != nil {
 		return nil, err
 	}
-	config.StagingLimit = cmp.Or(config.StagingLimit, defaultStagingLimit)
-	config.AllocTimeout = cmp.Or(config.AllocTimeout, defaultTimeout)
-	config.CloseTimeout = cmp.Or(config.CloseTimeout, defaultTimeout)
-	config.IdleTimeout = cmp.Or(config.IdleTimeout, defaultPatience)
-	config.StuckTimeout = cmp.Or(config.StuckTimeout, defaultPatience)
+	config = config.withDefaults()
 
 	p := &Pool{
 		dev: dev, info: dev.Info(), caps: dev.Capabilities(), config: config,
 		stop: make(chan struct{}), drained: make(chan struct{}), gone: make(chan struct{}), streams: make(map[*Stream]struct{}),
 	}
-	if p.info.Alignment < 0 || p.info.Alignment > place.Page || bits.OnesCount64(uint64(p.info.Alignment)) > 1 {
-		return nil, fmt.Errorf("%w: %s declares an alignment of %d, which is no power of two up to 2 MiB",
-			ErrInvalid, p.info.Spec(), p.info.Alignment)
+	if err := checkLayout(p.info); err != nil {
+		return nil, err
 	}
-	if p.info.Padding < 0 || p.info.Padding > place.Page {
-		return nil, fmt.Errorf("%w: %s declares a padding of %d, which is not from 0 to 2 MiB", ErrInvalid, p.info.Spec(), p.info.Padding)
-	}
-	p.device = p.addHeap(cardSupply(mainMemory, p.info, p.info.Memory, config.Limit, dev.Alloc, dev.Free))
+	p.device = p.addHeap(cardSupply(KindDevice, p.info, p.info.Memory, config.Limit, dev.Alloc, dev.Free))
 	if vm := p.caps.Virtual; vm != nil && !config.NoVirtualMemory {
 		if vm.Granularity < p.device.supply.unit || bits.OnesCount64(uint64(vm.Granularity)) != 1 {
 			return nil, fmt.Errorf("%w: %s declares a granularity of %d, which is no power of two above its alignment",
@@ -148,9 +84,9 @@ func New(dev device.Device, config Config) (*Pool, error) {
 	p.staging = p.addHeap(hostSupply(p.info, p.caps.Pinned, config.StagingLimit))
 	p.staging.tracked = false
 	if l3 := p.caps.L3; l3 != nil {
-		p.l3 = p.addHeap(cardSupply(l3Memory, p.info, l3.Size, config.L3Limit, l3.Alloc, l3.Free))
+		p.l3 = p.addHeap(cardSupply(KindL3, p.info, l3.Size, config.L3Limit, l3.Alloc, l3.Free))
 	}
-	p.borrowed = p.newHeap(&supply{kind: borrowedMemory}, nil)
+	p.borrowed = p.newHeap(&supply{kind: KindBorrowed}, nil)
 	p.borrowed.loans = make(map[*block]func())
 	p.log = newLogbook(config.Logger, p.info.Spec())
 	var lost sync.Once
@@ -165,84 +101,18 @@ func New(dev device.Device, config Config) (*Pool, error) {
 	return p, nil
 }
 
-func (c Config) check() error {
-	for _, field := range []struct {
-		name  string
-		value int64
-	}{
-		{"Limit", c.Limit}, {"HostLimit", c.HostLimit}, {"L3Limit", c.L3Limit},
-		{"StagingLimit", c.StagingLimit}, {"IdleFloor", c.IdleFloor}, {"CloseTimeout", int64(c.CloseTimeout)},
-	} {
-		if field.value < 0 {
-			return fmt.Errorf("%w: Config.%s is negative (%d)", ErrInvalid, field.name, field.value)
-		}
+func checkLayout(info device.Info) error {
+	if info.Alignment < 0 || info.Alignment > place.Page || bits.OnesCount64(uint64(info.Alignment)) > 1 {
+		return fmt.Errorf("%w: %s declares an alignment of %d, which is no power of two up to 2 MiB", ErrInvalid, info.Spec(), info.Alignment)
 	}
-	if c.Tracking > TrackNone {
-		return fmt.Errorf("%w: Config.Tracking (%d) is none of TrackSampled, TrackAll and TrackNone", ErrInvalid, c.Tracking)
+	if info.Padding < 0 || info.Padding > place.Page {
+		return fmt.Errorf("%w: %s declares a padding of %d, which is not from 0 to 2 MiB", ErrInvalid, info.Spec(), info.Padding)
 	}
 	return nil
 }
 
-// Device describes the pool's device.
-func (p *Pool) Device() device.Info { return p.info }
-
-// Alloc returns size bytes of device memory, not cleared, with s as the
-// buffer's own stream. Work on s may use it at once, declared or not; work on
-// other streams must declare it. A size below one is [ErrInvalid]. For lack of
-// memory the error is [ErrTooLarge] or an [*OOMError].
-func (p *Pool) Alloc(s *Stream, size int64) (Buffer, error) {
-	h := p.device
-	if !h.accepts(s, size) {
-		return Buffer{}, p.tree.root.failed(h.refuse(s, size))
-	}
-	if p.detour.Load() {
-		return p.tree.root.Alloc(s, size)
-	}
-	var r place.Request
-	if h.space != nil { // request is too long to be inlined
-		r = place.VirtualRequest(h.supply.blockSize(size))
-	} else {
-		r = h.request(size)
-	}
-	s.mu.Lock()
-	if !s.closed && !p.tree.guarded && !h.mustGather(&s.cache, size) {
-		var v *view
-		b := s.cache.arena.Alloc(r)
-		if b == nil {
-			b, v = h.secondChanceLocked(&s.cache, r)
-		}
-		if b != nil {
-			buf, check := h.issueLocked(s, &s.cache, b, v, size)
-			s.mu.Unlock()
-			if check {
-				h.checkPeak(nil)
-			}
-			return buf, nil
-		}
-	}
-	s.mu.Unlock()
-	return p.tree.root.allocSlowly(h, s, size)
-}
-
-// secondChanceLocked is for the hits that a plain fit does not find.
-func (h *heap) secondChanceLocked(c *cache, r place.Request) (*block, *view) {
-	if len(c.views) > 0 && !r.Small() {
-		if v := c.takeView(r.Size, h.space.vm.Granularity); v != nil {
-			return v.parts[0], v
-		}
-	}
-	if h.full.Load() {
-		return c.arena.AllocInUse(r), nil
-	}
-	return nil, nil
-}
-
-// AllocHost is Alloc for host memory that the device can copy to and from
-// without the host waiting; see [Buffer.Bytes]. It is pinned if the device can
-// pin. No queued work still uses the memory that it returns.
-func (p *Pool) AllocHost(s *Stream, size int64) (Buffer, error) {
-	return p.tree.root.AllocHost(s, size)
-}
+// DeviceInfo describes the pool's device.
+func (p *Pool) DeviceInfo() device.Info { return p.info }
 
 // beginCall holds Close back until calls.Done. It refuses once the device is lost.
 func (p *Pool) beginCall() error {

@@ -15,7 +15,7 @@ import (
 func TestStatsFollowEveryStep(t *testing.T) {
 	onEachDevice(t, memory.Config{}, func(t *testing.T, r *rig) {
 		r.needExactSizes(t)
-		limit, maps := r.Device().Memory, int64(0)
+		limit, maps := r.DeviceInfo().Memory, int64(0)
 		if r.Granule() > 0 {
 			maps = 1
 		}
@@ -97,7 +97,7 @@ func TestTheWholeLimitCanBeUsed(t *testing.T) {
 			require.ErrorIs(t, err, device.ErrOutOfMemory)
 			require.NotErrorIs(t, err, memory.ErrTooLarge)
 			require.Equal(t, memory.OOMError{
-				Cause: memory.CauseFull, Owners: []memory.Owner{{Allocated: limit}},
+				Cause: memory.CauseFull, Kind: memory.KindDevice, Owners: []memory.Owner{{Allocated: limit}},
 				Device: r.dev.Info().Spec(), Requested: 1, Allocated: limit, Reserved: limit, Limit: limit,
 			}, *oom)
 			require.Equal(t, limit, r.Stats().PeakReserved)
@@ -171,7 +171,7 @@ func TestCloseReportsLeaksOnce(t *testing.T) {
 
 		var leak *memory.LeakError
 		require.ErrorAs(t, r.Close(), &leak)
-		require.Equal(t, []memory.Leak{{Addr: leaked.Addr(), Size: 3 * mib}, {Addr: host.Addr(), Size: 100, Host: true}}, withoutSites(leak))
+		require.Equal(t, []memory.Leak{{Addr: leaked.Addr(), Size: 3 * mib, Kind: memory.KindDevice}, {Addr: host.Addr(), Size: 100, Kind: memory.KindHost}}, withoutSites(leak))
 		require.ErrorContains(t, leak, "2 buffer(s)")
 		require.NoError(t, r.Close())
 		st := r.Stats()

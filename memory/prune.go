@@ -3,9 +3,11 @@ package memory
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
+	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/internal/place"
 	"github.com/sluice/sluice/internal/timeline"
 )
@@ -51,6 +53,28 @@ func (h *heap) pruneViews(patience time.Duration) (busy timeline.Stamps) {
 	case <-time.After(patience):
 	}
 	return busy
+}
+
+// reserveForView reserves addresses, waiting if need be for those of freed buffers.
+func (h *heap) reserveForView(size int64, patience time.Duration) (span, error) {
+	busy := h.pruneViews(briefly)
+	r, err := h.space.reserve(size)
+	if !errors.Is(err, device.ErrOutOfMemory) {
+		return r, err
+	}
+	heaps := []*heap{h}
+	if h.lease != nil { // ended requests leave their views to main memory
+		heaps, busy = append(heaps, h.top), busy.Union(h.top.pruneViews(briefly))
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	if err := busy.Wait(ctx); err != nil && ctx.Err() == nil {
+		return span{}, err
+	}
+	for _, h := range heaps {
+		h.pruneViews(grace)
+	}
+	return h.space.reserve(size)
 }
 
 // awaitPruning returns once no view is being unmapped, or ctx ends.

@@ -24,11 +24,11 @@ const (
 // the usher, admits all who wait, and lives only while someone does. A caller
 // therefore never sits in the driver itself, and can always leave.
 type admission struct {
-	queued    map[*Scope]struct{} // those with waiters
-	ushering  bool
-	kick      chan struct{}
-	overhead  int64 // the sum of the leases'
-	borrowers int64 // requests that wait for memory to borrow
+	queued      map[*Scope]struct{} // those with waiters
+	ushering    bool
+	kick        chan struct{}
+	overhead    int64 // the sum of the leases'
+	overdrawing int64 // requests that wait for an overdraft
 }
 
 // queue is the Admit calls that wait in one scope.
@@ -141,7 +141,7 @@ func (sc *Scope) failWaitersLocked(err error) {
 // an earlier ticket waits for, or nil.
 func (t *tree) behindLocked(sc *Scope, bytes int64, ticket uint64) (contested *Scope) {
 	reach := sc.reachLocked(bytes)
-	if t.borrowers > 0 && reach == t.root {
+	if t.overdrawing > 0 && reach == t.root {
 		return t.root
 	}
 	for other := range t.queued {

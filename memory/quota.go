@@ -160,13 +160,6 @@ func (t *tree) unusedLocked(sc *Scope) (bytes int64) {
 	return bytes
 }
 
-func (sc *Scope) within(other *Scope) bool {
-	for sc != nil && sc != other {
-		sc = sc.parent
-	}
-	return sc != nil
-}
-
 // impossibleLocked refuses bytes that would not fit in sc even if every buffer
 // were freed and every request had ended.
 // In the pool itself they take extra more.

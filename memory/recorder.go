@@ -3,7 +3,6 @@ package memory
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"sync"
@@ -16,9 +15,6 @@ const (
 	flushBytes    = 64 << 10
 	flushInterval = time.Second
 )
-
-// ErrBacklog is a recording that ended early because its writer fell too far behind.
-var ErrBacklog = errors.New("the writer fell too far behind")
 
 // RecorderConfig sets up a Recorder. The zero RecorderConfig is a good one.
 type RecorderConfig struct {
@@ -87,6 +83,7 @@ func (p *Pool) NewRecorder(w io.Writer, config RecorderConfig) (*Recorder, error
 // Close ends the recording, and waits up to [Config.CloseTimeout] for the writer to
 // take the rest. After that the error matches [context.DeadlineExceeded], and no
 // further Write is begun. Closing the pool also ends the recording, but does not wait.
+// Close may be called again; it reports each failure once.
 func (rec *Recorder) Close() error {
 	if rec == nil || rec.pool == nil {
 		return fmt.Errorf("%w: a recorder must come from Pool.NewRecorder", ErrInvalid)
@@ -106,7 +103,9 @@ func (rec *Recorder) Close() error {
 	if late != nil && !rec.abandoned {
 		rec.abandoned, rec.err = true, join(rec.err, late)
 	}
-	return rec.err
+	err := rec.err
+	rec.err = nil
+	return err
 }
 
 // allocated counts a new buffer. Like freed and grown it takes the place of the

@@ -59,7 +59,7 @@ func TestRecordingHasEveryKindOfEvent(t *testing.T) {
 		r.free(late)
 
 		require.Equal(t, `# sluice recording 1
-# device "`+r.Device().Spec()+`"
+# device "`+r.DeviceInfo().Spec()+`"
 a 0 100 0
 a 1 200 0
 f 1
@@ -167,7 +167,7 @@ func (r *rig) serve(seed uint64, jobs int) (err error) {
 				err = s.Launch(func(device.Stream) error { return b.Free() }, b.Write())
 			case 1:
 				var release func()
-				if release, err = s.Lend(b); err == nil {
+				if release, err = s.Lend(b.Write()); err == nil {
 					defer release()
 					err = b.Free()
 				}

@@ -78,7 +78,7 @@ func TestARequestBesideResidentsWaitsForPendingAndLentMemory(t *testing.T) {
 			if lend {
 				release()
 				var err error
-				release, err = s.Lend(buffers[1])
+				release, err = s.Lend(buffers[1].Write())
 				require.NoError(t, err)
 			}
 			r.free(buffers...)

@@ -104,7 +104,7 @@ func (m *miss) takeReady(r place.Request) *block {
 // behind that work. The block is claimed first, or its old stream could take
 // it back meanwhile.
 func (m *miss) takePending(r place.Request) (*block, error) {
-	if m.supply.kind == hostMemory || m.aloof || m.extends != nil {
+	if m.supply.kind == KindHost || m.aloof || m.extends != nil {
 		return nil, nil
 	}
 	m.lockAll()
@@ -120,7 +120,7 @@ func (m *miss) takePending(r place.Request) (*block, error) {
 	m.cache.mu.Lock()
 	defer m.cache.mu.Unlock()
 	if err != nil {
-		m.cache.arena.Hold(b, tenant{stamps: &stamps})
+		m.cache.arena.Hold(b, occupant{stamps: &stamps})
 		return nil, m.unlessRefused(err)
 	}
 	return m.adoptLocked(b, stamps), nil

@@ -277,7 +277,7 @@ func TestS17_PinnedMemoryIsTightAndHasItsOwnLimit(t *testing.T) {
 
 	var oom *memory.OOMError
 	require.ErrorAs(t, errorOf(r.AllocHost(s, 100*mib)), &oom)
-	require.True(t, oom.Host)
+	require.Equal(t, memory.KindHost, oom.Kind)
 	require.ErrorIs(t, errorOf(r.AllocHost(s, 201*mib)), memory.ErrTooLarge)
 
 	r.free(pinned)
@@ -396,7 +396,7 @@ func TestS36_CollectorFreesNothing(t *testing.T) {
 		resume()
 		var leak *memory.LeakError
 		require.ErrorAs(t, r.Close(), &leak)
-		require.Equal(t, []memory.Leak{{Addr: addr, Size: 10 * mib}}, withoutSites(leak))
+		require.Equal(t, []memory.Leak{{Addr: addr, Size: 10 * mib, Kind: memory.KindDevice}}, withoutSites(leak))
 		require.EqualValues(t, 7, last)
 	})
 }

@@ -59,34 +59,6 @@ type Scope struct {
 // traffic counts the requests below a scope, other than those within a request.
 type traffic struct{ requests, admitted, waiting, waitingBytes int64 }
 
-// tree is a pool's scopes.
-type tree struct {
-	root *Scope
-	// guarded says that there has been a guarantee. Only then does the root keep a
-	// quota, which costs every allocation a write. It is set under mu and lockAll.
-	guarded bool
-
-	mu         sync.Mutex
-	serial     uint64 // of the last scope or waiter
-	born       uint64 // scopes so far
-	guarantors map[*Scope]struct{}
-	residents  map[*Scope]struct{}
-	admission
-
-	accounts      map[string]*account
-	outOfAccounts bool
-}
-
-func (t *tree) init(p *Pool) {
-	t.serial++
-	t.root = &Scope{pool: p, id: t.serial, heap: p.device}
-	t.root.limit.Store(p.device.supply.limit)
-	t.guarantors, t.residents = make(map[*Scope]struct{}), make(map[*Scope]struct{})
-	t.accounts = make(map[string]*account)
-	t.root.account = t.accountLocked(t.root)
-	t.kick = make(chan struct{}, 1)
-}
-
 // NewScope makes a scope directly in the pool; see [Scope.NewScope].
 func (p *Pool) NewScope(config ScopeConfig) (*Scope, error) { return p.tree.root.NewScope(config) }
 
@@ -136,32 +108,6 @@ func (sc *Scope) newScope(config ScopeConfig) (*Scope, error) {
 		t.wake() // it may have made a waiting request impossible
 	}
 	return child, nil
-}
-
-func (sc *Scope) adoptLocked(name string, limit int64, h *heap) *Scope {
-	t := &sc.pool.tree
-	t.serial++
-	t.born++
-	label := sc.label
-	switch {
-	case name == "":
-		name = fmt.Sprint("#", t.serial)
-	case label == "":
-		label = name
-	default:
-		label += "/" + name
-	}
-	if sc.parent != nil {
-		name = sc.name + "/" + name
-	}
-	child := &Scope{pool: sc.pool, parent: sc, id: t.serial, name: name, label: label, heap: h}
-	child.account = t.accountLocked(child)
-	child.limit.Store(limit)
-	if sc.children == nil {
-		sc.children = make(map[*Scope]struct{})
-	}
-	sc.children[child] = struct{}{}
-	return child
 }
 
 // Name returns the names from the pool down to the scope, joined by slashes. A
@@ -267,20 +213,4 @@ func (sc *Scope) countLocked(requests, bytes int64) {
 			return
 		}
 	}
-}
-
-// walkLocked visits the scope and all below it, parents first.
-func (sc *Scope) walkLocked(visit func(*Scope)) {
-	visit(sc)
-	for child := range sc.children {
-		child.walkLocked(visit)
-	}
-}
-
-func (t *tree) resetPeaks() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.root.heap.lockAll()
-	defer t.root.heap.unlockAll()
-	t.root.walkLocked(func(sc *Scope) { sc.peak.Store(sc.allocated()) })
 }

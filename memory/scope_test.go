@@ -252,7 +252,7 @@ func TestPoolCloseNamesTheScopeOfALeak(t *testing.T) {
 
 	var leak *memory.LeakError
 	require.ErrorAs(t, r.Close(), &leak)
-	require.Equal(t, []memory.Leak{{Addr: x.Addr(), Size: 100, Scope: request.Name()}}, withoutSites(leak))
+	require.Equal(t, []memory.Leak{{Addr: x.Addr(), Size: 100, Kind: memory.KindDevice, Scope: request.Name()}}, withoutSites(leak))
 	require.ErrorIs(t, <-waiter, memory.ErrClosed)
 	require.Zero(t, r.Stats().Reserved)
 }

@@ -132,15 +132,11 @@ type ScopeStats struct {
 
 // Stats returns the current figures. It calls no driver, and still works after Close.
 func (sc *Scope) Stats() ScopeStats {
-	if sc == nil || sc.pool == nil {
-		return ScopeStats{}
+	var st ScopeStats
+	if sc != nil && sc.pool != nil {
+		sc.pool.tree.exactly(func() { st = sc.statsLocked() })
 	}
-	t := &sc.pool.tree
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	sc.pool.device.lockAll()
-	defer sc.pool.device.unlockAll()
-	return sc.statsLocked()
+	return st
 }
 
 func (sc *Scope) statsLocked() ScopeStats {

@@ -19,21 +19,11 @@ import (
 // maxLimit keeps arithmetic on sizes far from overflow.
 const maxLimit = 1 << 56
 
-// kind says which memory a supply has.
-type kind uint8
-
-const (
-	mainMemory kind = iota
-	l3Memory
-	hostMemory
-	borrowedMemory
-)
-
 // supply and space are the only code that takes memory from the driver or gives
 // it back, so that Reserved cannot drift from what the driver holds.
 type supply struct {
 	// Fixed at birth.
-	kind      kind
+	kind      Kind
 	spec      string
 	alloc     func(size int64) (base uint64, bytes []byte, err error)
 	free      func(*segment) error
@@ -53,7 +43,7 @@ type supply struct {
 }
 
 // cardSupply is for either of the memories on a card.
-func cardSupply(k kind, info device.Info, capacity, limit int64,
+func cardSupply(k Kind, info device.Info, capacity, limit int64,
 	alloc func(int64) (device.Addr, error), free func(device.Addr, int64) error,
 ) *supply {
 	s := &supply{
@@ -73,7 +63,7 @@ func hostSupply(info device.Info, pinned *device.PinnedMemory, limit int64) *sup
 		pinned = &device.PinnedMemory{Alloc: mapPages, Free: unix.Munmap}
 	}
 	s := &supply{
-		kind: hostMemory, spec: info.Spec(), alignment: 1,
+		kind: KindHost, spec: info.Spec(), alignment: 1,
 		alloc: func(size int64) (uint64, []byte, error) {
 			b, err := pinned.Alloc(size)
 			return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(b)))), b, err

@@ -116,7 +116,7 @@ func (r *record) leaveScopeLocked() {
 		r.tab.remove(r)
 	}
 	sc := r.scope()
-	if r.heap.supply.kind == mainMemory {
+	if r.heap.supply.kind == KindDevice {
 		sc.add(-sc.charged(r.view, r.size), -r.size)
 	} else {
 		sc.addOther(r.heap.supply.kind, -r.size)
@@ -133,9 +133,9 @@ func (sc *Scope) charged(v *view, size int64) int64 {
 }
 
 // addOther counts pinned memory or L3.
-func (sc *Scope) addOther(k kind, size int64) {
+func (sc *Scope) addOther(k Kind, size int64) {
 	for ; sc.parent != nil; sc = sc.parent {
-		if k == hostMemory {
+		if k == KindHost {
 			sc.host.Add(size)
 		} else {
 			sc.l3.Add(size)

@@ -182,7 +182,7 @@ func (c *chunk) giveBack(main *heap, home span, stamps *timeline.Stamps) {
 	if b.Size > home.size {
 		left = append(left, a.Split(b, home.size))
 	}
-	a.Hold(b, tenant{stamps: stamps})
+	a.Hold(b, occupant{stamps: stamps})
 	c.parts = slices.Replace(c.parts, i, i+1, left...)
 	if c.view != nil {
 		c.view.parts = c.parts

@@ -175,7 +175,7 @@ func (m *miss) mapView(handles []*handle, undo *[]chore) (*view, error) {
 func (m *miss) rollBack(g *growth, undo []chore, viewed bool) {
 	m.lockAll()
 	for _, p := range g.idle {
-		m.cache.arena.Hold(p.block, tenant{stamps: &g.stamps})
+		m.cache.arena.Hold(p.block, occupant{stamps: &g.stamps})
 	}
 	m.unlockAll()
 	for _, gap := range g.gaps[g.touched:] {

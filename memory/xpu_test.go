@@ -32,7 +32,7 @@ func TestS45_L3AndMainMemoryLandOnTheirCard(t *testing.T) {
 		step(0, 4*mib)
 		slow := r.filled(s, 4*mib, 7)
 		step(4*mib, 4*mib)
-		require.True(t, fast.InL3() && !slow.InL3())
+		require.True(t, fast.Kind() == memory.KindL3 && slow.Kind() != memory.KindL3)
 		require.NoError(t, s.Copy(fast, slow))
 		r.expectFilled(s, fast, 7)
 
@@ -74,7 +74,7 @@ func TestL3ElseMainMemory(t *testing.T) {
 		t.Helper()
 		b, err := r.AllocPreferL3(s, size)
 		require.NoError(t, err)
-		require.Equal(t, inL3, b.InL3())
+		require.Equal(t, inL3, b.Kind() == memory.KindL3)
 		return b
 	}
 	onBothXPUs(t, func(t *testing.T, card fake.Config) {
@@ -89,7 +89,7 @@ func TestL3ElseMainMemory(t *testing.T) {
 		r.free(prefer(r, a, 10*mib, false))
 		var oom *memory.OOMError
 		require.ErrorAs(t, errorOf(r.AllocL3(a, 10*mib)), &oom)
-		require.True(t, oom.L3)
+		require.Equal(t, memory.KindL3, oom.Kind)
 
 		r.free(x)
 		r.free(prefer(r, b, 10*mib, false)) // it would have had to wait for a

@@ -18,7 +18,7 @@ import (
 func fakeApp() *app {
 	a := testApp()
 	earlier := len(fake.DefaultViolations()) // they last as long as the process
-	a.list, a.violations = sluice.List, func() []string { return fake.DefaultViolations()[earlier:] }
+	a.list, a.violations = sluice.List, func() []fake.Violation { return fake.DefaultViolations()[earlier:] }
 	return a
 }
 

@@ -44,7 +44,7 @@ type app struct {
 	list       func() []sluice.Backend
 	open       func(spec string) (device.Device, error)
 	load       func(path string) (smoke.Plugin, error)
-	violations func() []string
+	violations func() []fake.Violation
 
 	out     *bufio.Writer // keeps a write error until the last Flush
 	json    bool
@@ -144,8 +144,11 @@ func (a *app) audit() error {
 	if len(found) == 0 {
 		return nil
 	}
-	return fmt.Errorf("the simulator saw the device misused (%d reports kept):\n  %s",
-		len(found), strings.Join(found[:min(len(found), shown)], "\n  "))
+	var list strings.Builder
+	for _, v := range found[:min(len(found), shown)] {
+		list.WriteString("\n  " + v.String())
+	}
+	return fmt.Errorf("the simulator saw the device misused (%d reports kept):%s", len(found), &list)
 }
 
 func label(name string, simulated bool) string {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/fake"
 )
 
 const sampleTrace = "a 1 8388608 0\na 2 4194304 1\nf 1\n"
@@ -32,7 +33,7 @@ func testApp() *app {
 		},
 		open:       sluice.Open,
 		load:       loadPlugin,
-		violations: func() []string { return nil },
+		violations: func() []fake.Violation { return nil },
 	}
 }
 
@@ -214,7 +215,7 @@ func TestSmokeObeysTimeout(t *testing.T) {
 func TestViolationsFailTheRun(t *testing.T) {
 	for _, line := range []string{"replay - --json", "smoke --device host --max-bytes 8m --json", smallSoak + " --requests 2 --json"} {
 		a := testApp()
-		a.violations = func() []string { return []string{"two writes race"} }
+		a.violations = func() []fake.Violation { return []fake.Violation{{Kind: fake.Race, Text: "two writes race"}} }
 		code, stdout, _ := execute(a, strings.Fields(line)...)
 		assert.Equal(t, exitFailed, code)
 		assert.Contains(t, decode[outcome](t, stdout).Error, "two writes race")

@@ -69,7 +69,7 @@ func openEngine(ctx context.Context, c engineConfig) (*engine, error) {
 }
 
 func (e *engine) load(ctx context.Context, c engineConfig, file *llama2c.Checkpoint) (err error) {
-	if err := kernels.Enable(e.pool.Device()); err != nil {
+	if err := kernels.Enable(e.pool.DeviceInfo()); err != nil {
 		return err
 	}
 	if e.weights, err = e.pool.NewScope(memory.ScopeConfig{Name: "llama", Resident: true}); err != nil {

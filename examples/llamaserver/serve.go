@@ -33,7 +33,7 @@ func serve(ctx context.Context, l net.Listener, e *engine, drain time.Duration, 
 	}
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(l) }()
-	log.Info("listening", "address", l.Addr(), "device", e.pool.Device().Spec(), "simulated", e.pool.Device().Simulated)
+	log.Info("listening", "address", l.Addr(), "device", e.pool.DeviceInfo().Spec(), "simulated", e.pool.DeviceInfo().Simulated)
 
 	var err error
 	select {

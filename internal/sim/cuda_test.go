@@ -74,7 +74,7 @@ func TestDefaultDevices(t *testing.T) {
 	c.must("cuCtxSetCurrent", c.out("cuDevicePrimaryCtxRetain", 1))
 	c.out("cuStreamCreate", nonBlocking)
 	c.must("cuDevicePrimaryCtxRelease_v2", 1)
-	require.Equal(t, []string{"leak: cuda:1: 1 stream(s) left when the device was closed"}, sim.DefaultViolations()[before:])
+	require.Equal(t, []sim.Violation{{Kind: "leak", Text: "cuda:1: 1 stream(s) left when the device was closed"}}, sim.DefaultViolations()[before:])
 }
 
 func TestErrorNames(t *testing.T) {

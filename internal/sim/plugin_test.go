@@ -136,8 +136,8 @@ func TestDefaultPluginDevice(t *testing.T) {
 	p.must("deinit_device")
 	p.must("finalize")
 	require.Equal(t, refused, p.call("finalize"))
-	require.Equal(t, []string{
-		"leak: fake:0: 2 stream(s) left when the device was closed", "misuse: finalize has no initialize to match it",
+	require.Equal(t, []sim.Violation{
+		{Kind: "leak", Text: "fake:0: 2 stream(s) left when the device was closed"}, {Kind: "misuse", Text: "finalize has no initialize to match it"},
 	}, sim.DefaultViolations()[before:])
 }
 

@@ -57,14 +57,14 @@ func violation(v C.sim_violation) Violation {
 }
 
 // DefaultViolations returns the first hundred violations on the default devices.
-func DefaultViolations() []string {
-	var all []string
+func DefaultViolations() []Violation {
+	var all []Violation
 	for {
 		v := violation(C.sim_ctl_default_violation(C.size_t(len(all))))
 		if v.Kind == "" {
 			return all
 		}
-		all = append(all, v.Kind+": "+v.Text)
+		all = append(all, v)
 	}
 }
 

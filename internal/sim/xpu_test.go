@@ -88,7 +88,7 @@ func TestXPUThreadStartsOnCardZero(t *testing.T) {
 
 	addr, before := x.malloc(8), len(sim.DefaultViolations())
 	require.Equal(t, badParam, onNewThread(func() int { return x.call("xpu_free", addr) }))
-	require.Equal(t, []string{"bad address: xpu:0: xpu_free of 0x830000000, where no live allocation starts"},
+	require.Equal(t, []sim.Violation{{Kind: "bad address", Text: "xpu:0: xpu_free of 0x830000000, where no live allocation starts"}},
 		sim.DefaultViolations()[before:])
 	x.must("xpu_free", addr)
 }

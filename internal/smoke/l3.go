@@ -28,7 +28,7 @@ func (t *target) l3(ctx context.Context) (string, error) {
 		r.err = skip(fmt.Sprintf("L3 is taken: %v", refusal))
 	}
 	oom, _ := errors.AsType[*memory.OOMError](refusal)
-	r.require(oom != nil && oom.L3, "an allocation in a full L3 gave %v, not out of L3", refusal)
+	r.require(oom != nil && oom.Kind == memory.KindL3, "an allocation in a full L3 gave %v, not out of L3", refusal)
 	if r.err != nil {
 		return r.finish("")
 	}
@@ -45,7 +45,7 @@ func (t *target) l3(ctx context.Context) (string, error) {
 		r.require(st.L3Reserved == below, "the pool's L3Reserved is %d, but an independent count gives %d", st.L3Reserved, below)
 	}
 	spilled := prefer()
-	r.require(!spilled.InL3(), "a buffer went into L3 although that was full")
+	r.require(spilled.Kind() == memory.KindDevice, "a buffer went into L3 although that was full")
 	compare(int64(len(held))*size, size)
 	for _, b := range held {
 		r.expect("in L3", s, b.Buffer, b.data)
@@ -56,7 +56,7 @@ func (t *target) l3(ctx context.Context) (string, error) {
 	r.free(held[0].Buffer)
 	r.wait(s)
 	back := prefer()
-	r.require(back.InL3(), "a buffer went into main memory although L3 had room")
+	r.require(back.Kind() == memory.KindL3, "a buffer went into main memory although L3 had room")
 	want := r.withNoise(s, spilled).data
 	r.copy(s, back, spilled)
 	r.expect("after a copy into L3", s, back, want)

@@ -55,7 +55,7 @@ func Example_lend() {
 	must(err)
 
 	must(s.Fill(input, 1))
-	release, err := theirs.LendReadOnly(input) // their stream now follows the fill
+	release, err := theirs.Lend(input.Read()) // their stream now follows the fill
 	must(err)
 	engine.SetInput(input.Addr(), release)
 	must(input.Free()) // the memory stays until the engine calls release

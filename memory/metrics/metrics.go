@@ -27,7 +27,7 @@ func NewCollector(pool *memory.Pool) prometheus.Collector {
 		return refusal{fmt.Errorf("%w: nil pool", memory.ErrInvalid)}
 	}
 	c := &collector{pool: pool, descs: make(map[*family]*prometheus.Desc)}
-	device := prometheus.Labels{"device": label.Of(pool.Device().Spec())}
+	device := prometheus.Labels{"device": label.Of(pool.DeviceInfo().Spec())}
 	for _, f := range families {
 		c.descs[f] = prometheus.NewDesc("sluice_"+f.name, f.help, f.labels, device)
 	}

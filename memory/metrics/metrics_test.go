@@ -61,7 +61,7 @@ func (r rig) scrape() map[string]int64 {
 			name := strings.TrimPrefix(f.GetName(), "sluice_")
 			for _, l := range m.GetLabel() {
 				if l.GetName() == "device" {
-					require.Equal(r.t, r.Device().Spec(), l.GetValue())
+					require.Equal(r.t, r.DeviceInfo().Spec(), l.GetValue())
 				} else {
 					name += " " + l.GetValue()
 				}

@@ -19,7 +19,7 @@ func targetOf(scope *memory.Scope, s *memory.Stream) (target, error) {
 	if scope.Pool() == nil || s.Pool() != scope.Pool() {
 		return target{}, fmt.Errorf("%w: the scope and the stream must be of one pool", memory.ErrInvalid)
 	}
-	info := scope.Pool().Device()
+	info := scope.Pool().DeviceInfo()
 	if info.Backend != "host" && info.Backend != "cuda" {
 		return target{}, fmt.Errorf("%w: ONNX Runtime cannot use the memory of %s", device.ErrUnsupported, info.Spec())
 	}

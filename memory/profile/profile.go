@@ -31,7 +31,7 @@ func Write(w io.Writer, pools ...*memory.Pool) error {
 	b := newBuilder()
 	for _, pool := range pools {
 		for _, h := range pool.Holdings() {
-			b.add(pool.Device().Spec(), h)
+			b.add(pool.DeviceInfo().Spec(), h)
 		}
 	}
 	return b.profile.Write(w)

@@ -3,6 +3,7 @@
 package dlpack
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"os/exec"
@@ -90,7 +91,7 @@ func TestRoundTripThroughC(t *testing.T) {
 	allDeleted := func() bool { return call("all_deleted", unsafe.Pointer(new(byte))) != nil }
 
 	for _, c := range []struct {
-		export   func(*memory.Stream, tensor.Tensor) (unsafe.Pointer, error)
+		export   func(context.Context, *memory.Stream, tensor.Tensor) (unsafe.Pointer, error)
 		peer     string
 		take     func(*memory.Stream, unsafe.Pointer) (tensor.Tensor, error)
 		readOnly bool
@@ -101,7 +102,7 @@ func TestRoundTripThroughC(t *testing.T) {
 	} {
 		r := newRig(t, targets[0])
 		x := r.counting(3, 3)
-		p, err := c.export(r.theirs, r.must(x.Rows(1, 2)))
+		p, err := c.export(t.Context(), r.theirs, r.must(x.Rows(1, 2)))
 		require.NoError(t, err)
 		require.NoError(t, x.Free())
 		y := r.must(c.take(r.theirs, call(c.peer, p)))

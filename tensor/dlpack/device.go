@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/memory"
 	"github.com/sluice/sluice/tensor"
 )
 
@@ -24,8 +25,8 @@ func cardDevice(card device.Info) dlDevice {
 }
 
 func deviceOf(t tensor.Tensor) dlDevice {
-	switch card := cardDevice(t.Pool().Device()); {
-	case !t.Buffer().OnHost():
+	switch card := cardDevice(t.Pool().DeviceInfo()); {
+	case t.Buffer().Kind() != memory.KindHost:
 		return card
 	case card.deviceType == deviceCUDA && t.Buffer().Pinned():
 		return dlDevice{deviceType: deviceCUDAHost}

@@ -15,18 +15,19 @@ import (
 //
 // Until then t is lent, as by [memory.Stream.Lend]: it may be freed, and its scope
 // closed, at once. A tensor over a read-only buffer is exported read-only. For one
-// in pinned memory, which the consumer may read on the host, Export waits for its work.
-func Export(s *memory.Stream, t tensor.Tensor) (unsafe.Pointer, error) {
-	return exportVersioned(s, t, t.Buffer().ReadOnly())
+// in pinned memory, which the consumer may read on the host, Export waits for its work,
+// until ctx ends. Nothing else waits.
+func Export(ctx context.Context, s *memory.Stream, t tensor.Tensor) (unsafe.Pointer, error) {
+	return exportVersioned(ctx, s, t, t.Buffer().ReadOnly())
 }
 
 // ExportReadOnly is Export with the read-only flag. The consumer is ordered as a reader.
-func ExportReadOnly(s *memory.Stream, t tensor.Tensor) (unsafe.Pointer, error) {
-	return exportVersioned(s, t, true)
+func ExportReadOnly(ctx context.Context, s *memory.Stream, t tensor.Tensor) (unsafe.Pointer, error) {
+	return exportVersioned(ctx, s, t, true)
 }
 
-func exportVersioned(s *memory.Stream, t tensor.Tensor, readOnly bool) (unsafe.Pointer, error) {
-	e, where, err := export[versioned](s, t, readOnly)
+func exportVersioned(ctx context.Context, s *memory.Stream, t tensor.Tensor, readOnly bool) (unsafe.Pointer, error) {
+	e, where, err := export[versioned](ctx, s, t, readOnly)
 	if err != nil {
 		return nil, err
 	}
@@ -41,11 +42,11 @@ func exportVersioned(s *memory.Stream, t tensor.Tensor, readOnly bool) (unsafe.P
 
 // ExportLegacy is Export for a DLManagedTensor*. That has no flags, so a read-only
 // buffer is [memory.ErrReadOnly].
-func ExportLegacy(s *memory.Stream, t tensor.Tensor) (unsafe.Pointer, error) {
+func ExportLegacy(ctx context.Context, s *memory.Stream, t tensor.Tensor) (unsafe.Pointer, error) {
 	if t.Buffer().ReadOnly() {
 		return nil, fmt.Errorf("dlpack: %w, which the legacy struct cannot say", memory.ErrReadOnly)
 	}
-	e, where, err := export[legacy](s, t, false)
+	e, where, err := export[legacy](ctx, s, t, false)
 	if err != nil {
 		return nil, err
 	}
@@ -60,10 +61,14 @@ type exported[M versioned | legacy] struct {
 	shape, strides [tensor.MaxRank]int64
 }
 
-func export[M versioned | legacy](s *memory.Stream, t tensor.Tensor, readOnly bool) (_ *exported[M], where dlDevice, _ error) {
+func export[M versioned | legacy](ctx context.Context, s *memory.Stream, t tensor.Tensor, readOnly bool) (_ *exported[M], where dlDevice, _ error) {
 	switch {
 	case errNoCgo != nil:
 		return nil, where, errNoCgo
+	case ctx == nil:
+		return nil, where, invalid("nil context")
+	case ctx.Err() != nil:
+		return nil, where, ctx.Err()
 	case s.Pool() == nil:
 		return nil, where, errNoStream
 	case t.IsZero():
@@ -72,26 +77,26 @@ func export[M versioned | legacy](s *memory.Stream, t tensor.Tensor, readOnly bo
 		return nil, where, invalid("%s does not lie in the stream's pool", t)
 	}
 	where = deviceOf(t) // first, since a buffer that is freed meanwhile no longer says
-	release, err := lend(s, t.Buffer(), readOnly)
+	release, err := lend(ctx, s, t.Buffer(), readOnly)
 	if err != nil {
 		return nil, where, named(err)
 	}
 	return (*exported[M])(newManaged(unsafe.Sizeof(exported[M]{}), release)), where, nil
 }
 
-func lend(s *memory.Stream, b memory.Buffer, readOnly bool) (release func(), err error) {
+func lend(ctx context.Context, s *memory.Stream, b memory.Buffer, readOnly bool) (release func(), err error) {
 	if b == (memory.Buffer{}) { // an empty tensor's
 		return func() {}, nil
 	}
-	if b.OnHost() { // no stream can hold back a reader on the host
-		if _, err := b.Bytes(context.Background()); err != nil {
+	if b.Kind() == memory.KindHost { // no stream can hold back a reader on the host
+		if _, err := b.Bytes(ctx); err != nil {
 			return nil, err
 		}
 	}
 	if readOnly {
-		return s.LendReadOnly(b)
+		return s.Lend(b.Read())
 	}
-	return s.Lend(b)
+	return s.Lend(b.Write())
 }
 
 func (e *exported[M]) describe(d *dlTensor, t tensor.Tensor, where dlDevice) {

@@ -4,6 +4,7 @@ package dlpack
 
 import (
 	"bytes"
+	"context"
 	"testing"
 	"unsafe"
 
@@ -17,9 +18,9 @@ import (
 )
 
 // exported returns a struct that is deleted at the end.
-func (r *rig) exported(export func(*memory.Stream, tensor.Tensor) (unsafe.Pointer, error), x tensor.Tensor) *versioned {
+func (r *rig) exported(export func(context.Context, *memory.Stream, tensor.Tensor) (unsafe.Pointer, error), x tensor.Tensor) *versioned {
 	r.t.Helper()
-	p, err := export(r.theirs, x)
+	p, err := export(r.ctx, r.theirs, x)
 	require.NoError(r.t, err)
 	r.t.Cleanup(func() { Delete(p) })
 	return (*versioned)(p)
@@ -70,7 +71,7 @@ func TestReadOnlyExport(t *testing.T) {
 	assert.EqualValues(t, flagReadOnly, r.exported(ExportReadOnly, x).flags)
 	fixed := r.must(tensor.BorrowReadOnly(r.ours, x.Addr(), nil, tensor.Float32, 4))
 	assert.EqualValues(t, flagReadOnly, r.exported(Export, fixed).flags)
-	_, err := ExportLegacy(r.theirs, fixed)
+	_, err := ExportLegacy(t.Context(), r.theirs, fixed)
 	assert.ErrorIs(t, err, memory.ErrReadOnly)
 	assert.ErrorContains(t, err, "legacy")
 	require.NoError(t, fixed.Free())
@@ -80,9 +81,9 @@ func TestExportRefuses(t *testing.T) {
 	r, other := newRig(t, targets[0]), newRig(t, targets[0])
 	freed := r.counting(1)
 	require.NoError(t, freed.Free())
-	for _, export := range []func(*memory.Stream, tensor.Tensor) (unsafe.Pointer, error){Export, ExportReadOnly, ExportLegacy} {
+	for _, export := range []func(context.Context, *memory.Stream, tensor.Tensor) (unsafe.Pointer, error){Export, ExportReadOnly, ExportLegacy} {
 		refuses := func(s *memory.Stream, x tensor.Tensor, want error, why string) {
-			p, err := export(s, x)
+			p, err := export(t.Context(), s, x)
 			assert.ErrorIs(t, err, want)
 			assert.ErrorContains(t, err, why)
 			assert.Zero(t, uintptr(p))
@@ -105,7 +106,7 @@ func TestEveryTypeComesBack(t *testing.T) {
 			}
 			require.EqualValues(t, 8*dtype.Size(), dataTypes[dtype].bits)
 			x := r.must(tensor.New(tensor.Queue{Stream: r.ours}, dtype, 1, 2, 1, 2, 1, 2, 1, 2))
-			p, err := export(r.theirs, x)
+			p, err := export(t.Context(), r.theirs, x)
 			require.NoError(t, err)
 			require.NoError(t, x.Free())
 			back := r.must(take(r.theirs, p))
@@ -123,7 +124,7 @@ func TestS41_ExportOutlivesItsHandle(t *testing.T) {
 		require.NoError(t, err)
 		x := r.must(tensor.New(tensor.Queue{Stream: r.ours, Scope: request}, tensor.Uint8, size))
 		require.NoError(t, r.ours.Fill(x.Buffer(), 7))
-		p, err := Export(r.theirs, x)
+		p, err := Export(t.Context(), r.theirs, x)
 		require.NoError(t, err)
 		require.NoError(t, x.Free())
 		require.NoError(t, request.Close())

@@ -3,8 +3,10 @@
 package dlpack
 
 import (
+	"context"
 	"runtime"
 	"testing"
+	"time"
 	"unsafe"
 
 	"github.com/stretchr/testify/require"
@@ -51,7 +53,7 @@ func TestImportIsDeletedOnlyAfterOurWork(t *testing.T) {
 // The simulator fails the test for any two accesses that are not ordered.
 func TestConsumerIsOrderedBothWays(t *testing.T) {
 	for name, c := range map[string]struct {
-		export func(*memory.Stream, tensor.Tensor) (unsafe.Pointer, error)
+		export func(context.Context, *memory.Stream, tensor.Tensor) (unsafe.Pointer, error)
 		remove func(unsafe.Pointer)
 		writes bool
 	}{"versioned": {Export, Delete, true}, "legacy": {ExportLegacy, DeleteLegacy, true}, "read-only": {ExportReadOnly, Delete, false}} {
@@ -61,7 +63,7 @@ func TestConsumerIsOrderedBothWays(t *testing.T) {
 			if c.writes {
 				use = fake.Write
 			}
-			p, err := c.export(r.theirs, x)
+			p, err := c.export(t.Context(), r.theirs, x)
 			require.NoError(t, err)
 			require.NoError(t, r.theirs.Launch(func(h device.Stream) error { return fake.Kernel(h, nil, use(x.Addr(), x.Size())) }))
 			c.remove(p)
@@ -87,3 +89,17 @@ func TestUnpinnedMemoryIsNotCUDAHost(t *testing.T) {
 type unpinning struct{ device.Device }
 
 func (unpinning) Capabilities() device.Capabilities { return device.Capabilities{} }
+
+func TestPinnedExportGivesUpWithItsContext(t *testing.T) {
+	r, sim := newSimRig(t)
+	b, err := r.pool.AllocHost(r.ours, 16)
+	require.NoError(t, err)
+	x := r.counting(4)
+	defer sim.Pause()()
+	require.NoError(t, r.ours.Copy(b, x.Buffer()))
+	ctx, cancel := context.WithTimeout(r.ctx, 10*time.Millisecond)
+	defer cancel()
+	_, err = Export(ctx, r.theirs, r.must(tensor.FromBuffer(b, tensor.Float32, 4)))
+	require.ErrorIs(t, err, context.DeadlineExceeded)
+	require.NoError(t, b.Free())
+}

@@ -55,7 +55,7 @@ func (d *dlTensor) borrow(s *memory.Stream, readOnly bool, release func()) (tens
 	if s.Pool() == nil {
 		return tensor.Tensor{}, errNoStream
 	}
-	if err := d.device.checkOn(s.Pool().Device()); err != nil {
+	if err := d.device.checkOn(s.Pool().DeviceInfo()); err != nil {
 		return tensor.Tensor{}, err
 	}
 	dtype, err := d.dtype.parse()

@@ -12,7 +12,7 @@ import (
 )
 
 func TestWithoutCgo(t *testing.T) {
-	_, exporting := Export(nil, tensor.Tensor{})
+	_, exporting := Export(t.Context(), nil, tensor.Tensor{})
 	_, importing := Import(nil, nil)
 	for _, err := range []error{exporting, importing} {
 		assert.ErrorIs(t, err, device.ErrUnsupported)

@@ -60,7 +60,7 @@ func (k *Kernels[A]) Launch(c *Call, args A) error {
 		return c.err
 	}
 	s := c.queue.Stream
-	backend := s.Pool().Device().Backend
+	backend := s.Pool().DeviceInfo().Backend
 	own, portable := k.find(backend)
 	switch {
 	case own == nil && portable == nil:

@@ -54,9 +54,9 @@ func (c *Call) add(o operand) {
 	case o.IsZero():
 		c.refuse("%s is the zero Tensor", o.label())
 	case o.Pool() != pool:
-		c.refuse("%s lies in a pool on %s that is not the stream's, on %s", o.label(), o.Pool().Device().Spec(), pool.Device().Spec())
+		c.refuse("%s lies in a pool on %s that is not the stream's, on %s", o.label(), o.Pool().DeviceInfo().Spec(), pool.DeviceInfo().Spec())
 	case o.Size() == 0:
-	case b.OnHost():
+	case b.Kind() == memory.KindHost:
 		c.refuse("%s lies in pinned host memory, not on the device", o.label())
 	case o.output && b.ReadOnly():
 		c.fail(fmt.Errorf("%s: %w", o.label(), memory.ErrReadOnly))

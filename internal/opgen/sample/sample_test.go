@@ -36,7 +36,7 @@ func registerHost() { register("host", computeOnHost) }
 
 func onEach(t *testing.T, test func(*testing.T, *tt.Rig)) {
 	tt.OnEach(t, func(t *testing.T, r *tt.Rig) {
-		switch info := r.Pool.Device(); {
+		switch info := r.Pool.DeviceInfo(); {
 		case info.Backend == "host":
 			registerHost()
 		case info.Simulated && computeOnSimulator != nil:

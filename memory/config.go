@@ -1,0 +1,90 @@
+package memory
+
+import (
+	"cmp"
+	"fmt"
+	"log/slog"
+	"time"
+)
+
+const (
+	defaultStagingLimit = 64 << 20
+	defaultTimeout      = 5 * time.Second
+	defaultPatience     = time.Minute
+)
+
+// Config sets up a Pool. The zero Config is a good one.
+type Config struct {
+	// Limit is the most device memory to hold from the driver, in bytes.
+	// Zero means the whole device.
+	Limit int64
+	// HostLimit is the same for the pinned memory behind AllocHost. Zero means
+	// the machine's RAM, or the cgroup's limit if that is less.
+	HostLimit int64
+	// L3Limit is the same for L3, on a device that has it. Zero means all of it.
+	L3Limit int64
+	// StagingLimit is the same for the pinned memory that Upload and Download
+	// copy through. When it is all in use they wait for their stream instead.
+	// Zero means 64 MiB.
+	StagingLimit int64
+	// AllocTimeout is how long an allocation that does not fit may wait for
+	// queued work that would make room. Zero means 5 s, and a negative value
+	// means not at all.
+	AllocTimeout time.Duration
+	// CloseTimeout is how long Close waits for the device. Zero means 5 s.
+	CloseTimeout time.Duration
+	// IdleTimeout is how long memory may go unneeded before it is given back to
+	// the driver. Zero means a minute, and a negative value means never.
+	IdleTimeout time.Duration
+	// IdleFloor is how much device memory is kept however long it is idle.
+	IdleFloor int64
+	// StuckTimeout is how long queued work may show no progress before
+	// [Pool.Ping] reports its stream. Zero means a minute, and a negative value means never.
+	StuckTimeout time.Duration
+
+	// ClearBetweenScopes zeroes a new buffer unless its memory was last used by
+	// the same scope, for servers whose tenants must not see each other's bytes.
+	// The pool itself counts as a scope. It takes allocations off the fast path.
+	ClearBetweenScopes bool
+
+	// NoVirtualMemory makes the pool take whole segments from the driver's
+	// malloc, as it does on a device without virtual memory. That wastes more,
+	// but suits code that needs such memory, as CUDA's legacy IPC does.
+	NoVirtualMemory bool
+	// NoViews keeps virtual memory, but never maps it at two addresses at once.
+	// Growable buffers then take their maximum at once.
+	NoViews bool
+
+	// Tracking says which allocations have their call stack noted.
+	Tracking Tracking
+	// Logger hears of refusals, leaks, stuck streams and faults. Nil means silence.
+	// Its handler runs on a goroutine of its own, and misses records if it lags.
+	Logger *slog.Logger
+}
+
+func (c Config) check() error {
+	for _, field := range []struct {
+		name  string
+		value int64
+	}{
+		{"Limit", c.Limit}, {"HostLimit", c.HostLimit}, {"L3Limit", c.L3Limit},
+		{"StagingLimit", c.StagingLimit}, {"IdleFloor", c.IdleFloor}, {"CloseTimeout", int64(c.CloseTimeout)},
+	} {
+		if field.value < 0 {
+			return fmt.Errorf("%w: Config.%s is negative (%d)", ErrInvalid, field.name, field.value)
+		}
+	}
+	if c.Tracking > TrackNone {
+		return fmt.Errorf("%w: Config.Tracking (%d) is none of TrackSampled, TrackAll and TrackNone", ErrInvalid, c.Tracking)
+	}
+	return nil
+}
+
+func (c Config) withDefaults() Config {
+	c.StagingLimit = cmp.Or(c.StagingLimit, defaultStagingLimit)
+	c.AllocTimeout = cmp.Or(c.AllocTimeout, defaultTimeout)
+	c.CloseTimeout = cmp.Or(c.CloseTimeout, defaultTimeout)
+	c.IdleTimeout = cmp.Or(c.IdleTimeout, defaultPatience)
+	c.StuckTimeout = cmp.Or(c.StuckTimeout, defaultPatience)
+	return c
+}
