@@ -4,7 +4,7 @@ STRICT_CFLAGS := -O2 -g -Wall -Wextra -Werror
 # A module of its own, which tests memory/ort with the real ONNX Runtime.
 ORT_TESTS := memory/ort/integration
 
-.PHONY: test race asan nocgo lint bench gpu-bundle clean
+.PHONY: test race asan nocgo lint api bench dist install-check gpu-bundle clean
 
 # Without the tag the tests use the host, and any real card; with it, the simulator.
 test:
@@ -42,11 +42,23 @@ lint:
 		$(CC) $(STRICT_CFLAGS) -c -o /dev/null $$file || exit 1; \
 	done
 
+# Adds new public names to api/. It fails if any that is there has gone or changed.
+api:
+	SLUICE_RECORD_API=1 $(GO) test -count=1 -run '^TestAPI' ./internal/apirecord ./cmd/...
+
 # PEER runs PyTorch's allocator and TRACES has workloads; docs/performance.md says more.
 PEER ?= $(wildcard ../shared/peers/peer)
 TRACES ?= $(wildcard ../shared/traces)
 bench:
 	$(GO) run ./internal/bench/compare -peer '$(PEER)' -traces '$(TRACES)' $(BENCHFLAGS)
+
+# A tarball in dist/. For another machine, set GOARCH, and CC and CXX unless they are Debian's.
+dist:
+	scripts/dist.sh dist
+
+# Installs the last commit in each way that users do.
+install-check:
+	scripts/install-check.sh
 
 # Everything that a GPU machine with no Go needs; run dist/gpu-check.sh there.
 gpu-bundle:

@@ -2,8 +2,13 @@ package memory_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"time"
 
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/device"
@@ -47,4 +52,110 @@ func Example() {
 	check(pool.Close())
 	check(dev.Close())
 	// Output: hello 10
+}
+
+// open returns a pool on the host, with a stream.
+func open() (pool *memory.Pool, s *memory.Stream, closeAll func()) {
+	dev, err := sluice.Open("host")
+	check(err)
+	pool, err = memory.New(dev, memory.Config{Limit: 64 << 20})
+	check(err)
+	s, err = pool.NewStream(memory.StreamConfig{})
+	check(err)
+	return pool, s, func() { check(errors.Join(pool.Close(), dev.Close())) }
+}
+
+func ExampleScope_Admit() {
+	ctx := context.Background()
+	pool, s, closeAll := open()
+	defer closeAll()
+
+	model, err := pool.NewScope(memory.ScopeConfig{Name: "llama", Limit: 12 << 20, Guarantee: 8 << 20, Resident: true})
+	check(err)
+	weights, err := model.Alloc(s, 4<<20)
+	check(err)
+
+	req, err := model.Admit(ctx, 8<<20) // waits its turn
+	check(err)
+	kv, err := req.AllocGrowable(s, 1<<20, 4<<20)
+	check(err)
+	check(req.Close()) // frees what is left in it, also with work pending
+
+	_, err = model.Admit(ctx, 9<<20)
+	fmt.Println("too large beside the weights:", errors.Is(err, memory.ErrTooLarge))
+	fmt.Println(kv.Free())
+	check(weights.Free())
+	// Output:
+	// too large beside the weights: true
+	// buffer was freed
+}
+
+func ExampleBuffer_Grow() {
+	pool, s, closeAll := open()
+	defer closeAll()
+
+	kv, err := pool.AllocGrowable(s, 1<<20, 1<<30)
+	check(err)
+	grown, err := kv.Grow(5 << 20)
+	check(err)
+	fmt.Println(grown.Size(), grown.Addr() == kv.Addr())
+	check(grown.Free())
+	// Output: 5242880 true
+}
+
+func ExampleOOMError() {
+	pool, s, closeAll := open()
+	defer closeAll()
+	hog, err := pool.NewScope(memory.ScopeConfig{Name: "hog"})
+	check(err)
+	_, err = hog.Alloc(s, 60<<20)
+	check(err)
+
+	_, err = pool.Alloc(s, 10<<20)
+	if oom, ok := errors.AsType[*memory.OOMError](err); ok {
+		fmt.Println(oom.Cause, oom.Owners[0].Scope, oom.Owners[0].Allocated)
+	}
+	check(hog.Close())
+	// Output: full hog 62914560
+}
+
+func ExamplePool_Ping() {
+	pool, _, closeAll := open()
+	defer closeAll()
+
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /ready", func(w http.ResponseWriter, r *http.Request) {
+		ctx, cancel := context.WithTimeout(r.Context(), 2*time.Second)
+		defer cancel()
+		if err := pool.Ping(ctx); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+		}
+	})
+
+	response := httptest.NewRecorder()
+	mux.ServeHTTP(response, httptest.NewRequest(http.MethodGet, "/ready", nil))
+	fmt.Println(response.Code)
+	// Output: 200
+}
+
+func ExamplePool_NewRecorder() {
+	pool, s, closeAll := open()
+	defer closeAll()
+	file := os.Stdout
+	serve := func() {
+		x, err := pool.Alloc(s, 4096)
+		check(err)
+		check(x.Free())
+	}
+
+	rec, err := pool.NewRecorder(file, memory.RecorderConfig{})
+	check(err)
+	serve()
+	check(rec.Close())
+	// Output:
+	// # sluice recording 1
+	// # device "host"
+	// a 0 4096 0
+	// f 0
+	// # end of recording: 2 events
 }

@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice/internal/apirecord"
 )
 
 const table = "ops:\n  One: {outputs: {out: {dtype: int8, shape: [1]}}}\n"
@@ -116,4 +118,13 @@ func TestAnOutsideModuleGeneratesAndRunsOps(t *testing.T) {
 	goWith("generate", ".")
 	goWith("vet", ".")
 	require.Equal(t, block("text"), goWith("run", "."))
+}
+
+func TestAPIOfTheCommand(t *testing.T) {
+	_, help := opgenWith("-h")
+	var flags []string
+	for _, flag := range regexp.MustCompile(`(?m)^  (-[^\t\n]+)`).FindAllStringSubmatch(help, -1) {
+		flags = append(flags, "opgen "+flag[1])
+	}
+	require.NoError(t, apirecord.Check("../../api/opgen.txt", flags))
 }

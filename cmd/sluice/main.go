@@ -4,7 +4,6 @@ package main
 
 import (
 	"bufio"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -56,8 +55,8 @@ type app struct {
 // usageError is a mistake in the command line that parsing did not show.
 type usageError struct{ error }
 
-func (a *app) run(args []string, stdout, stderr io.Writer) int {
-	a.out = bufio.NewWriter(stdout)
+func (a *app) rootCommand() *cobra.Command {
+	var version bool
 	root := &cobra.Command{
 		Use:               "sluice",
 		Short:             "List accelerators, check and time them, and replay allocation traces and request logs",
@@ -65,9 +64,22 @@ func (a *app) run(args []string, stdout, stderr io.Writer) int {
 		SilenceUsage:      true,
 		CompletionOptions: cobra.CompletionOptions{HiddenDefaultCmd: true},
 		PersistentPreRun:  func(*cobra.Command, []string) { a.started = true },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if version {
+				return a.printVersion()
+			}
+			return cmd.Help()
+		},
 	}
 	root.PersistentFlags().BoolVar(&a.json, "json", false, "print one JSON object instead of text")
+	root.Flags().BoolVar(&version, "version", false, "print the version")
 	root.AddCommand(a.devicesCommand(), a.smokeCommand(), a.replayCommand(), a.soakCommand(), a.benchCommand())
+	return root
+}
+
+func (a *app) run(args []string, stdout, stderr io.Writer) int {
+	a.out = bufio.NewWriter(stdout)
+	root := a.rootCommand()
 	root.SetArgs(args)
 	root.SetOut(a.out)
 
@@ -85,32 +97,6 @@ func (a *app) run(args []string, stdout, stderr io.Writer) int {
 	}
 	_, _ = fmt.Fprintln(stderr, plainLines(message)) // nowhere is left to report a failure
 	return code
-}
-
-// outcome starts every JSON document.
-type outcome struct {
-	OK    bool   `json:"ok"`
-	Error string `json:"error,omitempty"`
-}
-
-func outcomeOf(err error) outcome {
-	if err != nil {
-		return outcome{Error: err.Error()}
-	}
-	return outcome{OK: true}
-}
-
-func (outcome) isDocument() {}
-
-// document is a struct that embeds outcome.
-type document interface{ isDocument() }
-
-func (a *app) emit(doc document) error {
-	a.emitted = true
-	e := json.NewEncoder(a.out)
-	e.SetIndent("", "  ")
-	e.SetEscapeHTML(false)
-	return e.Encode(doc)
 }
 
 // printf shows its text at once. run reports a failure to write.

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"strings"
 	"syscall"
 	"testing"
@@ -66,6 +67,15 @@ func decode[T any](t *testing.T, text string) (doc T) {
 	require.NoError(t, json.Unmarshal([]byte(text), &doc), text)
 	assert.NotContains(t, text, ": null")
 	return doc
+}
+
+func TestVersion(t *testing.T) {
+	code, stdout, _ := execute(testApp(), "--version", "--json")
+	require.Zero(t, code)
+	doc := decode[versionDocument](t, stdout)
+	assert.NotEmpty(t, doc.Version)
+	_, stdout, _ = execute(testApp(), "--version")
+	assert.Equal(t, []string{"sluice", doc.Version, runtime.Version(), "linux/" + runtime.GOARCH}, strings.Fields(stdout))
 }
 
 func TestFailures(t *testing.T) {

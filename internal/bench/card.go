@@ -18,7 +18,7 @@ type Report struct {
 	Driver    string      `json:"driver"`
 	Simulated bool        `json:"simulated"`
 	Pairs     []Allocator `json:"allocators"`
-	Calls     []Call      `json:"driver_calls"`
+	Calls     []Call      `json:"driver_costs"`
 }
 
 // Allocator is the cost of an allocation and its free, over the cycle of sizes.

@@ -1,12 +1,17 @@
+//go:build cgo
+
 package hook_test
 
 import (
+	"bytes"
 	"context"
 	"errors"
+	"fmt"
 	"log"
 	"unsafe"
 
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/host"
 	"github.com/sluice/sluice/memory"
 	"github.com/sluice/sluice/memory/hook"
 )
@@ -79,4 +84,23 @@ func ExampleHook_NewScratch() {
 	scratch, err := h.NewScratch(s) // one for each context
 	must(err)
 	engine.AttachScratch(unsafe.Pointer(&scratch))
+}
+
+func ExampleNew() {
+	dev, err := host.Open()
+	must(err)
+	pool, err := memory.New(dev, memory.Config{})
+	must(err)
+	s, err := pool.NewStream(memory.StreamConfig{})
+	must(err)
+	model, err := pool.NewScope(memory.ScopeConfig{Name: "model", Limit: 1 << 30})
+	must(err)
+
+	h, err := hook.New(model, "library", s)
+	must(err)
+	handler := h.Handler() // give C its address
+	fmt.Printf("%s: %+v\n", bytes.TrimRight(handler.Name[:], "\x00"), h.Stats())
+
+	must(errors.Join(h.Close(), pool.Close(), dev.Close()))
+	// Output: library: {Allocs:0 Frees:0 Failures:0 Live:0 Captured:0}
 }

@@ -35,7 +35,7 @@ func Example() {
 	x, err := tensor.FromSlice(ctx, tensor.Queue{Stream: s}, []float32{1, 2, 3, 4, 5, 6}, 2, 3)
 	must(err)
 
-	input, err := dlpack.Export(context.Background(), theirs, x) // a DLManagedTensorVersioned*
+	input, err := dlpack.Export(ctx, theirs, x) // a DLManagedTensorVersioned*
 	must(err)
 	must(x.Free()) // the memory stays until they call the deleter
 	y, err := dlpack.Import(theirs, forward(input))

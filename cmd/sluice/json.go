@@ -1,0 +1,33 @@
+package main
+
+import (
+	"encoding/json"
+
+	_ "github.com/sluice/sluice/ctrace" // shows where a driver or plugin crashed
+)
+
+// outcome starts every JSON document.
+type outcome struct {
+	OK    bool   `json:"ok"`
+	Error string `json:"error,omitempty"`
+}
+
+func outcomeOf(err error) outcome {
+	if err != nil {
+		return outcome{Error: err.Error()}
+	}
+	return outcome{OK: true}
+}
+
+func (outcome) isDocument() {}
+
+// document is a struct that embeds outcome.
+type document interface{ isDocument() }
+
+func (a *app) emit(doc document) error {
+	a.emitted = true
+	e := json.NewEncoder(a.out)
+	e.SetIndent("", "  ")
+	e.SetEscapeHTML(false)
+	return e.Encode(doc)
+}
