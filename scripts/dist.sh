@@ -21,8 +21,8 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 stage=$work/stage
 mkdir -p "$stage"/{bin,include,licenses}
-go build -trimpath -o "$stage/bin/" ./cmd/sluice ./cmd/opgen
-go build -trimpath -tags fake -o "$stage/bin/sluice-fake" ./cmd/sluice
+go build -trimpath -buildvcs=auto -o "$stage/bin/" ./cmd/sluice ./cmd/opgen
+go build -trimpath -buildvcs=auto -tags fake -o "$stage/bin/sluice-fake" ./cmd/sluice
 cp customdevice/sluice_plugin.h memory/hook/sluice_{hook.h,xdnn.hpp} "$stage/include"
 cp -r README.md docs "$stage"
 

@@ -27,7 +27,7 @@ readelf -h arm64/sluice-*/bin/sluice | grep AArch64
 # which takes other modules from the usual one.
 proxy=file://$(go env GOMODCACHE)/cache/download,$(go env GOPROXY)
 export GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0=url.file://$work/clone.insteadOf GIT_CONFIG_VALUE_0=https://$module
-export GOPROXY=$proxy GONOPROXY=$module GONOSUMDB='*' GOMODCACHE=$work/modules GOFLAGS='-modcacherw -trimpath' GOBIN=$work/bin
+export GOPROXY=$proxy GOPRIVATE=$module GOMODCACHE=$work/modules GOFLAGS='-modcacherw -trimpath' GOBIN=$work/bin
 
 step "go install"
 go install "$module/cmd/sluice@$commit"
