@@ -37,7 +37,7 @@ func (p *Pool) waitAny(deadline time.Time, freed <-chan struct{}, pause time.Dur
 				err = nil
 				time.Sleep(maxPause)
 			}
-			results <- err
+			results <- p.unlessWrittenOff(line, err)
 			cancel()
 		}()
 	}

@@ -17,6 +17,10 @@ func (m *miss) evict() (*block, error) {
 	if m.noEvict || m.lease != nil {
 		return nil, nil
 	}
+	if m.overdue != nil { // it needs that memory after all
+		m.evicting, m.overdue = m.overdue, nil
+		return nil, nil
+	}
 	idle, busy := m.idleStamps()
 	worthIt := idle > 0 && m.withinReach(idle)
 	// A view that the driver would not unmap keeps an unknown amount of memory.
@@ -94,6 +98,9 @@ func (m *miss) awaitEviction(deadline time.Time) {
 	select {
 	case released = <-m.evicting:
 	case <-timer.C:
+		if m.tidying {
+			m.overdue = m.evicting
+		}
 	case <-m.pool.health.Lost():
 	}
 	if m.evicting = nil; m.tidying {

@@ -64,7 +64,7 @@ func (sc *Scope) allocView(s *Stream, t *tab, size, maximum int64) (Buffer, erro
 	m := sc.newExtension(s, t, &view{span: span{addr: r.addr}, addresses: r.size, max: maximum}, size, size)
 	b, err := m.supplyScope(patience)
 	if err != nil {
-		h.pool.report(h.runChores([]chore{inOrder(0, h.space.unreserve(r))}))
+		h.pool.report(h.runChores([]chore{inOrder(0, h.space.letGo(m.extends))}))
 		return Buffer{}, err
 	}
 	return m.issue(b)

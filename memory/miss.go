@@ -54,8 +54,9 @@ type miss struct {
 	evicted  int64
 	refusal  error // the driver's last
 	noEvict  bool
-	tidied   bool // it has looked for short-lived segments to give back
-	tidying  bool // evicting is of those
+	tidied   bool         // it has looked for short-lived segments to give back
+	tidying  bool         // evicting is of those
+	overdue  <-chan int64 // their eviction, once the miss has gone on without it
 }
 
 // newMiss begins a search in h. With no stream, it is for a lease.

@@ -271,3 +271,22 @@ func TestBytesWaitsForItsBufferOnlyAmongMany(t *testing.T) {
 	r.requireBlocks(func(ctx context.Context) error { return errorOf(outs[95].Bytes(ctx)) })
 	r.free(append(outs, x)...)
 }
+
+type slowFree struct{ device.Device }
+
+func (d slowFree) Free(addr device.Addr, size int64) error {
+	time.Sleep(300 * time.Millisecond)
+	return d.Device.Free(addr, size)
+}
+
+func TestMissWaitsForTheScratchSegmentsThatItNeeds(t *testing.T) {
+	inBubble(t, memory.Config{}, func(t *testing.T, r simRig) {
+		pool, err := memory.New(slowFree{r.dev}, memory.Config{NoVirtualMemory: true, AllocTimeout: -1})
+		require.NoError(t, err)
+		defer func() { require.NoError(t, pool.Close()) }()
+		s, err := pool.NewStream(memory.StreamConfig{})
+		require.NoError(t, err)
+		r.free(r.allocIn(r.scope(pool, memory.ScopeConfig{ShortLived: true}), s, 40*mib))
+		r.free(r.allocIn(pool, s, 80*mib))
+	})
+}

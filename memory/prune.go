@@ -57,24 +57,37 @@ func (h *heap) pruneViews(patience time.Duration) (busy timeline.Stamps) {
 
 // reserveForView reserves addresses, waiting if need be for those of freed buffers.
 func (h *heap) reserveForView(size int64, patience time.Duration) (span, error) {
-	busy := h.pruneViews(briefly)
+	h.pruneViews(briefly)
 	r, err := h.space.reserve(size)
 	if !errors.Is(err, device.ErrOutOfMemory) {
 		return r, err
 	}
-	heaps := []*heap{h}
-	if h.lease != nil { // ended requests leave their views to main memory
-		heaps, busy = append(heaps, h.top), busy.Union(h.top.pruneViews(briefly))
+	deadline := time.Now().Add(patience)
+	busy := h.pruneFully(deadline)
+	if r, err = h.space.reserve(size); len(busy) == 0 || !errors.Is(err, device.ErrOutOfMemory) {
+		return r, err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithDeadline(context.Background(), deadline)
 	defer cancel()
-	if err := busy.Wait(ctx); err != nil && ctx.Err() == nil {
-		return span{}, err
+	for _, st := range busy {
+		if err := h.pool.unlessWrittenOff(st.Line, st.Wait(ctx)); err != nil && ctx.Err() == nil {
+			return span{}, err
+		}
 	}
-	for _, h := range heaps {
-		h.pruneViews(grace)
-	}
+	h.pruneFully(deadline)
 	return h.space.reserve(size)
+}
+
+// pruneFully is pruneViews that also waits for the unmaps which were under way.
+func (h *heap) pruneFully(deadline time.Time) (busy timeline.Stamps) {
+	ctx, cancel := context.WithTimeout(context.Background(), max(time.Until(deadline), grace))
+	defer cancel()
+	h.top.awaitPruning(ctx)
+	if busy = h.pruneViews(0); h.lease != nil { // ended requests leave their views to main memory
+		busy = busy.Union(h.top.pruneViews(0))
+	}
+	h.top.awaitPruning(ctx)
+	return busy
 }
 
 // awaitPruning returns once no view is being unmapped, or ctx ends.

@@ -23,9 +23,11 @@ func (m *miss) reuse(r place.Request) (*block, error) {
 // this one's request: the memory that it was using just stays pending.
 func (h *heap) poll(stamps timeline.Stamps) (err error) {
 	for _, st := range stamps {
-		if h.pool.onCard(st.Line) {
-			err = join(err, st.Poll())
-		} else if !st.Line.Lost() {
+		switch {
+		case h.pool.writtenOff(st.Line):
+		case h.pool.onCard(st.Line):
+			err = join(err, h.pool.unlessWrittenOff(st.Line, st.Poll()))
+		default:
 			h.pool.report(st.Poll())
 		}
 	}
@@ -37,8 +39,19 @@ func (p *Pool) onCard(line *timeline.Timeline) bool {
 	return card.Backend == p.info.Backend && card.Index == p.info.Index
 }
 
-// writtenOff reports that line is of another card, and will never move again.
-func (p *Pool) writtenOff(line *timeline.Timeline) bool { return line.Lost() && !p.onCard(line) }
+// writtenOff reports that line will never be seen to move again, though the pool's
+// own card may be well. That costs the memory behind it, and fails no miss.
+func (p *Pool) writtenOff(line *timeline.Timeline) bool {
+	return line.Abandoned() || line.Lost() && !p.onCard(line)
+}
+
+// unlessWrittenOff drops the failure of a question about line, if that has ended it.
+func (p *Pool) unlessWrittenOff(line *timeline.Timeline, err error) error {
+	if err != nil && p.writtenOff(line) {
+		return nil
+	}
+	return err
+}
 
 // isReady reports whether the new owner could use b with no wait, and notes in
 // m.busy the work that stands in the way.
@@ -135,9 +148,11 @@ func (m *miss) follow(stamps timeline.Stamps) error {
 	ctx, cancel := context.WithTimeout(context.Background(), grace)
 	defer cancel()
 	for _, st := range stamps {
-		if err := m.line.Follow(ctx, st); errors.Is(err, context.DeadlineExceeded) || errors.Is(err, ErrCapturing) {
+		switch err := m.line.Follow(ctx, st); {
+		case err == nil:
+		case errors.Is(err, context.DeadlineExceeded), errors.Is(err, ErrCapturing), m.pool.writtenOff(st.Line):
 			return errNoRoom
-		} else if err != nil {
+		default:
 			return err
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"iter"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	"github.com/sluice/sluice/internal/place"
 	"github.com/sluice/sluice/internal/timeline"
@@ -37,6 +38,8 @@ type view struct {
 	growing sync.Mutex
 	cleared int64 // guarded by growing; how much has been cleared for its scope
 	broken  error // guarded by growing; something is left mapped at its end
+	// undoing counts the failed growths that are not unmapped yet; see letGo.
+	undoing atomic.Int32
 }
 
 // serves reports whether a buffer of size would reach into the last handle.
@@ -233,7 +236,19 @@ func compareViews(a, b *view) int {
 func (s *space) dropViewLocked(v *view) chore {
 	s.forgetViewLocked(v)
 	v.dropped = true
-	return inOrder(0, s.unmapAll(v.addr, v.handles), s.unreserve(span{v.addr, v.addresses}))
+	return inOrder(0, s.unmapAll(v.addr, v.handles), s.letGo(v))
+}
+
+// letGo returns the step that ends the view, or the undoing of one of its growths.
+// The last of those gives the addresses back, since until then some are mapped.
+func (s *space) letGo(v *view) func() error {
+	last := sync.OnceValue(func() bool { return v.undoing.Add(-1) < 0 })
+	return func() error {
+		if !last() {
+			return nil
+		}
+		return s.unreserve(span{v.addr, v.addresses})()
+	}
 }
 
 func (s *space) forgetViewLocked(v *view) {

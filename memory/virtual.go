@@ -157,17 +157,15 @@ func (m *miss) mapGaps(g *growth, undo *[]chore) (fresh []*handle, err error) {
 // mapView maps handles at the end of the miss's growable view, or as a new one.
 func (m *miss) mapView(handles []*handle, undo *[]chore) (*view, error) {
 	s, v := m.space, m.extends
-	var unreserve []func() error
 	if v == nil {
 		r, err := s.reserve(totalSize(handles))
 		if err != nil {
 			return nil, err
 		}
 		v = &view{span: span{addr: r.addr}, addresses: r.size}
-		unreserve = append(unreserve, s.unreserve(r))
 	}
 	mapped, err := s.mapAll(v.end(), handles)
-	*undo = append(*undo, inOrder(0, append([]func() error{s.unmapAll(v.end(), mapped)}, unreserve...)...))
+	*undo = append(*undo, inOrder(0, s.unmapAll(v.end(), mapped), s.letGo(v)))
 	return v, err
 }
 
@@ -182,6 +180,9 @@ func (m *miss) rollBack(g *growth, undo []chore, viewed bool) {
 		undo = append(undo, inOrder(0, m.makeBare(gap.block)))
 	}
 	slices.Reverse(undo)
+	if viewed && m.extends != nil {
+		m.extends.undoing.Add(1)
+	}
 	err := m.pool.checkCaptures()
 	if errors.Is(err, ErrCapturing) {
 		for _, c := range undo {

@@ -8,6 +8,8 @@ import (
 	"math/rand/v2"
 	"sync"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -359,4 +361,50 @@ func TestGrowRefusesAfterAFailedRollback(t *testing.T) {
 	require.ErrorContains(t, errorOf(kv.Grow(4*mib)), "cannot grow")
 	r.free(kv)
 	require.ErrorContains(t, r.Close(), "cuMemUnmap")
+}
+
+func TestGrowableWaitsForAddressesThatAreBeingUnmapped(t *testing.T) {
+	slowUnmap := mix{"slow unmap", func(c *device.Capabilities) {
+		vm, unmap := *c.Virtual, c.Virtual.Unmap
+		vm.Unmap = func(addr device.Addr, size int64) error {
+			time.Sleep(100 * time.Millisecond)
+			return unmap(addr, size)
+		}
+		c.Virtual = &vm
+	}}
+	for _, timeout := range []time.Duration{0, -1} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newSimRigOn(t, fake.Config{Memory: 100 * mib, AddressSpace: 3 << 29}, slowUnmap, memory.Config{AllocTimeout: timeout})
+			s := r.stream()
+			for range 3 { // there are addresses for one at a time
+				r.free(r.growable(s, 2*mib, 1<<30))
+				require.NoError(t, s.Wait(r.ctx))
+			}
+		})
+	}
+}
+
+func TestAddressesGoBackOnlyOnceUnmapped(t *testing.T) {
+	breakRollback := func(r simRig) {
+		r.sim.Inject(fake.Fault{Call: fake.SetAccess, Nth: 2})
+		r.sim.Inject(fake.Fault{Call: fake.Unmap, Nth: 1})
+	}
+	t.Run("of a new buffer", func(t *testing.T) {
+		r := newSimRig(t, everything, memory.Config{})
+		breakRollback(r)
+		require.ErrorContains(t, errorOf(r.AllocGrowable(r.stream(), mib, 8*mib)), "cuMemSetAccess")
+		require.ErrorContains(t, r.Trim(r.ctx), "cuMemUnmap")
+		require.Zero(t, r.Stats().Reserved)
+	})
+	t.Run("of a freed one", func(t *testing.T) {
+		r := newSimRig(t, everything, memory.Config{})
+		s := r.stream()
+		kv := r.growable(s, mib, 8*mib)
+		breakRollback(r)
+		require.ErrorContains(t, errorOf(kv.Grow(4*mib)), "cuMemSetAccess")
+		r.free(kv)
+		require.NoError(t, s.Wait(r.ctx))
+		require.ErrorContains(t, r.Trim(r.ctx), "cuMemUnmap")
+		require.Zero(t, r.Stats().Reserved)
+	})
 }

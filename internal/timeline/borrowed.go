@@ -66,6 +66,9 @@ func (t *Timeline) Abandon(cause error) {
 	t.giveBack()
 }
 
+// Abandoned reports whether the driver will never be asked about the stream again.
+func (t *Timeline) Abandoned() bool { return t.abandoned.Load() != nil }
+
 func (t *Timeline) checkAbandoned() error {
 	if cause := t.abandoned.Load(); cause != nil {
 		return *cause

@@ -34,7 +34,7 @@ func (s Stamp) poll() error {
 		return nil
 	}
 	// A new event is seldom done at once, even on an idle stream.
-	if t.caps.QueryStream != nil && t.checkAbandoned() == nil {
+	if t.caps.QueryStream != nil && !t.Abandoned() {
 		count := t.now.Add(1) - 1
 		idle, err := t.caps.QueryStream(t.stream)
 		if t.note(err) != nil {
