@@ -55,6 +55,9 @@ type account struct {
 // names that scopes outside requests have had, in order of name. Any other scope
 // counts toward its parent's. It calls no driver, and still works after Close.
 func (p *Pool) Accounts() []Account {
+	if !p.made() {
+		return nil
+	}
 	t := &p.tree
 	t.mu.Lock()
 	defer t.mu.Unlock()

@@ -8,11 +8,11 @@ import (
 
 // Admit makes a request directly in the pool; see [Scope.Admit].
 func (p *Pool) Admit(ctx context.Context, bytes int64) (*Scope, error) {
-	return p.tree.root.Admit(ctx, bytes)
+	return p.root().Admit(ctx, bytes)
 }
 
 // TryAdmit is Admit without the wait; see [Scope.TryAdmit].
-func (p *Pool) TryAdmit(bytes int64) (*Scope, error) { return p.tree.root.TryAdmit(bytes) }
+func (p *Pool) TryAdmit(bytes int64) (*Scope, error) { return p.root().TryAdmit(bytes) }
 
 // Admit waits its turn, and returns a request: a child scope that may have bytes
 // of device memory allocated at once, and that owns that much, and some headroom,

@@ -11,14 +11,12 @@ import (
 // other streams must declare it. A size below one is [ErrInvalid]. For lack of
 // memory the error is [ErrTooLarge] or an [*OOMError].
 func (p *Pool) Alloc(s *Stream, size int64) (Buffer, error) {
-	h := p.device
-	if !h.accepts(s, size) {
-		return Buffer{}, p.tree.root.failed(h.refuse(s, size))
+	// A pool that has a stream came from New.
+	if p == nil || s == nil || s.pool != p || size <= 0 || size > p.device.supply.largest || p.detour.Load() {
+		return p.root().Alloc(s, size)
 	}
 	// What follows is Scope.Alloc without the scope, spelt out since every call shows in a hit.
-	if p.detour.Load() {
-		return p.tree.root.Alloc(s, size)
-	}
+	h := p.device
 	var r place.Request
 	if h.space != nil { // request is too long to be inlined
 		r = place.VirtualRequest(h.supply.blockSize(size))
@@ -116,7 +114,7 @@ func (h *heap) secondChanceLocked(c *cache, r place.Request) (*block, *view) {
 // without the host waiting; see [Buffer.Bytes]. It is pinned if the device can
 // pin. No queued work still uses the memory that it returns.
 func (p *Pool) AllocHost(s *Stream, size int64) (Buffer, error) {
-	return p.tree.root.AllocHost(s, size)
+	return p.root().AllocHost(s, size)
 }
 
 // AllocHost is [Pool.AllocHost] for a buffer that is freed with the scope. Only

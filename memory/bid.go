@@ -90,7 +90,7 @@ func (b *bid) place() (full *Scope, err error) {
 	return full, err
 }
 
-// try adds need bytes to the lease and commits, or leaves its size as it was.
+// try adds need bytes to the lease and commits, or gives back what it added.
 func (b *bid) try(o terms, need int64) (full *Scope, err error) {
 	l := b.lease
 	before := l.size()

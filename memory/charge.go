@@ -6,7 +6,7 @@ import "github.com/sluice/sluice/internal/place"
 // with the device's padding and alignment. The sum over its buffers is enough for a
 // request that frees in one of the orders that docs/serving.md lists.
 func (p *Pool) Charge(size int64) int64 {
-	if size <= 0 {
+	if size <= 0 || !p.made() {
 		return 0
 	}
 	return p.device.supply.blockSize(min(size, maxLimit))

@@ -27,6 +27,9 @@ const closeAttempts = 3
 //
 // While a borrowed stream captures, it does nothing and returns [ErrCapturing].
 func (p *Pool) Close() error {
+	if !p.made() {
+		return errNoPool
+	}
 	if err := p.checkCaptures(); errors.Is(err, ErrCapturing) {
 		return err
 	}

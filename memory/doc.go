@@ -35,8 +35,9 @@
 //
 // A call that exists to wait for the device, or for its turn, takes a context. One
 // that only may have to wait is bounded by [Config.AllocTimeout] if it allocates,
-// and by [Config.CloseTimeout] if it closes. [Stream.Copy] and [Stream.Fill] queue
-// their work, and wait without bound only where the device cannot queue it.
+// and by [Config.CloseTimeout] if it closes. [Stream.Copy], [Stream.Fill],
+// [Stream.Launch] and [Stream.Lend] wait without bound only where the device cannot
+// queue their work, or the wait for another stream that must come before it.
 //
 // Every Close may be called again, and reports each failure once. Only those of a
 // [Pool] and a [Recorder] wait. Close the pool before its device; that closes its
@@ -103,11 +104,15 @@ package memory
 //
 // Lock order
 //
-//	Scope.resizing or view.growing; a lease's heap.growing or main memory's; or
-//	heap.trimming. Only these are held across driver calls.
+//	Scope.resizing, view.growing or heap.trimming
+//	heap.growing, of a lease or of any other heap but never of two
+//	a timeline's turn, and then its naming
+//	    Only those above are held across driver calls.
+//	Scope.closing, a parent's before its child's
 //	tree.mu
 //	heap.mu, which a lease shares with main memory, as it does those below
 //	each Stream.mu, several only under heap.mu
 //	heap.commonMu
-//	Pool.mu, or the own lock of a space, a signal, a tenure, a timeline or a Recorder
+//	one of Pool.mu, watch.mu and the mu of a space, a supply's ranges, a signal,
+//	    a tenure, a timeline or a Recorder
 //	logbook.mu

@@ -14,7 +14,7 @@ import (
 // holds its size rounded up to the device's granule. Without, or with
 // [Config.NoViews], it takes its maximum at once. Either way Allocated counts its size.
 func (p *Pool) AllocGrowable(s *Stream, size, maximum int64) (Buffer, error) {
-	return p.tree.root.AllocGrowable(s, size, maximum)
+	return p.root().AllocGrowable(s, size, maximum)
 }
 
 // AllocGrowable is [Pool.AllocGrowable] in the scope. A buffer that takes its
@@ -87,6 +87,9 @@ func (sc *Scope) allocMaximum(s *Stream, t *tab, size, maximum int64, patience t
 // Granule returns the unit in which growable buffers and requests take device
 // memory, or zero if the pool cannot map memory as they need it.
 func (p *Pool) Granule() int64 {
+	if !p.made() {
+		return 0
+	}
 	if s := p.device.space; s != nil && s.views {
 		return s.vm.Granularity
 	}

@@ -75,14 +75,14 @@ type heap struct {
 	falseAlarms uint
 	recorder    *Recorder // only in main memory; while there is one, no cache has credit
 
-	// The rest needs lockAll.
+	// Guarded by the top heap's mu, with which lockAll begins.
 	mu         sync.Mutex
-	blocks     place.Map[occupant]
-	caches     []*cache          // in locking order, which ends with common
-	arenas     []*arena          // of caches
-	owners     map[*arena]*cache // but for common
-	leaving    int               // batches of chores in progress
-	unreturned []chore           // the driver refused them; their memory is never used again
+	blocks     place.Map[occupant] // needs all of lockAll
+	caches     []*cache            // in locking order, which ends with common
+	arenas     []*arena            // of caches
+	owners     map[*arena]*cache   // but for common
+	leaving    int                 // batches of chores in progress
+	unreturned []chore             // the driver refused them; their memory is never used again
 	leases     map[*lease]struct{}
 	idling
 

@@ -23,6 +23,9 @@ type Holding struct {
 // see [Tracking]. Allocations wait while it lists the buffers. Package
 // memory/profile makes a profile of it.
 func (p *Pool) Holdings() []Holding {
+	if !p.made() {
+		return nil
+	}
 	scopes := make(map[string]*scopeTotal)
 	for _, b := range p.device.liveBuffers() {
 		if scopes[b.scope] == nil {

@@ -3,6 +3,7 @@ package memory_test
 import (
 	"cmp"
 	"context"
+	"io"
 	"math"
 	"testing"
 
@@ -12,7 +13,7 @@ import (
 	"github.com/sluice/sluice/memory"
 )
 
-func errorOf[T memory.Buffer | []byte | *memory.Pool | *memory.Scope | *memory.Recorder](_ T, err error) error {
+func errorOf[T memory.Buffer | []byte | *memory.Pool | *memory.Stream | *memory.Scope | *memory.Recorder](_ T, err error) error {
 	return err
 }
 
@@ -106,4 +107,24 @@ func TestBadInputChangesNothing(t *testing.T) {
 		r.expectFilled(s, x, 1)
 		r.free(x, short, foreign)
 	})
+}
+
+func TestPoolThatWasNeverMade(t *testing.T) {
+	s := newRig(t, card{spec: "host"}, everything, memory.Config{}).stream()
+	for _, p := range []*memory.Pool{nil, new(memory.Pool)} {
+		for i, err := range []error{
+			errorOf(p.Alloc(s, 1)), errorOf(p.Alloc(nil, 1)), errorOf(p.Alloc(new(memory.Stream), 1)),
+			errorOf(p.AllocHost(s, 1)), errorOf(p.AllocL3(s, 1)), errorOf(p.AllocPreferL3(s, 1)), errorOf(p.AllocGrowable(s, 1, 2)),
+			errorOf(p.NewStream(memory.StreamConfig{})), errorOf(p.BorrowStream(0)),
+			errorOf(p.NewScope(memory.ScopeConfig{})), errorOf(p.Admit(t.Context(), 1)), errorOf(p.TryAdmit(1)),
+			errorOf(p.NewRecorder(io.Discard, memory.RecorderConfig{})),
+			p.Ping(t.Context()), p.Trim(t.Context()), p.TrimHost(t.Context()), p.Close(),
+		} {
+			require.ErrorIs(t, err, memory.ErrInvalid, "call %d", i)
+		}
+		p.ResetPeaks()
+		for i, figure := range []any{p.Stats(), p.DeviceInfo(), p.Granule(), p.Charge(1), p.ChargeGrowable(1), p.Holdings(), p.Accounts()} {
+			require.Zero(t, figure, "figure %d", i)
+		}
+	}
 }

@@ -10,12 +10,12 @@ import (
 // AllocL3 is Alloc for the device's L3, a small and fast memory on the chip,
 // with its own limit and figures. The buffer works wherever any other does. On
 // a device that has none, the error matches [device.ErrUnsupported].
-func (p *Pool) AllocL3(s *Stream, size int64) (Buffer, error) { return p.tree.root.AllocL3(s, size) }
+func (p *Pool) AllocL3(s *Stream, size int64) (Buffer, error) { return p.root().AllocL3(s, size) }
 
 // AllocPreferL3 returns L3 if it can be had with no wait for queued work, on the
 // host or on the device, and otherwise main memory. It works on every device.
 func (p *Pool) AllocPreferL3(s *Stream, size int64) (Buffer, error) {
-	return p.tree.root.AllocPreferL3(s, size)
+	return p.root().AllocPreferL3(s, size)
 }
 
 // AllocL3 is [Pool.AllocL3] for a buffer that is freed with the scope. Only

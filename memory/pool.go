@@ -112,10 +112,29 @@ func checkLayout(info device.Info) error {
 }
 
 // DeviceInfo describes the pool's device.
-func (p *Pool) DeviceInfo() device.Info { return p.info }
+func (p *Pool) DeviceInfo() device.Info {
+	if !p.made() {
+		return device.Info{}
+	}
+	return p.info
+}
+
+// made reports whether the pool came from New.
+func (p *Pool) made() bool { return p != nil && p.device != nil }
+
+// root returns nil, which every method of a scope refuses, unless the pool was made.
+func (p *Pool) root() *Scope {
+	if !p.made() {
+		return nil
+	}
+	return p.tree.root
+}
 
 // beginCall holds Close back until calls.Done. It refuses once the device is lost.
 func (p *Pool) beginCall() error {
+	if !p.made() {
+		return errNoPool
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if err := p.usable(); err != nil {

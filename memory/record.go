@@ -12,8 +12,8 @@ import (
 type record struct {
 	stream *Stream
 
-	// Guarded by stream.mu. While the record has a pin, heap, block
-	// and view stay as they are and may be read without it.
+	// Guarded by stream.mu. While the record has a pin, heap, block, view
+	// and tab stay as they are and may be read without it.
 	generation uint64 // rises by two at Free, leaving room for isSlice
 	live       bool   // written under the lock of its block's cache too
 	readOnly   bool

@@ -47,6 +47,9 @@ type Recorder struct {
 // w is called on a goroutine of its own, and the pool never waits for it. If it fails
 // or lags, the recording ends there, and [Recorder.Close] says why.
 func (p *Pool) NewRecorder(w io.Writer, config RecorderConfig) (*Recorder, error) {
+	if !p.made() {
+		return nil, errNoPool
+	}
 	if w == nil {
 		return nil, fmt.Errorf("%w: nil writer", ErrInvalid)
 	}

@@ -60,7 +60,7 @@ type Scope struct {
 type traffic struct{ requests, admitted, waiting, waitingBytes int64 }
 
 // NewScope makes a scope directly in the pool; see [Scope.NewScope].
-func (p *Pool) NewScope(config ScopeConfig) (*Scope, error) { return p.tree.root.NewScope(config) }
+func (p *Pool) NewScope(config ScopeConfig) (*Scope, error) { return p.root().NewScope(config) }
 
 // NewScope makes a child. If its guarantee cannot be given now, the error is an
 // [*OOMError], and if it never can, [ErrTooLarge].

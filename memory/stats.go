@@ -54,6 +54,9 @@ type Stats struct {
 // Stats returns the current figures. Peaks are exact, and date from New or the
 // last ResetPeaks. It calls no driver, and still works after Close.
 func (p *Pool) Stats() Stats {
+	if !p.made() {
+		return Stats{}
+	}
 	var st Stats
 	st.HostAllocated, st.PeakHostAllocated = p.host.allocated.read()
 	st.HostReserved, st.PeakHostReserved = p.host.supply.reserved.read()
@@ -95,6 +98,9 @@ func (p *Pool) Stats() Stats {
 
 // ResetPeaks sets every peak in Stats, and in each scope's, to its current value.
 func (p *Pool) ResetPeaks() {
+	if !p.made() {
+		return
+	}
 	p.tree.resetPeaks()
 	for _, h := range p.heaps {
 		h.lockAll()

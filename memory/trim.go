@@ -17,11 +17,17 @@ import (
 // Trim also returns the failures since the last Trim that had no caller to go
 // to, such as that of destroying an event.
 func (p *Pool) Trim(ctx context.Context) error {
+	if !p.made() {
+		return errNoPool
+	}
 	return p.trim(ctx, p.heaps...)
 }
 
 // TrimHost is Trim for pinned memory alone.
 func (p *Pool) TrimHost(ctx context.Context) error {
+	if !p.made() {
+		return errNoPool
+	}
 	return p.trim(ctx, p.host, p.staging)
 }
 
