@@ -16,8 +16,8 @@ git clone -q "$repo" clone
 git -C clone checkout -q -B main "$commit"
 tar -xzf "$(clone/scripts/dist.sh "$work")"
 sluice-*/bin/sluice --version | grep -v '(devel)'
-sluice-*/bin/sluice smoke --device host | tail -n 1
-sluice-*/bin/sluice-fake smoke --device cuda:0 | tail -n 1
+sluice-*/bin/sluice smoke --device host | grep '^OK'
+sluice-*/bin/sluice-fake smoke --device cuda:0 | grep '^OK'
 
 step "the tarball for arm64"
 GOARCH=arm64 clone/scripts/dist.sh arm64 | xargs tar -C arm64 -xzf
@@ -32,7 +32,7 @@ export GOPROXY=$proxy GOPRIVATE=$module GOMODCACHE=$work/modules GOFLAGS='-modca
 step "go install"
 go install "$module/cmd/sluice@$commit"
 bin/sluice --version | grep -v '(devel)'
-bin/sluice smoke --device host | tail -n 1
+bin/sluice smoke --device host | grep '^OK'
 
 step "another module"
 cp -r clone/scripts/testdata/outside .
@@ -50,5 +50,8 @@ go test -tags fake ./...
 
 step "the same, vendored"
 go mod vendor
-GOPROXY=off GOMODCACHE=$work/none go test -mod=vendor -tags fake ./...
+export GOPROXY=off GOMODCACHE=$work/none
+go test -count=1 -mod=vendor -tags fake ./...
+# With -trimpath the build cache answers for the C files, and would hide a missing header.
+GOFLAGS= go test -mod=vendor -tags fake ./...
 step "all installs work"
