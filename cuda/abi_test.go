@@ -13,6 +13,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice/internal/backend/cudastatus"
 )
 
 // vendorFile returns the path of one of NVIDIA's files, which cannot be committed.
@@ -111,8 +113,10 @@ SL_FUNCTIONS(SAME_TYPE)
 }
 
 func statusChecks() (checks string) {
-	for code, s := range statuses {
-		checks += staticAssert(fmt.Sprintf("CUDA_ERROR_%s == %d", s.name, code), s.name)
+	for code := range 1000 {
+		if name := cudastatus.Of(code).Name; name != "" {
+			checks += staticAssert(fmt.Sprintf("%s == %d", name, code), name)
+		}
 	}
 	return checks
 }
@@ -154,7 +158,7 @@ func TestABIChecksCatchMistakes(t *testing.T) {
 		"cuMemMap":                functionChecks(spoil(functions, "size_t offset, ", "")),
 		"cuStreamWaitEvent":       functionChecks(spoil(functions, "CUstream stream, CUevent event", "CUevent event, CUstream stream")),
 		"cuMemFree":               functionChecks(spoil(functions, "cuMemFree_v2", "cuMemFree")),
-		"ASSERT":                  spoil(statusChecks(), "== 710", "== 711"),
+		"CUDA_ERROR_ASSERT":       spoil(statusChecks(), "== 710", "== 711"),
 	} {
 		assert.ErrorContains(t, compileAgainst(header, source), `failed: "wrong: `+subject+`"`)
 	}

@@ -25,6 +25,12 @@ static bool check(call *k, int function, CUresult status) {
 	return status == CUDA_SUCCESS;
 }
 
+// Judges the status of a question, to which the code other is an answer too. Not
+// being a failure, that must not hide a later one.
+static bool asked(call *k, int function, CUresult status, CUresult other) {
+	return k->result.acted = status == other || check(k, function, status);
+}
+
 #define HAS(k, symbol) ((k)->card->function[SL_##symbol] != 0)
 #define RAW(k, symbol, ...) ((symbol##_fn)(k)->card->function[SL_##symbol])(__VA_ARGS__)
 // MUST calls a function whatever went before; TRY only if nothing has failed.
@@ -84,9 +90,9 @@ sl_result sl_cuda_count(const sl_card *c) {
 	RETURN(c, 0, count, cuDeviceGetCount, &count);
 }
 
-sl_result sl_cuda_device(const sl_card *c, int ordinal) {
+sl_result sl_cuda_device(const sl_card *c) {
 	CUdevice device = 0;
-	RETURN(c, 0, device, cuDeviceGet, &device, ordinal);
+	RETURN(c, 0, device, cuDeviceGet, &device, c->ordinal);
 }
 
 sl_result sl_cuda_name(const sl_card *c, char *name, int size) {
@@ -166,9 +172,11 @@ sl_result sl_cuda_memory_info(const sl_card *c) {
 // Copies.
 
 // The driver's "synchronous" upload and device copy may return while the data
-// is still on its way, queued on the null stream.
+// is still on its way, queued on the null stream. If the wait fails, the copy
+// still counts as acted.
 static sl_result land(call *k) {
-	ACT(k, cuStreamSynchronize, NULL);
+	if (k->result.acted)
+		MUST(k, cuStreamSynchronize, NULL);
 	return end(k, 0);
 }
 
@@ -232,9 +240,8 @@ sl_result sl_cuda_wait_stream(const sl_card *c, uintptr_t stream) {
 	RETURN(c, BOUND | RELAXED, 0, cuStreamSynchronize, (CUstream)stream);
 }
 
-// NOT_READY is an answer and not a failure, so it must not hide a later one.
 static sl_result answer(call *k, int function, CUresult status) {
-	k->result.acted = status == CUDA_ERROR_NOT_READY || check(k, function, status);
+	asked(k, function, status, CUDA_ERROR_NOT_READY);
 	return end(k, status == CUDA_SUCCESS);
 }
 
@@ -274,11 +281,6 @@ sl_result sl_cuda_query_event(const sl_card *c, uintptr_t event) {
 }
 
 // Streams and addresses that were made elsewhere.
-
-// Judges the status of a question, to which the code other is an answer too.
-static bool asked(call *k, int function, CUresult status, CUresult other) {
-	return k->result.acted = status == other || check(k, function, status);
-}
 
 sl_result sl_cuda_capturing(const sl_card *c, uintptr_t stream) {
 	CUstreamCaptureStatus state = CU_STREAM_CAPTURE_STATUS_NONE;
@@ -338,12 +340,12 @@ static int owner(const pointer *p, int ordinal) {
 
 // Mappings of virtual memory join up, even across reservations. Allocations
 // are neighbours only by chance, so a range must stay within one.
-static int locate(call *k, int ordinal, CUdeviceptr addr, size_t size) {
+static int locate(call *k, CUdeviceptr addr, size_t size) {
 	for (CUdeviceptr at = addr, next; at - addr < size; at = next) {
 		pointer p = {0};
 		if (!describe(k, at, &p))
 			break;
-		int where = owner(&p, ordinal);
+		int where = owner(&p, k->card->ordinal);
 		bool allocation = p.managed || p.exportable || p.pool;
 		if (at != addr && (where != SL_ON_CARD || allocation)) {
 			k->result.second = at;
@@ -369,15 +371,15 @@ static int locate(call *k, int ordinal, CUdeviceptr addr, size_t size) {
 	return SL_ON_CARD;
 }
 
-sl_result sl_cuda_locate(const sl_card *c, int ordinal, CUdeviceptr addr, size_t size) {
+sl_result sl_cuda_locate(const sl_card *c, CUdeviceptr addr, size_t size) {
 	call k = begin(c, BOUND | RELAXED);
-	return end(&k, k.result.status == CUDA_SUCCESS ? locate(&k, ordinal, addr, size) : 0);
+	return end(&k, k.result.status == CUDA_SUCCESS ? locate(&k, addr, size) : 0);
 }
 
 // Virtual memory.
 
 static CUmemLocation location(const sl_card *c) {
-	return (CUmemLocation){.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = c->device};
+	return (CUmemLocation){.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = c->ordinal};
 }
 
 static CUmemAllocationProp device_memory(const sl_card *c) {

@@ -22,6 +22,7 @@ const char *sl_cuda_symbol(int function);
 // All that a call needs to reach one card.
 typedef struct {
 	uintptr_t function[SL_FUNCTION_COUNT]; // 0 where the driver lacks it
+	int ordinal;
 	CUdevice device;
 	uintptr_t context;
 } sl_card;
@@ -29,7 +30,7 @@ typedef struct {
 typedef struct {
 	CUresult status; // of the first function that failed
 	int function;    // which one that was
-	bool acted;      // the operation took effect, even if restoring the thread then failed
+	bool acted;      // the operation took effect, or yet may, whatever failed afterwards
 	uint64_t value, second;
 	void *memory;
 } sl_result;
@@ -38,7 +39,7 @@ typedef struct {
 sl_result sl_cuda_init(const sl_card *c);
 sl_result sl_cuda_version(const sl_card *c);
 sl_result sl_cuda_count(const sl_card *c);
-sl_result sl_cuda_device(const sl_card *c, int ordinal);
+sl_result sl_cuda_device(const sl_card *c);
 sl_result sl_cuda_name(const sl_card *c, char *name, int size);
 sl_result sl_cuda_capacity(const sl_card *c);
 sl_result sl_cuda_attribute(const sl_card *c, CUdevice_attribute attribute);
@@ -80,7 +81,7 @@ sl_result sl_cuda_query_event(const sl_card *c, uintptr_t event);
 // Where a range lies. The second value is the other card's ordinal, or the
 // address at which an overrun begins.
 enum { SL_ON_CARD, SL_UNMAPPED, SL_ON_HOST, SL_ON_OTHER_CARD, SL_OVERRUN };
-sl_result sl_cuda_locate(const sl_card *c, int ordinal, CUdeviceptr addr, size_t size);
+sl_result sl_cuda_locate(const sl_card *c, CUdeviceptr addr, size_t size);
 sl_result sl_cuda_foreign_stream(const sl_card *c, uintptr_t stream);
 sl_result sl_cuda_capturing(const sl_card *c, uintptr_t stream);
 

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/backend/backendtest"
 )
 
 const (
@@ -34,10 +35,6 @@ func relaxed(calls ...string) []string {
 	return bound(slices.Concat([]string{relax}, calls, []string{unrelax})...)
 }
 
-func errOf[T device.Addr | device.Physical | device.Stream | device.Event | []byte | bool](_ T, err error) error {
-	return err
-}
-
 // operation is one use of a Device, and the driver calls that it should make.
 type operation struct {
 	do    func() error
@@ -50,11 +47,13 @@ func operations(dev device.Device) map[string]operation {
 	const s, e = 7, 8
 	c, b := dev.Capabilities(), make([]byte, 8)
 	v := c.Virtual
-	stream := func(priority int) func() error { return func() error { return errOf(dev.NewStream(priority)) } }
+	stream := func(priority int) func() error {
+		return func() error { return backendtest.ErrOf(dev.NewStream(priority)) }
+	}
 	return map[string]operation{
-		"Alloc":            {func() error { return errOf(dev.Alloc(5 << 30)) }, relaxed("cuMemAlloc_v2(5368709120)"), "cuMemFree_v2(0x10000000000)"},
+		"Alloc":            {func() error { return backendtest.ErrOf(dev.Alloc(5 << 30)) }, relaxed("cuMemAlloc_v2(5368709120)"), "cuMemFree_v2(0x10000000000)"},
 		"Free":             {func() error { return dev.Free(1<<40, 1) }, relaxed("cuMemFree_v2(0x10000000000)"), ""},
-		"Pinned.Alloc":     {func() error { return errOf(c.Pinned.Alloc(8)) }, relaxed("cuMemHostAlloc(flags=1)"), "cuMemFreeHost"},
+		"Pinned.Alloc":     {func() error { return backendtest.ErrOf(c.Pinned.Alloc(8)) }, relaxed("cuMemHostAlloc(flags=1)"), "cuMemFreeHost"},
 		"Pinned.Free":      {func() error { return c.Pinned.Free(b) }, relaxed("cuMemFreeHost"), ""},
 		"StreamAlloc.Free": {func() error { return c.StreamAlloc.Free(s, 16) }, bound("cuMemFreeAsync"), ""},
 		"MemoryInfo":       {func() error { _, _, err := c.MemoryInfo(); return err }, relaxed("cuMemGetInfo_v2"), ""},
@@ -75,24 +74,24 @@ func operations(dev device.Device) map[string]operation {
 		"NewStream least":  {stream(math.MinInt), relaxed("cuCtxGetStreamPriorityRange", "cuStreamCreateWithPriority(flags=1,0)"), "cuStreamDestroy_v2"},
 		"DestroyStream":    {func() error { return dev.DestroyStream(s) }, relaxed("cuStreamDestroy_v2"), ""},
 		"WaitStream":       {func() error { return dev.WaitStream(s) }, relaxed("cuStreamSynchronize(7)"), ""},
-		"QueryStream":      {func() error { return errOf(c.QueryStream(s)) }, relaxed("cuStreamQuery"), ""},
+		"QueryStream":      {func() error { return backendtest.ErrOf(c.QueryStream(s)) }, relaxed("cuStreamQuery"), ""},
 		"StreamWaitEvent":  {func() error { return c.StreamWaitEvent(s, e) }, relaxed("cuStreamWaitEvent"), ""},
-		"NewEvent":         {func() error { return errOf(dev.NewEvent()) }, relaxed("cuEventCreate(flags=3)"), "cuEventDestroy_v2"},
+		"NewEvent":         {func() error { return backendtest.ErrOf(dev.NewEvent()) }, relaxed("cuEventCreate(flags=3)"), "cuEventDestroy_v2"},
 		"DestroyEvent":     {func() error { return dev.DestroyEvent(e) }, relaxed("cuEventDestroy_v2"), ""},
 		"RecordEvent":      {func() error { return dev.RecordEvent(e, s) }, bound("cuEventRecord"), ""},
 		"WaitEvent":        {func() error { return dev.WaitEvent(e) }, relaxed("cuEventSynchronize"), ""},
-		"QueryEvent":       {func() error { return errOf(c.QueryEvent(e)) }, relaxed("cuEventQuery"), ""},
+		"QueryEvent":       {func() error { return backendtest.ErrOf(c.QueryEvent(e)) }, relaxed("cuEventQuery"), ""},
 
 		"CheckStream": {func() error { return c.CheckStream(s) }, relaxed("cuStreamGetCtx"), ""},
-		"Capturing":   {func() error { return errOf(c.Capturing(s)) }, bound("cuStreamIsCapturing"), ""},
+		"Capturing":   {func() error { return backendtest.ErrOf(c.Capturing(s)) }, bound("cuStreamIsCapturing"), ""},
 		"CheckAddr":   {func() error { return c.CheckAddr(unit, 8) }, relaxed("cuPointerGetAttributes(8)", "cuMemGetAddressRange_v2"), ""},
 
-		"Reserve":   {func() error { return errOf(v.Reserve(unit)) }, relaxed("cuMemAddressReserve"), "cuMemAddressFree"},
+		"Reserve":   {func() error { return backendtest.ErrOf(v.Reserve(unit)) }, relaxed("cuMemAddressReserve"), "cuMemAddressFree"},
 		"Unreserve": {func() error { return v.Unreserve(unit, unit) }, relaxed("cuMemAddressFree"), ""},
-		"Create":    {func() error { return errOf(v.Create(unit)) }, relaxed("cuMemCreate(type=1,at=1:50)"), "cuMemRelease"},
+		"Create":    {func() error { return backendtest.ErrOf(v.Create(unit)) }, relaxed("cuMemCreate(type=1,at=1:0)"), "cuMemRelease"},
 		"Release":   {func() error { return v.Release(9) }, relaxed("cuMemRelease"), ""},
 		"Map":       {func() error { return v.Map(unit, unit, 9) }, relaxed("cuMemMap"), "cuMemUnmap"},
-		"SetAccess": {func() error { return v.SetAccess(unit, unit) }, relaxed("cuMemSetAccess(flags=3,at=1:50,count=1)"), ""},
+		"SetAccess": {func() error { return v.SetAccess(unit, unit) }, relaxed("cuMemSetAccess(flags=3,at=1:0,count=1)"), ""},
 		"Unmap":     {func() error { return v.Unmap(unit, unit) }, relaxed("cuMemUnmap"), ""},
 
 		"Bind and Unbind": {func() error {
@@ -110,7 +109,7 @@ func TestWhatTheDriverReceives(t *testing.T) {
 	r.open(1)
 	for name, op := range operations(r.open(0)) {
 		assert.NoError(t, op.do(), name)
-		assert.Equal(t, op.calls, r.calls(), name)
+		assert.Equal(t, op.calls, r.Calls(), name)
 	}
 }
 
@@ -130,11 +129,11 @@ func TestEveryStatusIsChecked(t *testing.T) {
 	for name, op := range operations(dev) {
 		for i, call := range op.calls {
 			symbol, _, _ := strings.Cut(call, "(")
-			skip := 0
+			var skip int32
 			if call == unrelax {
 				skip = 1
 			}
-			r.fail(symbol, skip, 700)
+			r.Fail(symbol, skip, 700)
 			err := op.do()
 			var failed *device.Error
 			require.ErrorAs(t, err, &failed, "%s when %s fails", name, call)
@@ -151,22 +150,42 @@ func TestEveryStatusIsChecked(t *testing.T) {
 			if op.undo != "" && (call == unrelax || call == pop) {
 				want = append(want, relaxed(op.undo)...)
 			}
-			assert.Equal(t, want, r.calls(), "%s when %s fails", name, call)
+			assert.Equal(t, want, r.Calls(), "%s when %s fails", name, call)
 		}
 	}
 	for _, dev := range []device.Device{dev, peer} {
 		require.NoError(t, dev.Close())
-		assert.Contains(t, r.calls(), release, "no failed call is still counted as in flight")
+		assert.Contains(t, r.Calls(), release, "no failed call is still counted as in flight")
 	}
 }
 
 func TestFreeThatActedIsFatal(t *testing.T) {
 	r := newRecorder(t)
 	dev := r.open(0)
-	r.fail("cuMemFree_v2", 0, 999)
+	r.Fail("cuMemFree_v2", 0, 999)
 	require.NotErrorIs(t, dev.Free(0x1000, 512), device.ErrDeviceLost)
-	r.fail(pop, 0, 999)
+	r.Fail(pop, 0, 999)
 	require.ErrorIs(t, dev.Free(0x1000, 512), device.ErrDeviceLost)
+}
+
+func TestCopyThatMayStillRunIsFatal(t *testing.T) {
+	r := newRecorder(t)
+	ops := operations(r.open(0))
+	for name, symbol := range map[string]string{"Upload": "cuMemcpyHtoD_v2", "Copy": "cuMemcpyDtoD_v2"} {
+		r.Fail(symbol, 0, 999)
+		assert.NotErrorIs(t, ops[name].do(), device.ErrDeviceLost, "%s never began", name)
+		r.Fail("cuStreamSynchronize", 0, 999)
+		assert.ErrorIs(t, ops[name].do(), device.ErrDeviceLost, name)
+	}
+}
+
+func TestNullPinnedMemoryIsAnError(t *testing.T) {
+	r := newRecorder(t)
+	dev := r.open(0)
+	r.Null = 1
+	assert.NotPanics(t, func() {
+		assert.ErrorContains(t, backendtest.ErrOf(dev.Capabilities().Pinned.Alloc(8)), "returned null")
+	})
 }
 
 func TestNotReadyIsAnAnswer(t *testing.T) {
@@ -177,7 +196,7 @@ func TestNotReadyIsAnAnswer(t *testing.T) {
 		"cuStreamQuery": func() (bool, error) { return c.QueryStream(7) },
 	} {
 		for _, status := range []int32{0, 600, 700} {
-			r.fail(symbol, 0, status)
+			r.Fail(symbol, 0, status)
 			done, err := ask()
 			assert.Equal(t, status == 0, done, "%s gives %d", symbol, status)
 			assert.Equal(t, status == 700, err != nil, "%s gives %d", symbol, status)
@@ -199,22 +218,22 @@ func TestRefusedArgumentsNeverReachTheDriver(t *testing.T) {
 		"per-thread record":    dev.RecordEvent(8, perThread),
 		"per-thread fill":      c.Fill(perThread, 16, 0, 8),
 		"per-thread check":     c.CheckStream(perThread),
-		"per-thread capturing": errOf(c.Capturing(perThread)),
+		"per-thread capturing": backendtest.ErrOf(c.Capturing(perThread)),
 		"check of no bytes":    c.CheckAddr(16, 0),
 		"destroy null stream":  dev.DestroyStream(0),
 		"destroy legacy":       dev.DestroyStream(1),
 		"null event":           dev.WaitEvent(0),
 		"misaligned address":   c.Virtual.Map(unit+4096, unit, 9),
-		"size below granule":   errOf(c.Virtual.Create(4096)),
+		"size below granule":   backendtest.ErrOf(c.Virtual.Create(4096)),
 		"Unbind with no Bind":  dev.Unbind(150),
 		"Unbind of other card": dev.Unbind(151),
 	} {
 		assert.ErrorIs(t, err, device.ErrInvalid, name)
 	}
 	assert.ErrorIs(t, c.Peer.Copy(7, device.PeerAddr{Addr: 16}, device.PeerAddr{Index: 1, Addr: 16}, 8), device.ErrUnavailable)
-	assert.Empty(t, r.calls())
+	assert.Empty(t, r.Calls())
 	require.NoError(t, dev.Close())
-	assert.Contains(t, r.calls(), release)
+	assert.Contains(t, r.Calls(), release)
 }
 
 func TestCloseLeavesTheContextToAnOpenBinding(t *testing.T) {
@@ -225,12 +244,12 @@ func TestCloseLeavesTheContextToAnOpenBinding(t *testing.T) {
 	binding, err := dev.Bind()
 	require.NoError(t, err)
 	require.NoError(t, errors.Join(dev.Close(), dev.Close()))
-	assert.Equal(t, []string{push}, r.calls())
+	assert.Equal(t, []string{push}, r.Calls())
 
-	r.fail(release, 0, 4)
+	r.Fail(release, 0, 4)
 	assert.ErrorContains(t, dev.Unbind(binding), release)
 	assert.ErrorIs(t, dev.Unbind(binding), device.ErrUnavailable)
-	assert.Equal(t, []string{pop, relax, release, unrelax}, r.calls())
+	assert.Equal(t, []string{pop, relax, release, unrelax}, r.Calls())
 }
 
 func TestCheckStreamTrustsADriverThatCannotSay(t *testing.T) {
@@ -238,12 +257,12 @@ func TestCheckStreamTrustsADriverThatCannotSay(t *testing.T) {
 	r := newRecorder(t)
 	check := r.open(0).Capabilities().CheckStream
 	assert.NoError(t, errors.Join(check(0), check(1)))
-	assert.Empty(t, r.calls())
+	assert.Empty(t, r.Calls())
 	assert.ErrorIs(t, check(ofOtherCard), device.ErrInvalid)
-	r.fail("cuStreamGetCtx", 0, 801)
+	r.Fail("cuStreamGetCtx", 0, 801)
 	assert.NoError(t, check(ofOtherCard))
 
-	r.hidden = []string{"cuStreamGetCtx"}
+	r.Hidden = []string{"cuStreamGetCtx"}
 	check = r.open(0).Capabilities().CheckStream
 	assert.NoError(t, check(ofOtherCard))
 	assert.ErrorContains(t, check(2), "a different stream on each thread")
@@ -257,10 +276,10 @@ func TestCheckAddrOfWhatTheSimulatorLacks(t *testing.T) {
 	assert.NoError(t, other(managed, unit), "managed memory serves every card")
 	assert.ErrorContains(t, other(managed, unit+1), "run past the end")
 
-	r.calls()
-	r.fail("cuPointerGetAttributes", 0, 1)
+	r.Calls()
+	r.Fail("cuPointerGetAttributes", 0, 1)
 	assert.NoError(t, ours(unit, 8), "a driver from before memory pools")
-	assert.Equal(t, relaxed("cuPointerGetAttributes(8)", "cuPointerGetAttributes(7)", "cuMemGetAddressRange_v2"), r.calls())
-	r.fail("cuMemGetAddressRange_v2", 0, 500)
+	assert.Equal(t, relaxed("cuPointerGetAttributes(8)", "cuPointerGetAttributes(7)", "cuMemGetAddressRange_v2"), r.Calls())
+	r.Fail("cuMemGetAddressRange_v2", 0, 500)
 	assert.NoError(t, ours(unit, 4*unit), "mapped memory whose extent the driver does not give")
 }

@@ -9,9 +9,8 @@
 package cuda
 
 import (
-	"fmt"
-
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/backend"
 )
 
 const backendName = "cuda"
@@ -19,8 +18,8 @@ const backendName = "cuda"
 // Open opens the card with the given ordinal. The error matches
 // [device.ErrUnavailable] if there is no driver or no such card.
 func Open(index int) (device.Device, error) {
-	if index < 0 {
-		return nil, fmt.Errorf("cuda: %w: card number %d is negative", device.ErrInvalid, index)
+	if err := backend.CheckIndex(backendName, index); err != nil {
+		return nil, err
 	}
 	d, err := loadDriver()
 	if err != nil {

@@ -8,8 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
-	"strings"
 
 	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/internal/backend"
@@ -23,7 +21,8 @@ const libraryName = "libcuda.so.1"
 const alignment = 256
 
 // symbols names the entries of the function table, the required ones first.
-var symbols = func() (names [C.SL_FUNCTION_COUNT]string) {
+var symbols = func() []string {
+	names := make([]string, C.SL_FUNCTION_COUNT)
 	for i := range names {
 		names[i] = C.GoString(C.sl_cuda_symbol(C.int(i)))
 	}
@@ -35,7 +34,8 @@ const requiredSymbols = C.SL_REQUIRED_COUNT
 // driver is an initialised library. Loading one again is cheap, so none is
 // cached and a failure is never remembered.
 type driver struct {
-	table   C.sl_card // with no device or context
+	dl.Table
+	blank   C.sl_card // with no device or context
 	version string
 }
 
@@ -49,24 +49,19 @@ func loadDriver() (*driver, error) {
 
 func newDriver(resolve dl.Resolver) (*driver, error) {
 	defer signals.Repair()
-	d := new(driver)
-	var missing []string
-	for i, name := range symbols {
-		d.table.function[i] = C.uintptr_t(uintptr(resolve(name)))
-		if i < requiredSymbols && !d.has(i) {
-			missing = append(missing, name)
-		}
+	functions, err := resolve.Table(symbols, requiredSymbols)
+	if err != nil {
+		return nil, fmt.Errorf("cuda: %w: %s %w", device.ErrUnavailable, libraryName, err)
 	}
-	if len(missing) > 0 {
-		return nil, fmt.Errorf("cuda: %w: %s lacks %s", device.ErrUnavailable, libraryName, strings.Join(missing, ", "))
+	d := &driver{Table: functions}
+	for i, addr := range functions {
+		d.blank.function[i] = C.uintptr_t(addr)
 	}
-	if r := C.sl_cuda_init(&d.table); r.status != C.CUDA_SUCCESS {
-		err := statusError(-1, symbols[r.function], int(r.status))
-		err.Kind = device.ErrUnavailable // whatever the code, there is no driver to use
-		return nil, err
+	if r := C.sl_cuda_init(&d.blank); r.status != C.CUDA_SUCCESS {
+		return nil, unavailable(-1, r)
 	}
-	if d.has(C.SL_cuDriverGetVersion) {
-		r := C.sl_cuda_version(&d.table)
+	if d.Has(C.SL_cuDriverGetVersion) {
+		r := C.sl_cuda_version(&d.blank)
 		if err := failure(-1, r); err != nil {
 			return nil, err
 		}
@@ -75,54 +70,32 @@ func newDriver(resolve dl.Resolver) (*driver, error) {
 	return d, nil
 }
 
-// has reports whether the driver offers all of the functions.
-func (d *driver) has(functions ...int) bool {
-	return !slices.ContainsFunc(functions, func(f int) bool { return d.table.function[f] == 0 })
-}
-
-// failure returns the error of a result, or nil.
-func failure(index int, r C.sl_result) error {
-	if r.status == C.CUDA_SUCCESS {
-		return nil
-	}
-	err := statusError(index, symbols[r.function], int(r.status))
-	if r.acted {
-		// The call took effect but its thread could not be restored. No other
-		// error would stop the caller from, say, freeing the same address again.
-		err.Kind = device.ErrDeviceLost
-	}
-	return err
-}
-
 func (d *driver) list() ([]device.Info, error) {
-	r := C.sl_cuda_count(&d.table)
+	r := C.sl_cuda_count(&d.blank)
 	if err := failure(-1, r); err != nil {
 		return nil, err
 	}
 	if r.value == 0 {
 		return nil, fmt.Errorf("cuda: %w: the driver sees no card", device.ErrUnavailable)
 	}
-	var found []device.Info
-	var errs []error
-	for index := range int(r.value) {
-		if _, info, err := d.describe(index); err != nil {
-			errs = append(errs, err)
-		} else {
-			found = append(found, info)
-		}
+	indexes := make([]int, r.value)
+	for i := range indexes {
+		indexes[i] = i
 	}
-	return found, errors.Join(errs...)
+	return backend.List(indexes, func(index int) (device.Info, error) {
+		_, info, err := d.describe(index)
+		return info, err
+	})
 }
 
 // describe finds a card without creating its context.
 func (d *driver) describe(index int) (C.sl_card, device.Info, error) {
-	card := d.table
-	r := C.sl_cuda_device(&card, C.int(min(index, math.MaxInt32)))
+	card := d.blank
+	card.ordinal = C.int(min(index, math.MaxInt32))
+	r := C.sl_cuda_device(&card)
 	if r.status == C.CUDA_ERROR_INVALID_VALUE {
 		// The documentation allows either code for an ordinal out of range.
-		err := statusError(index, symbols[r.function], int(r.status))
-		err.Kind = device.ErrUnavailable
-		return card, device.Info{}, err
+		return card, device.Info{}, unavailable(index, r)
 	}
 	if err := failure(index, r); err != nil {
 		return card, device.Info{}, err
@@ -156,7 +129,7 @@ func (d *driver) open(index int) (device.Device, error) {
 	}
 	r := C.sl_cuda_retain(&card)
 	if !r.acted {
-		err := statusError(index, symbols[r.function], int(r.status))
+		err := explain(index, r)
 		if err.Kind == nil {
 			err.Kind = device.ErrUnavailable // a card in prohibited mode gives UNKNOWN
 		}

@@ -12,20 +12,21 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/backend/backendtest"
 )
 
 func TestListCreatesNoContext(t *testing.T) {
 	r := newRecorder(t)
-	d, err := newDriver(r.resolve)
+	d, err := newDriver(r.Resolve)
 	require.NoError(t, err)
 	cards, err := d.list()
 	require.NoError(t, err)
 	require.Len(t, cards, 2)
 	assert.Equal(t, device.Info{Backend: "cuda", Index: 1, Name: "Card 51", Driver: "CUDA 12.8",
 		Memory: 80 << 30, Alignment: 256, Simulated: simulated}, cards[1])
-	assert.NotContains(t, strings.Join(r.calls(), " "), "Ctx")
+	assert.NotContains(t, strings.Join(r.Calls(), " "), "Ctx")
 
-	r.fail("cuDeviceGetName", 0, 999)
+	r.Fail("cuDeviceGetName", 0, 999)
 	rest, err := d.list()
 	assert.Equal(t, cards[1:], rest, "one bad card does not hide the others")
 	assert.ErrorContains(t, err, "cuda:0: cuDeviceGetName")
@@ -58,21 +59,21 @@ func TestStartUpFailuresAreToldApart(t *testing.T) {
 		{"cuDevicePrimaryCtxRetain", 46, "busy"},
 		{"cuDevicePrimaryCtxRetain", 999, "CUDA_ERROR_UNKNOWN"},
 	} {
-		r.fail(tc.symbol, 0, tc.status)
+		r.Fail(tc.symbol, 0, tc.status)
 		_, err := r.tryOpen(0)
 		assert.ErrorIs(t, err, device.ErrUnavailable)
 		assert.ErrorContains(t, err, tc.symbol)
 		assert.ErrorContains(t, err, tc.says)
-		assert.NotContains(t, r.calls(), release)
+		assert.NotContains(t, r.Calls(), release)
 	}
 }
 
 func TestFailedOpenReleasesTheContext(t *testing.T) {
 	r := newRecorder(t)
-	r.fail("cuMemGetAllocationGranularity", 0, 700)
+	r.Fail("cuMemGetAllocationGranularity", 0, 700)
 	_, err := r.tryOpen(0)
 	assert.ErrorIs(t, err, device.ErrDeviceLost)
-	assert.Contains(t, r.calls(), release)
+	assert.Contains(t, r.Calls(), release)
 }
 
 func TestStatusKinds(t *testing.T) {
@@ -82,12 +83,15 @@ func TestStatusKinds(t *testing.T) {
 	assert.ErrorIs(t, statusError(0, "call", 2), device.ErrOutOfMemory)
 	assert.ErrorIs(t, statusError(0, "call", 801), device.ErrUnsupported)
 	assert.NotErrorIs(t, statusError(0, "call", 701), device.ErrDeviceLost)
+	for code := 900; code <= 908; code++ {
+		assert.ErrorContains(t, statusError(0, "call", code), "CAPTURE")
+	}
 }
 
 func absentCapabilities(dev device.Device) (names string) {
-	never := []string{"SyncFill", "SyncPeerCopy", "L3"}
-	for field, value := range reflect.ValueOf(dev.Capabilities()).Fields() {
-		if value.IsZero() && !slices.Contains(never, field.Name) {
+	rest := append(backendtest.Offered(dev), "SyncFill", "SyncPeerCopy", "L3") // no driver has those three
+	for field := range reflect.TypeFor[device.Capabilities]().Fields() {
+		if !slices.Contains(rest, field.Name) {
 			names += field.Name
 		}
 	}
@@ -108,7 +112,7 @@ func TestS40_EachMissingSymbol(t *testing.T) {
 	}
 	r := newRecorder(t)
 	for i, symbol := range symbols {
-		r.hidden = []string{symbol}
+		r.Hidden = []string{symbol}
 		if i < requiredSymbols {
 			_, err := r.tryOpen(0)
 			assert.ErrorIs(t, err, device.ErrUnavailable)
@@ -121,7 +125,7 @@ func TestS40_EachMissingSymbol(t *testing.T) {
 		}
 		dev := r.open(0)
 		assert.Equal(t, cost, absentCapabilities(dev), symbol)
-		assert.NoError(t, errOf(dev.NewStream(1)), symbol)
+		assert.NoError(t, backendtest.ErrOf(dev.NewStream(1)), symbol)
 	}
 }
 
@@ -135,9 +139,9 @@ func TestClaimsTheStrongerContract(t *testing.T) {
 func TestCardWithoutVirtualMemory(t *testing.T) {
 	r := newRecorder(t)
 	assert.Equal(t, "VirtualStreamAlloc", absentCapabilities(r.open(1)), "the attributes are 0")
-	r.fail("cuDeviceGetAttribute", 0, 1)
+	r.Fail("cuDeviceGetAttribute", 0, 1)
 	assert.Equal(t, "Virtual", absentCapabilities(r.open(0)), "the attribute is unknown")
-	r.fail("cuMemGetAllocationGranularity", 0, 801)
+	r.Fail("cuMemGetAllocationGranularity", 0, 801)
 	assert.Equal(t, "Virtual", absentCapabilities(r.open(0)), "the granularity is refused")
 	assert.Empty(t, absentCapabilities(r.open(0)))
 }

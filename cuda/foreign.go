@@ -38,7 +38,7 @@ func (g *gpu) checkAddr(addr device.Addr, size int64) error {
 	if err := g.Enter(g.CheckSize(op, size)); err != nil {
 		return err
 	}
-	r := C.sl_cuda_locate(&g.card, C.int(g.info.Index), C.CUdeviceptr(addr), C.size_t(size))
+	r := C.sl_cuda_locate(&g.card, C.CUdeviceptr(addr), C.size_t(size))
 	if err := g.leave(r); err != nil || r.value == C.SL_ON_CARD {
 		return err
 	}

@@ -16,7 +16,7 @@ type gpu struct {
 	card   C.sl_card
 	info   device.Info
 	caps   device.Capabilities
-	firsts backend.FirstUses
+	allocs backend.Backoff
 }
 
 func (g *gpu) Info() device.Info { return g.info }
@@ -26,34 +26,34 @@ func (g *gpu) Capabilities() device.Capabilities { return g.caps }
 func (g *gpu) findCapabilities(d *driver) (err error) {
 	g.caps.DestroyPending = true
 	g.caps.CheckStream = g.checkOwnStream
-	if d.has(C.SL_cuStreamIsCapturing) {
+	if d.Has(C.SL_cuStreamIsCapturing) {
 		g.caps.Capturing = g.capturing
 	}
-	if d.has(C.SL_cuPointerGetAttributes, C.SL_cuMemGetAddressRange_v2) {
+	if d.Has(C.SL_cuPointerGetAttributes, C.SL_cuMemGetAddressRange_v2) {
 		g.caps.CheckAddr = g.checkAddr
 	}
-	if d.has(C.SL_cuMemGetInfo_v2) {
+	if d.Has(C.SL_cuMemGetInfo_v2) {
 		g.caps.MemoryInfo = g.memoryInfo
 	}
-	if d.has(C.SL_cuEventQuery) {
+	if d.Has(C.SL_cuEventQuery) {
 		g.caps.QueryEvent = g.queryEvent
 	}
-	if d.has(C.SL_cuStreamQuery) {
+	if d.Has(C.SL_cuStreamQuery) {
 		g.caps.QueryStream = g.queryStream
 	}
-	if d.has(C.SL_cuStreamWaitEvent) {
+	if d.Has(C.SL_cuStreamWaitEvent) {
 		g.caps.StreamWaitEvent = g.streamWaitEvent
 	}
-	if d.has(C.SL_cuMemsetD8Async) {
+	if d.Has(C.SL_cuMemsetD8Async) {
 		g.caps.Fill = g.queueFill
 	}
-	if d.has(C.SL_cuMemcpyHtoDAsync_v2, C.SL_cuMemcpyDtoHAsync_v2, C.SL_cuMemcpyDtoDAsync_v2) {
+	if d.Has(C.SL_cuMemcpyHtoDAsync_v2, C.SL_cuMemcpyDtoHAsync_v2, C.SL_cuMemcpyDtoDAsync_v2) {
 		g.caps.Async = &device.AsyncCopy{Upload: g.queueUpload, Download: g.queueDownload, Copy: g.queueCopy}
 	}
-	if d.has(C.SL_cuMemHostAlloc, C.SL_cuMemFreeHost) {
+	if d.Has(C.SL_cuMemHostAlloc, C.SL_cuMemFreeHost) {
 		g.caps.Pinned = &device.PinnedMemory{Alloc: g.allocPinned, Free: g.freePinned, Portable: true}
 	}
-	if d.has(C.SL_cuMemcpyPeerAsync) {
+	if d.Has(C.SL_cuMemcpyPeerAsync) {
 		g.caps.Peer = &device.PeerCopy{Copy: g.queuePeerCopy, SharedEvents: g.caps.StreamWaitEvent != nil}
 	}
 	if g.caps.Virtual, err = g.findVirtual(d); err != nil {
@@ -65,6 +65,15 @@ func (g *gpu) findCapabilities(d *driver) (err error) {
 
 // leave ends a call that reached the driver.
 func (g *gpu) leave(r C.sl_result) error { return g.Exit(g.failure(r)) }
+
+func (g *gpu) leaveCopy(r C.sl_result) error { return g.ExitCopy(g.failure(r)) }
+
+func (g *gpu) leaveWait(r C.sl_result) error { return g.ExitWait(g.failure(r)) }
+
+func (g *gpu) leaveQuery(r C.sl_result) (bool, error) {
+	err := g.leave(r)
+	return err == nil && r.value != 0, err
+}
 
 // leaveMade ends a call that makes something. If that worked but the thread
 // could not be restored, the caller gets only an error, so undo takes it back.
@@ -99,8 +108,7 @@ func (g *gpu) Unbind(b device.Binding) error {
 	if err := g.EnterUnbind(b == device.Binding(g.card.context)); err != nil {
 		return err
 	}
-	defer g.firsts.Unbind.Repair()
-	return g.leave(C.sl_cuda_unbind(&g.card))
+	return g.ExitUnbind(g.failure(C.sl_cuda_unbind(&g.card)))
 }
 
 // Close does not wait for calls in flight: the last of them releases the context.

@@ -4,7 +4,6 @@ package cuda
 
 import (
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -14,39 +13,27 @@ import (
 
 	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/device/devicetest"
+	"github.com/sluice/sluice/internal/backend/backendtest"
 	"github.com/sluice/sluice/internal/dl"
 )
 
 // withLibrary runs body in a new process, whose dynamic linker first looks for
-// the driver at the path that install is given. A process can load only one
-// libcuda.so.1, and this machine may have a real one.
+// the driver at the path that install is given. This machine may have a real one.
 func withLibrary(t *testing.T, install func(path string), body func()) {
-	const variable = "SLUICE_TEST_CHILD"
-	if os.Getenv(variable) != "" {
-		body()
-		return
-	}
-	dir := t.TempDir()
-	install(filepath.Join(dir, libraryName))
-	child := exec.Command(os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
-	child.Env = append(os.Environ(), variable+"=1", "LD_BIND_NOW=1",
-		"LD_LIBRARY_PATH="+strings.TrimSuffix(dir+":"+os.Getenv("LD_LIBRARY_PATH"), ":"))
-	out, err := child.CombinedOutput()
-	require.NoError(t, err, "%s", out)
-	assert.Contains(t, string(out), "--- PASS: "+t.Name()+" ")
-	assert.NotContains(t, string(out), "sluice-sim:")
+	backendtest.InChild(t, func() []string {
+		dir := t.TempDir()
+		install(filepath.Join(dir, libraryName))
+		return []string{"LD_LIBRARY_PATH=" + strings.TrimSuffix(dir+":"+os.Getenv("LD_LIBRARY_PATH"), ":")}
+	}, body)
+}
+
+func simulator(t *testing.T, flags ...string) func(path string) {
+	return func(path string) { backendtest.Simulator(flags...).Install(t, path) }
 }
 
 func assertUnavailable(t *testing.T, says string) {
 	t.Helper()
-	dev, openErr := Open(0)
-	assert.Nil(t, dev)
-	cards, listErr := List()
-	assert.Empty(t, cards)
-	for _, err := range []error{openErr, listErr} {
-		assert.ErrorIs(t, err, device.ErrUnavailable)
-		assert.ErrorContains(t, err, says)
-	}
+	backendtest.AssertUnavailable(t, Open, List, says)
 }
 
 func TestS40_NoDriver(t *testing.T) {
@@ -58,17 +45,8 @@ func TestS40_NoDriver(t *testing.T) {
 
 func TestS40_BrokenDriver(t *testing.T) {
 	withLibrary(t,
-		func(path string) { require.NoError(t, os.WriteFile(path, nil, 0o600)) },
+		func(path string) { backendtest.Broken.Install(t, path) },
 		func() { assertUnavailable(t, "libcuda.so.1: file too short") })
-}
-
-func simulator(t *testing.T, flags ...string) func(path string) {
-	return func(path string) {
-		sources, err := filepath.Glob("../internal/sim/*.c")
-		require.NoError(t, err)
-		require.NotEmpty(t, sources)
-		gcc(t, append(append([]string{"-shared", "-fPIC", "-pthread", "-DSIM_SHARED", "-o", path}, flags...), sources...)...)
-	}
 }
 
 // conform runs the suite on the simulator's first card, and returns what it can do.

@@ -10,18 +10,18 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/sluice/sluice/internal/backend/backendtest"
 	"github.com/sluice/sluice/internal/dl"
 )
 
 func buildDriver(t *testing.T, path, soname string) {
-	gcc(t, "-shared", "-fPIC", "-Wl,-soname,"+soname, "-o", path, "testdata/recorder.c", "testdata/rest.c")
+	backendtest.CompileRecorder("-Wl,-soname,"+soname, "testdata/recorder.c", "testdata/rest.c").Install(t, path)
 }
 
 // wasCalled reports whether the driver in the nth directory of the library path was used.
 func wasCalled(t *testing.T, nth int) bool {
-	library, err := dl.Open(filepath.Join(dl.Directories("LD_LIBRARY_PATH")[nth], libraryName))
-	require.NoError(t, err)
-	return (*recorderState)(library("recorder")).trace[0] != 0
+	path := filepath.Join(dl.Directories("LD_LIBRARY_PATH")[nth], libraryName)
+	return len(backendtest.LoadRecorder(t, path).Calls()) > 0
 }
 
 func TestLookAlikeIsNoDriver(t *testing.T) {
@@ -42,7 +42,7 @@ func TestDriverIsFoundBehindACopiedLookAlike(t *testing.T) {
 		broken, nvidia := t.TempDir(), t.TempDir()
 		t.Setenv("LD_LIBRARY_PATH", broken+":"+nvidia)
 		buildDriver(t, path, "libxpucuda.so.1")
-		require.NoError(t, os.WriteFile(filepath.Join(broken, libraryName), nil, 0o600))
+		backendtest.Broken.Install(t, broken, libraryName)
 		buildDriver(t, filepath.Join(nvidia, libraryName), libraryName)
 	}, func() {
 		cards, err := List()

@@ -15,7 +15,7 @@ func (g *gpu) Alloc(size int64) (device.Addr, error) {
 	if err := g.Enter(g.CheckRequest("Alloc", size)); err != nil {
 		return 0, err
 	}
-	defer g.firsts.Alloc.Repair()
+	defer g.allocs.Repair()
 	r := C.sl_cuda_alloc(&g.card, C.size_t(size))
 	addr, err := g.leaveMade(r, func() C.sl_result { return C.sl_cuda_free(&g.card, C.CUdeviceptr(r.value)) })
 	return device.Addr(addr), err
@@ -30,7 +30,7 @@ func (g *gpu) Free(addr device.Addr, size int64) error {
 
 // findStreamAllocator returns nil if the driver or the card has no memory pools.
 func (g *gpu) findStreamAllocator(d *driver) (*device.StreamAllocator, error) {
-	if !d.has(C.SL_cuDeviceGetAttribute, C.SL_cuMemAllocAsync, C.SL_cuMemFreeAsync) {
+	if !d.Has(C.SL_cuDeviceGetAttribute, C.SL_cuMemAllocAsync, C.SL_cuMemFreeAsync) {
 		return nil, nil
 	}
 	r := C.sl_cuda_attribute(&g.card, C.CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)
@@ -68,6 +68,9 @@ func (g *gpu) allocPinned(size int64) ([]byte, error) {
 	r := C.sl_cuda_alloc_pinned(&g.card, C.size_t(size))
 	if _, err := g.leaveMade(r, func() C.sl_result { return C.sl_cuda_free_pinned(&g.card, (*C.uint8_t)(r.memory)) }); err != nil {
 		return nil, err
+	}
+	if r.memory == nil {
+		return nil, g.Null("Pinned.Alloc")
 	}
 	return unsafe.Slice((*byte)(r.memory), size), nil
 }

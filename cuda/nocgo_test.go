@@ -5,16 +5,7 @@ package cuda
 import (
 	"testing"
 
-	"github.com/stretchr/testify/assert"
-
-	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/backend/backendtest"
 )
 
-func TestWithoutCgo(t *testing.T) {
-	_, openErr := Open(0)
-	_, listErr := List()
-	for _, err := range []error{openErr, listErr} {
-		assert.ErrorIs(t, err, device.ErrUnavailable)
-		assert.ErrorContains(t, err, "CGO_ENABLED=0")
-	}
-}
+func TestWithoutCgo(t *testing.T) { backendtest.AssertUnavailable(t, Open, List, "CGO_ENABLED=0") }

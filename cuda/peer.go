@@ -24,15 +24,8 @@ func (g *gpu) queuePeerCopy(s device.Stream, dst, src device.PeerAddr, size int6
 	if ok, err := g.EnterCopy(op, size, refused); !ok {
 		return err
 	}
-	to, err := opened.Enter(op, backendName, dst.Index)
-	if err != nil {
-		return g.Exit(err)
-	}
-	from, err := opened.Enter(op, backendName, src.Index)
-	if err != nil {
-		return g.Exit(to.Exit(err))
-	}
-	err = g.leave(C.sl_cuda_queue_peer_copy(&g.card, C.uintptr_t(s),
-		C.CUdeviceptr(dst.Addr), &to.card, C.CUdeviceptr(src.Addr), &from.card, C.size_t(size)))
-	return to.Exit(from.Exit(err))
+	return g.ExitCopy(opened.Between(op, backendName, dst.Index, src.Index, func(to, from *gpu) error {
+		return g.failure(C.sl_cuda_queue_peer_copy(&g.card, C.uintptr_t(s),
+			C.CUdeviceptr(dst.Addr), &to.card, C.CUdeviceptr(src.Addr), &from.card, C.size_t(size)))
+	}))
 }

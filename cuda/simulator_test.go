@@ -17,6 +17,7 @@ import (
 
 	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/fake"
+	"github.com/sluice/sluice/internal/backend/backendtest"
 	"github.com/sluice/sluice/internal/sim"
 	"github.com/sluice/sluice/internal/sim/raw"
 )
@@ -110,7 +111,7 @@ func TestS33_TheThreadKeepsItsDevice(t *testing.T) {
 	outer, err := a.Bind()
 	require.NoError(t, err)
 	assert.NoError(t, exercise(b, 1))
-	assert.ErrorIs(t, errOf(b.Alloc(1<<30)), device.ErrOutOfMemory)
+	assert.ErrorIs(t, backendtest.ErrOf(b.Alloc(1<<30)), device.ErrOutOfMemory)
 	assert.NoError(t, fake.Kernel(onA, nil), "after calls on another card")
 
 	inner, err := b.Bind()
@@ -164,7 +165,7 @@ func TestStickyErrorLosesOnlyItsDevice(t *testing.T) {
 	done, err := dev.Capabilities().QueryEvent(e)
 	assert.False(t, done)
 	assert.EqualError(t, err, card.Spec()+": cuEventQuery: CUDA_ERROR_LAUNCH_FAILED: a kernel faulted (code 719)")
-	for _, err := range []error{err, <-waiter, errOf(dev.Alloc(1)), dev.WaitStream(s)} {
+	for _, err := range []error{err, <-waiter, backendtest.ErrOf(dev.Alloc(1)), dev.WaitStream(s)} {
 		assert.ErrorIs(t, err, device.ErrDeviceLost)
 	}
 	assert.NoError(t, exercise(healthy, 1))
@@ -181,7 +182,7 @@ func TestCloseDoesNotWaitForAStuckCall(t *testing.T) {
 	<-entered
 
 	require.NoError(t, dev.Close())
-	assert.ErrorIs(t, errOf(dev.Alloc(1)), device.ErrUnavailable)
+	assert.ErrorIs(t, backendtest.ErrOf(dev.Alloc(1)), device.ErrUnavailable)
 	assert.Zero(t, card.Ledger().Calls[fake.Close], "the call still needs the context")
 	release()
 	assert.NoError(t, <-stuck)

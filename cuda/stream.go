@@ -18,13 +18,6 @@ func (g *gpu) checkStream(op string, s device.Stream) error {
 	return nil
 }
 
-func (g *gpu) checkEvent(op string, e device.Event) error {
-	if e == 0 {
-		return g.Invalid(op, "the event is null")
-	}
-	return nil
-}
-
 func (g *gpu) NewStream(priority int) (device.Stream, error) {
 	if err := g.Enter(nil); err != nil {
 		return 0, err
@@ -51,8 +44,7 @@ func (g *gpu) WaitStream(s device.Stream) error {
 	if err := g.Enter(g.checkStream("WaitStream", s)); err != nil {
 		return err
 	}
-	defer g.firsts.Wait.Repair()
-	return g.leave(C.sl_cuda_wait_stream(&g.card, C.uintptr_t(s)))
+	return g.leaveWait(C.sl_cuda_wait_stream(&g.card, C.uintptr_t(s)))
 }
 
 func (g *gpu) queryStream(s device.Stream) (bool, error) {
@@ -62,14 +54,9 @@ func (g *gpu) queryStream(s device.Stream) (bool, error) {
 	return g.leaveQuery(C.sl_cuda_query_stream(&g.card, C.uintptr_t(s)))
 }
 
-func (g *gpu) leaveQuery(r C.sl_result) (bool, error) {
-	err := g.leave(r)
-	return err == nil && r.value != 0, err
-}
-
 func (g *gpu) streamWaitEvent(s device.Stream, e device.Event) error {
 	const op = "StreamWaitEvent"
-	if err := g.Enter(cmp.Or(g.checkStream(op, s), g.checkEvent(op, e))); err != nil {
+	if err := g.Enter(cmp.Or(g.checkStream(op, s), g.CheckEvent(op, e))); err != nil {
 		return err
 	}
 	return g.leave(C.sl_cuda_stream_wait_event(&g.card, C.uintptr_t(s), C.uintptr_t(e)))
@@ -85,7 +72,7 @@ func (g *gpu) NewEvent() (device.Event, error) {
 }
 
 func (g *gpu) DestroyEvent(e device.Event) error {
-	if err := g.Enter(g.checkEvent("DestroyEvent", e)); err != nil {
+	if err := g.Enter(g.CheckEvent("DestroyEvent", e)); err != nil {
 		return err
 	}
 	return g.leave(C.sl_cuda_destroy_event(&g.card, C.uintptr_t(e)))
@@ -93,22 +80,21 @@ func (g *gpu) DestroyEvent(e device.Event) error {
 
 func (g *gpu) RecordEvent(e device.Event, s device.Stream) error {
 	const op = "RecordEvent"
-	if err := g.Enter(cmp.Or(g.checkEvent(op, e), g.checkStream(op, s))); err != nil {
+	if err := g.Enter(cmp.Or(g.CheckEvent(op, e), g.checkStream(op, s))); err != nil {
 		return err
 	}
 	return g.leave(C.sl_cuda_record_event(&g.card, C.uintptr_t(e), C.uintptr_t(s)))
 }
 
 func (g *gpu) WaitEvent(e device.Event) error {
-	if err := g.Enter(g.checkEvent("WaitEvent", e)); err != nil {
+	if err := g.Enter(g.CheckEvent("WaitEvent", e)); err != nil {
 		return err
 	}
-	defer g.firsts.Wait.Repair()
-	return g.leave(C.sl_cuda_wait_event(&g.card, C.uintptr_t(e)))
+	return g.leaveWait(C.sl_cuda_wait_event(&g.card, C.uintptr_t(e)))
 }
 
 func (g *gpu) queryEvent(e device.Event) (bool, error) {
-	if err := g.Enter(g.checkEvent("QueryEvent", e)); err != nil {
+	if err := g.Enter(g.CheckEvent("QueryEvent", e)); err != nil {
 		return false, err
 	}
 	return g.leaveQuery(C.sl_cuda_query_event(&g.card, C.uintptr_t(e)))

@@ -18,7 +18,7 @@ type virtual struct {
 
 // findVirtual returns nil if the driver or the card has no virtual memory.
 func (g *gpu) findVirtual(d *driver) (*device.VirtualMemory, error) {
-	if !d.has(C.SL_cuDeviceGetAttribute, C.SL_cuMemGetAllocationGranularity,
+	if !d.Has(C.SL_cuDeviceGetAttribute, C.SL_cuMemGetAllocationGranularity,
 		C.SL_cuMemAddressReserve, C.SL_cuMemAddressFree, C.SL_cuMemCreate, C.SL_cuMemRelease,
 		C.SL_cuMemMap, C.SL_cuMemSetAccess, C.SL_cuMemUnmap) {
 		return nil, nil
@@ -79,7 +79,7 @@ func (v *virtual) create(size int64) (device.Physical, error) {
 	if err := v.Enter(cmp.Or(v.checkGranular("Create", 0, size), v.CheckRequest("Create", size))); err != nil {
 		return 0, err
 	}
-	defer v.firsts.Alloc.Repair()
+	defer v.allocs.Repair()
 	r := C.sl_cuda_create_handle(&v.card, C.size_t(size))
 	p, err := v.leaveMade(r, func() C.sl_result {
 		return C.sl_cuda_release_handle(&v.card, C.CUmemGenericAllocationHandle(r.value))

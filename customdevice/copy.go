@@ -6,14 +6,14 @@ import "C"
 import "github.com/sluice/sluice/device"
 
 func (h *handle) Upload(dst device.Addr, src []byte) error {
-	if ok, err := h.guard.EnterCopy("Upload", int64(len(src)), nil); !ok {
+	if ok, err := h.EnterCopy("Upload", int64(len(src)), nil); !ok {
 		return err
 	}
 	return h.leaveCopy(C.sl_plugin_upload(h.c, C.uintptr_t(dst), first(src), C.size_t(len(src))))
 }
 
 func (h *handle) Download(dst []byte, src device.Addr) error {
-	if ok, err := h.guard.EnterCopy("Download", int64(len(dst)), nil); !ok {
+	if ok, err := h.EnterCopy("Download", int64(len(dst)), nil); !ok {
 		return err
 	}
 	return h.leaveCopy(C.sl_plugin_download(h.c, first(dst), C.uintptr_t(src), C.size_t(len(dst))))
@@ -21,28 +21,28 @@ func (h *handle) Download(dst []byte, src device.Addr) error {
 
 func (h *handle) Copy(dst, src device.Addr, size int64) error {
 	const op = "Copy"
-	if ok, err := h.guard.EnterCopy(op, size, h.guard.CheckApart(op, dst, src, size)); !ok {
+	if ok, err := h.EnterCopy(op, size, h.CheckApart(op, dst, src, size)); !ok {
 		return err
 	}
 	return h.leaveCopy(C.sl_plugin_copy(h.c, C.uintptr_t(dst), C.uintptr_t(src), C.size_t(size)))
 }
 
 func (h *handle) fill(dst device.Addr, value byte, size int64) error {
-	if ok, err := h.guard.EnterCopy("SyncFill", size, nil); !ok {
+	if ok, err := h.EnterCopy("SyncFill", size, nil); !ok {
 		return err
 	}
-	return h.leave(C.sl_plugin_fill(h.c, C.uintptr_t(dst), C.uint8_t(value), C.size_t(size)))
+	return h.leaveCopy(C.sl_plugin_fill(h.c, C.uintptr_t(dst), C.uint8_t(value), C.size_t(size)))
 }
 
 func (h *handle) queueUpload(s device.Stream, dst device.Addr, src []byte) error {
-	if ok, err := h.guard.EnterCopy("Async.Upload", int64(len(src)), nil); !ok {
+	if ok, err := h.EnterCopy("Async.Upload", int64(len(src)), nil); !ok {
 		return err
 	}
 	return h.leaveCopy(C.sl_plugin_queue_upload(h.c, C.uintptr_t(s), C.uintptr_t(dst), first(src), C.size_t(len(src))))
 }
 
 func (h *handle) queueDownload(s device.Stream, dst []byte, src device.Addr) error {
-	if ok, err := h.guard.EnterCopy("Async.Download", int64(len(dst)), nil); !ok {
+	if ok, err := h.EnterCopy("Async.Download", int64(len(dst)), nil); !ok {
 		return err
 	}
 	return h.leaveCopy(C.sl_plugin_queue_download(h.c, C.uintptr_t(s), first(dst), C.uintptr_t(src), C.size_t(len(dst))))
@@ -50,7 +50,7 @@ func (h *handle) queueDownload(s device.Stream, dst []byte, src device.Addr) err
 
 func (h *handle) queueCopy(s device.Stream, dst, src device.Addr, size int64) error {
 	const op = "Async.Copy"
-	if ok, err := h.guard.EnterCopy(op, size, h.guard.CheckApart(op, dst, src, size)); !ok {
+	if ok, err := h.EnterCopy(op, size, h.CheckApart(op, dst, src, size)); !ok {
 		return err
 	}
 	return h.leaveCopy(C.sl_plugin_queue_copy(h.c, C.uintptr_t(s), C.uintptr_t(dst), C.uintptr_t(src), C.size_t(size)))
@@ -70,20 +70,10 @@ func (h *handle) queuePeerCopy(s device.Stream, dst, src device.PeerAddr, size i
 
 // between runs a copy from one open card to another.
 func (h *handle) between(op string, dst, src device.PeerAddr, size int64, run func(to, from *handle) C.sl_outcome) error {
-	var refused error
-	if dst.Index == src.Index && size > 0 {
-		refused = h.guard.Invalid(op, "both addresses are on one card")
-	}
-	if ok, err := h.guard.EnterCopy(op, size, refused); !ok {
+	if ok, err := h.EnterCopy(op, size, h.CheckTwoCards(op, dst, src, size)); !ok {
 		return err
 	}
-	to, err := h.lib.opened.Enter(op, h.info.Backend, dst.Index)
-	if err != nil {
-		return h.guard.Exit(err)
-	}
-	from, err := h.lib.opened.Enter(op, h.info.Backend, src.Index)
-	if err != nil {
-		return h.guard.Exit(to.guard.Exit(err))
-	}
-	return to.guard.Exit(from.guard.Exit(h.leaveCopy(run(to, from))))
+	return h.ExitCopy(h.lib.opened.Between(op, h.info.Backend, dst.Index, src.Index, func(to, from *handle) error {
+		return h.failure(run(to, from))
+	}))
 }

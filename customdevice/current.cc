@@ -53,18 +53,17 @@ int current(sl_plugin *p) {
 	return ok(failed) ? device.id : -1;
 }
 
-bool make_current(sl_plugin *p, int id, sl_failure &failed) {
-	sluice_device device{id};
-	return SL_CALL(failed, p, set_device, &device);
-}
+// The plugin gets the card's own struct, since it may keep the pointer.
+bool make_current(sl_plugin_card *c, sl_failure &failed) { return SL_CALL(failed, c->plugin, set_device, &c->device); }
 
-// A thread that never chose a device reports a default, which may be no card's
-// id. Some plugins exit when asked for such a device.
-bool initialised(const sl_plugin *p, int id) {
-	for (const sl_plugin_card *c = p->cards; c != nullptr; c = c->next)
-		if (c->device.id == id)
-			return true;
-	return false;
+// Returns the initialised card with an id, or null. A thread that never chose a
+// device reports a default, which may be no card's id. Some plugins exit when
+// asked for such a device.
+sl_plugin_card *find(const sl_plugin *p, int id) {
+	sl_plugin_card *c = p->cards;
+	while (c != nullptr && c->device.id != id)
+		c = c->next;
+	return c;
 }
 
 // The card that this thread kept for want of one to go back to, by plugin.
@@ -73,9 +72,10 @@ thread_local int bound; // bindings that are open on this thread
 
 // Nobody chose a leftover card, so its death must not fail calls on the others.
 void put_back(sl_plugin *p, sl_outcome &out, int now) {
-	if (!initialised(p, out.earlier)) {
+	sl_plugin_card *earlier = find(p, out.earlier);
+	if (earlier == nullptr) {
 		leftover[p] = now;
-	} else if (out.earlier != now && !make_current(p, out.earlier, out.unrestored)) {
+	} else if (out.earlier != now && !make_current(earlier, out.unrestored)) {
 		auto left = leftover.find(p);
 		if (bound == 0 && left != leftover.end() && left->second == out.earlier) {
 			left->second = now;
@@ -94,20 +94,19 @@ void settle(sl_plugin_card *c, sl_outcome &out) {
 		if (other->bindings > 0 && (newest == nullptr || other->bound_at > newest->bound_at))
 			newest = other;
 	out.earlier = newest != nullptr ? newest->device.id : c->plugin->turns.resting;
-	if (initialised(c->plugin, out.earlier))
-		make_current(c->plugin, out.earlier, out.unrestored);
+	if (sl_plugin_card *earlier = find(c->plugin, out.earlier))
+		make_current(earlier, out.unrestored);
 }
 
 // With a card current, sees whether another thread's set_device changes that.
-scope probe(sl_plugin *p, int other) {
+scope probe(sl_plugin *p, sl_plugin_card *other) {
 	struct errand {
-		sl_plugin *plugin;
-		int id;
+		sl_plugin_card *card;
 		sl_failure failed;
-	} e{p, other, {}};
+	} e{other, {}};
 	auto run = [](void *arg) -> void * {
 		errand *e = static_cast<errand *>(arg);
-		make_current(e->plugin, e->id, e->failed);
+		make_current(e->card, e->failed);
 		return nullptr;
 	};
 	int before = current(p);
@@ -140,7 +139,7 @@ visit::visit(sl_plugin_card *card, sl_outcome &out) noexcept : card(card), out(o
 				t.resting = current(p);
 			t.calls++;
 			t.holder = card;
-			SL_CALL(out.failed, p, set_device, &card->device);
+			make_current(card, out.failed);
 			return;
 		}
 		if (found == scope::unknown)
@@ -148,7 +147,7 @@ visit::visit(sl_plugin_card *card, sl_outcome &out) noexcept : card(card), out(o
 	}
 	out.earlier = current(p);
 	// Even if it is current already: plugins set a thread up in set_device.
-	SL_CALL(out.failed, p, set_device, &card->device);
+	make_current(card, out.failed);
 }
 
 visit::~visit() {
@@ -226,9 +225,8 @@ sl_outcome sl_plugin_init_card(sl_plugin *p, int id) {
 	if (init_device(c, out)) {
 		sl_plugin_card *other = p->cards;
 		sl_failure failed{}; // the next call meets it again, and reports it
-		if (p->scope == scope::unknown && other != nullptr && other->device.id != c->device.id &&
-		    SL_CALL(failed, p, set_device, &c->device))
-			p->scope = probe(p, other->device.id);
+		if (p->scope == scope::unknown && other != nullptr && other->device.id != c->device.id && make_current(c, failed))
+			p->scope = probe(p, other);
 		free(failed.what);
 		c->next = other;
 		p->cards = c;

@@ -19,6 +19,7 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/backend"
 )
 
 // rootVariable names a directory of plugins.
@@ -115,8 +116,8 @@ func Open(deviceType string, index int) (device.Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	if index < 0 {
-		return nil, fmt.Errorf("%s: %w: card number %d is negative", deviceType, device.ErrInvalid, index)
+	if err := backend.CheckIndex(deviceType, index); err != nil {
+		return nil, err
 	}
 	return p.lib.open(index)
 }

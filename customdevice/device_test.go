@@ -9,14 +9,13 @@ import (
 	"sync"
 	"testing"
 	"time"
-	"unsafe"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/customdevice"
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/backend/backendtest"
 )
 
 func TestInfo(t *testing.T) {
@@ -287,29 +286,11 @@ func TestCallsPassAnOpenThatWaits(t *testing.T) {
 }
 
 func TestS37_FirstUsesRepairSignalHandlers(t *testing.T) {
-	const signal, onStack = 50, 0x08000000
-	repaired := func(err error) bool {
-		require.NoError(t, err)
-		var action [4]uint64 // the flags are second
-		_, _, errno := unix.RawSyscall6(unix.SYS_RT_SIGACTION, signal, 0, uintptr(unsafe.Pointer(&action)), 8, 0, 0)
-		require.Zero(t, errno)
-		return action[1]&onStack != 0
-	}
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
 	r := load(t, "layout_b")
 	dev := r.open(0)
-	addr, s := r.alloc(dev, 1), r.stream(dev)
-	r.set(&r.signal, signal)
-	for name, op := range map[string]func() error{
-		"Upload": func() error { return dev.Upload(addr, []byte{1}) },
-		"Wait":   func() error { return dev.WaitStream(s) },
-		"Unbind": func() error {
-			b, err := dev.Bind()
-			return errors.Join(err, dev.Unbind(b))
-		},
-	} {
-		assert.True(t, repaired(op()), "the first %s", name)
-		assert.False(t, repaired(op()), "the second %s", name)
-	}
+	peer := device.PeerAddr{Index: 1, Addr: r.alloc(r.open(1), 1)}
+	use := backendtest.Use{Addr: r.alloc(dev, 2), Peer: peer, Stream: r.stream(dev), Event: r.event(dev)}
+	r.set(&r.signal, backendtest.Signal)
+	backendtest.AssertFirstUsesRepair(t, func() device.Device { return r.open(0) }, use)
+	assert.NoError(t, dev.WaitStream(use.Stream))
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/backend/backendtest"
 )
 
 func TestEveryFailureReachesTheCaller(t *testing.T) {
@@ -26,22 +27,22 @@ func TestEveryFailureReachesTheCaller(t *testing.T) {
 		thrown error // the kind of an exception
 		call   func() error
 	}{
-		{32, "set_device", nil, func() error { return errOf(dev.Bind()) }},
-		{32, "set_device", nil, func() error { return errOf(dev.Alloc(kib)) }},
-		{56, "create_stream", nil, func() error { return errOf(dev.NewStream(0)) }},
+		{32, "set_device", nil, func() error { return backendtest.ErrOf(dev.Bind()) }},
+		{32, "set_device", nil, func() error { return backendtest.ErrOf(dev.Alloc(kib)) }},
+		{56, "create_stream", nil, func() error { return backendtest.ErrOf(dev.NewStream(0)) }},
 		{64, "destroy_stream", device.ErrDeviceLost, func() error { return dev.DestroyStream(s) }},
-		{72, "query_stream", nil, func() error { return errOf(caps.QueryStream(s)) }},
-		{88, "create_event", nil, func() error { return errOf(dev.NewEvent()) }},
+		{72, "query_stream", nil, func() error { return backendtest.ErrOf(caps.QueryStream(s)) }},
+		{88, "create_event", nil, func() error { return backendtest.ErrOf(dev.NewEvent()) }},
 		{96, "record_event", nil, func() error { return dev.RecordEvent(e, s) }},
 		{104, "destroy_event", device.ErrDeviceLost, func() error { return dev.DestroyEvent(e) }},
-		{112, "query_event", nil, func() error { return errOf(caps.QueryEvent(e)) }},
+		{112, "query_event", nil, func() error { return backendtest.ErrOf(caps.QueryEvent(e)) }},
 		{128, "synchronize_stream", nil, func() error { return dev.WaitStream(s) }},
 		{136, "synchronize_event", nil, func() error { return dev.WaitEvent(e) }},
 		{144, "stream_wait_event", nil, func() error { return caps.StreamWaitEvent(s, e) }},
-		{216, "device_memory_allocate", device.ErrOutOfMemory, func() error { return errOf(dev.Alloc(kib)) }},
+		{216, "device_memory_allocate", device.ErrOutOfMemory, func() error { return backendtest.ErrOf(dev.Alloc(kib)) }},
 		{224, "device_memory_deallocate", device.ErrDeviceLost, func() error { return dev.Free(addr, 2*kib) }},
 		{232, "device_memory_set", nil, func() error { return caps.SyncFill(addr, 1, kib) }},
-		{240, "host_memory_allocate", device.ErrOutOfMemory, func() error { return errOf(caps.Pinned.Alloc(kib)) }},
+		{240, "host_memory_allocate", device.ErrOutOfMemory, func() error { return backendtest.ErrOf(caps.Pinned.Alloc(kib)) }},
 		{248, "host_memory_deallocate", device.ErrDeviceLost, func() error { return caps.Pinned.Free(host) }},
 		{272, "memory_copy_h2d", nil, func() error { return dev.Upload(addr, host) }},
 		{280, "memory_copy_d2h", nil, func() error { return dev.Download(host, addr) }},
@@ -92,8 +93,8 @@ func TestStatuses(t *testing.T) {
 			return err
 		}))
 		// None of them writes the address.
-		assert.ErrorIs(t, r.failing(slotAllocate, status, func() error { return errOf(dev.Alloc(1)) }), device.ErrOutOfMemory)
-		assert.ErrorIs(t, r.failing(slotHostAllocate, status, func() error { return errOf(caps.Pinned.Alloc(1)) }), device.ErrOutOfMemory)
+		assert.ErrorIs(t, r.failing(slotAllocate, status, func() error { return backendtest.ErrOf(dev.Alloc(1)) }), device.ErrOutOfMemory)
+		assert.ErrorIs(t, r.failing(slotHostAllocate, status, func() error { return backendtest.ErrOf(caps.Pinned.Alloc(1)) }), device.ErrOutOfMemory)
 	}
 }
 
@@ -102,11 +103,11 @@ func TestWhatCannotFitNeverReachesThePlugin(t *testing.T) {
 	r := load(t, "layout_b")
 	r.set(&r.maxAlloc, 8*mib)
 	dev := r.open(0)
-	assert.ErrorIs(t, errOf(dev.Alloc(8*mib+1)), device.ErrOutOfMemory)
-	assert.ErrorIs(t, errOf(dev.Capabilities().Pinned.Alloc(1<<56)), device.ErrOutOfMemory)
+	assert.ErrorIs(t, backendtest.ErrOf(dev.Alloc(8*mib+1)), device.ErrOutOfMemory)
+	assert.ErrorIs(t, backendtest.ErrOf(dev.Capabilities().Pinned.Alloc(1<<56)), device.ErrOutOfMemory)
 
 	r.set(&r.used, 253*mib) // another tenant
-	assert.ErrorIs(t, errOf(dev.Alloc(3*mib+1)), device.ErrOutOfMemory)
+	assert.ErrorIs(t, backendtest.ErrOf(dev.Alloc(3*mib+1)), device.ErrOutOfMemory)
 	var wg sync.WaitGroup
 	for range 8 {
 		second := r.open(0)
@@ -129,6 +130,6 @@ func TestTheHostsFreeFigureRefusesNothing(t *testing.T) {
 	dev := r.open(0)
 	assert.Zero(t, r.callsTo(slotStats, func() { r.alloc(dev, mib) }))
 	assert.Zero(t, r.callsTo(slotAllocate, func() {
-		assert.ErrorIs(t, errOf(dev.Alloc(dev.Info().Memory+1)), device.ErrOutOfMemory)
+		assert.ErrorIs(t, backendtest.ErrOf(dev.Alloc(dev.Info().Memory+1)), device.ErrOutOfMemory)
 	}))
 }

@@ -13,23 +13,22 @@ import (
 // handle is one Open of a card.
 type handle struct {
 	*card
-	guard  *backend.Guard
-	info   device.Info
-	caps   device.Capabilities
-	firsts backend.FirstUses
+	*backend.Guard
+	info device.Info
+	caps device.Capabilities
 
 	trustFree bool // the plugin's free figure says what cannot be allocated
 }
 
 func newHandle(c *card, info device.Info) *handle {
 	h := &handle{card: c, info: info, trustFree: hasTrueFreeFigure(info)}
-	h.guard = backend.NewGuard(info.Spec(), func() error {
+	h.Guard = backend.NewGuard(info.Spec(), func() error {
 		c.opens.Add(-1)
 		return nil
 	})
 	h.findCapabilities()
 	c.opens.Add(1)
-	c.lib.opened.Add(c.index, h.guard, h)
+	c.lib.opened.Add(c.index, h.Guard, h)
 	return h
 }
 
@@ -73,17 +72,11 @@ func (h *handle) findCapabilities() {
 }
 
 // leave ends a call that reached the plugin.
-func (h *handle) leave(r C.sl_outcome) error { return h.guard.Exit(h.failure(r)) }
+func (h *handle) leave(r C.sl_outcome) error { return h.Exit(h.failure(r)) }
 
-func (h *handle) leaveCopy(r C.sl_outcome) error {
-	h.firsts.Copy.Repair()
-	return h.leave(r)
-}
+func (h *handle) leaveCopy(r C.sl_outcome) error { return h.ExitCopy(h.failure(r)) }
 
-func (h *handle) leaveWait(r C.sl_outcome) error {
-	h.firsts.Wait.Repair()
-	return h.leave(r)
-}
+func (h *handle) leaveWait(r C.sl_outcome) error { return h.ExitWait(h.failure(r)) }
 
 // made returns the error of a call that makes something. If that worked but the
 // thread could not be restored, the caller gets only an error, so undo takes it back.
@@ -96,28 +89,27 @@ func (h *handle) made(r C.sl_outcome, undo func() C.sl_outcome) error {
 }
 
 func (h *handle) Bind() (device.Binding, error) {
-	if err := h.guard.Enter(nil); err != nil {
+	if err := h.Enter(nil); err != nil {
 		return 0, err
 	}
 	r := C.sl_plugin_bind(h.c)
 	if err := h.made(r, func() C.sl_outcome { return C.sl_plugin_unbind(h.c, r.value) }); err != nil {
-		return 0, h.guard.Exit(err)
+		return 0, h.Exit(err)
 	}
-	h.guard.Bound()
+	h.Bound()
 	return device.Binding(r.value), nil
 }
 
 // Unbind works after Close too, since the thread must be restored.
 func (h *handle) Unbind(b device.Binding) error {
 	kind := b &^ C.SL_BINDING_DEVICE
-	if err := h.guard.EnterUnbind(kind == C.SL_BINDING_OWN || b == C.SL_BINDING_SHARED); err != nil {
+	if err := h.EnterUnbind(kind == C.SL_BINDING_OWN || b == C.SL_BINDING_SHARED); err != nil {
 		return err
 	}
-	defer h.firsts.Unbind.Repair()
-	return h.leave(C.sl_plugin_unbind(h.c, C.uint64_t(b)))
+	return h.ExitUnbind(h.failure(C.sl_plugin_unbind(h.c, C.uint64_t(b))))
 }
 
 func (h *handle) Close() error {
 	h.lib.opened.Remove(h.index, h)
-	return h.guard.Close()
+	return h.Guard.Close()
 }

@@ -112,16 +112,10 @@ func (l *library) list() ([]device.Info, error) {
 	if err != nil {
 		return nil, err
 	}
-	var found []device.Info
-	var errs []error
-	for _, id := range ids {
-		if _, info, err := l.describe(id); err != nil {
-			errs = append(errs, err)
-		} else {
-			found = append(found, info)
-		}
-	}
-	return found, errors.Join(errs...)
+	return backend.List(ids, func(id int) (device.Info, error) {
+		_, info, err := l.describe(id)
+		return info, err
+	})
 }
 
 func (l *library) open(index int) (device.Device, error) {

@@ -4,6 +4,7 @@ package customdevice
 import "C"
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"sync"
@@ -52,14 +53,10 @@ func (h *handle) noMemory(slot C.int) error {
 // process when an allocation fails.
 func (h *handle) Alloc(size int64) (device.Addr, error) {
 	const op = "Alloc"
-	refused := h.guard.CheckRequest(op, size)
-	if refused == nil {
-		refused = h.checkBound(op, size, h.info.Memory, "that the card has")
-	}
-	if refused == nil {
-		refused = h.checkBound(op, size, h.info.MaxAlloc, "that one allocation can take")
-	}
-	if err := h.guard.Enter(refused); err != nil {
+	refused := cmp.Or(h.CheckRequest(op, size),
+		h.checkBound(op, size, h.info.Memory, "that the card has"),
+		h.checkBound(op, size, h.info.MaxAlloc, "that one allocation can take"))
+	if err := h.Enter(refused); err != nil {
 		return 0, err
 	}
 	defer signals.Repair()
@@ -68,7 +65,7 @@ func (h *handle) Alloc(size int64) (device.Addr, error) {
 		alloc = h.allocIfFree
 	}
 	addr, err := alloc(size)
-	return addr, h.guard.Exit(err)
+	return addr, h.Exit(err)
 }
 
 var errTight = errors.New("it may not fit beside the other allocations in flight")
@@ -114,7 +111,7 @@ func (h *handle) alloc(size int64) (device.Addr, error) {
 }
 
 func (h *handle) Free(addr device.Addr, size int64) error {
-	if err := h.guard.Enter(h.guard.CheckFree("Free", addr, size)); err != nil {
+	if err := h.Enter(h.CheckFree("Free", addr, size)); err != nil {
 		return err
 	}
 	return h.leave(C.sl_plugin_free(h.c, C.uintptr_t(addr), C.size_t(size)))
@@ -122,11 +119,8 @@ func (h *handle) Free(addr device.Addr, size int64) error {
 
 func (h *handle) allocPinned(size int64) ([]byte, error) {
 	const op = "Pinned.Alloc"
-	refused := h.guard.CheckRequest(op, size)
-	if refused == nil {
-		refused = h.checkBound(op, size, hostMemory(), "that the machine has")
-	}
-	if err := h.guard.Enter(refused); err != nil {
+	refused := cmp.Or(h.CheckRequest(op, size), h.checkBound(op, size, hostMemory(), "that the machine has"))
+	if err := h.Enter(refused); err != nil {
 		return nil, err
 	}
 	defer signals.Repair()
@@ -138,25 +132,25 @@ func (h *handle) allocPinned(size int64) ([]byte, error) {
 		return nil, h.noMemory(C.SL_host_memory_allocate)
 	}
 	undo := func() C.sl_outcome { return C.sl_plugin_free_pinned(h.c, (*C.uint8_t)(r.memory), C.size_t(size)) }
-	if err := h.guard.Exit(h.made(r, undo)); err != nil {
+	if err := h.Exit(h.made(r, undo)); err != nil {
 		return nil, err
 	}
 	return unsafe.Slice((*byte)(r.memory), size), nil
 }
 
 func (h *handle) freePinned(b []byte) error {
-	if err := h.guard.Enter(h.guard.CheckSize("Pinned.Free", int64(len(b)))); err != nil {
+	if err := h.Enter(h.CheckSize("Pinned.Free", int64(len(b)))); err != nil {
 		return err
 	}
 	return h.leave(C.sl_plugin_free_pinned(h.c, first(b), C.size_t(len(b))))
 }
 
 func (h *handle) memoryInfo() (free, total int64, err error) {
-	if err := h.guard.Enter(nil); err != nil {
+	if err := h.Enter(nil); err != nil {
 		return 0, 0, err
 	}
 	free, total, err = h.stats()
-	return free, total, h.guard.Exit(err)
+	return free, total, h.Exit(err)
 }
 
 func first(b []byte) *C.uint8_t { return (*C.uint8_t)(unsafe.SliceData(b)) }

@@ -229,7 +229,3 @@ func (r rig) event(dev device.Device) device.Event {
 	r.t.Cleanup(func() { assert.NoError(r.t, dev.DestroyEvent(e)) })
 	return e
 }
-
-func errOf[T device.Addr | device.Stream | device.Event | device.Binding | []byte | bool](_ T, err error) error {
-	return err
-}

@@ -10,19 +10,19 @@ import (
 
 // NewStream ignores the priority, for which the ABI has no place.
 func (h *handle) NewStream(int) (device.Stream, error) {
-	if err := h.guard.Enter(nil); err != nil {
+	if err := h.Enter(nil); err != nil {
 		return 0, err
 	}
 	defer signals.Repair()
 	r := C.sl_plugin_new_stream(h.c)
-	if err := h.guard.Exit(h.made(r, func() C.sl_outcome { return C.sl_plugin_destroy_stream(h.c, r.value) })); err != nil {
+	if err := h.Exit(h.made(r, func() C.sl_outcome { return C.sl_plugin_destroy_stream(h.c, r.value) })); err != nil {
 		return 0, err
 	}
 	return device.Stream(r.value), nil
 }
 
 func (h *handle) DestroyStream(s device.Stream) error {
-	if err := h.guard.Enter(nil); err != nil {
+	if err := h.Enter(nil); err != nil {
 		return err
 	}
 	return h.leave(C.sl_plugin_destroy_stream(h.c, C.uintptr_t(s)))
@@ -31,31 +31,31 @@ func (h *handle) DestroyStream(s device.Stream) error {
 // checkStream judges only NULL. The ABI has no default stream, and a plugin whose
 // streams are objects may dereference the handle; a new stream shows which kind this is.
 func (h *handle) checkStream(s device.Stream) error {
-	if err := h.guard.Enter(nil); err != nil {
+	if err := h.Enter(nil); err != nil {
 		return err
 	}
 	if s != 0 {
-		return h.guard.Exit(nil)
+		return h.Exit(nil)
 	}
 	sample, err := h.NewStream(0)
 	if err == nil {
 		err = h.DestroyStream(sample)
 	}
 	if err == nil && sample != 0 {
-		err = h.guard.Invalid("CheckStream", "the plugin has no null stream; pass one that its create_stream made")
+		err = h.Invalid("CheckStream", "the plugin has no null stream; pass one that its create_stream made")
 	}
-	return h.guard.Exit(err)
+	return h.Exit(err)
 }
 
 func (h *handle) WaitStream(s device.Stream) error {
-	if err := h.guard.Enter(nil); err != nil {
+	if err := h.Enter(nil); err != nil {
 		return err
 	}
 	return h.leaveWait(C.sl_plugin_wait_stream(h.c, C.uintptr_t(s)))
 }
 
 func (h *handle) queryStream(s device.Stream) (bool, error) {
-	if err := h.guard.Enter(nil); err != nil {
+	if err := h.Enter(nil); err != nil {
 		return false, err
 	}
 	return h.leaveQuery(C.sl_plugin_query_stream(h.c, C.uintptr_t(s)))
@@ -67,46 +67,46 @@ func (h *handle) leaveQuery(r C.sl_outcome) (bool, error) {
 }
 
 func (h *handle) streamWaitEvent(s device.Stream, e device.Event) error {
-	if err := h.guard.Enter(nil); err != nil {
+	if err := h.Enter(nil); err != nil {
 		return err
 	}
 	return h.leave(C.sl_plugin_stream_wait_event(h.c, C.uintptr_t(s), C.uintptr_t(e)))
 }
 
 func (h *handle) NewEvent() (device.Event, error) {
-	if err := h.guard.Enter(nil); err != nil {
+	if err := h.Enter(nil); err != nil {
 		return 0, err
 	}
 	r := C.sl_plugin_new_event(h.c)
-	if err := h.guard.Exit(h.made(r, func() C.sl_outcome { return C.sl_plugin_destroy_event(h.c, r.value) })); err != nil {
+	if err := h.Exit(h.made(r, func() C.sl_outcome { return C.sl_plugin_destroy_event(h.c, r.value) })); err != nil {
 		return 0, err
 	}
 	return device.Event(r.value), nil
 }
 
 func (h *handle) DestroyEvent(e device.Event) error {
-	if err := h.guard.Enter(nil); err != nil {
+	if err := h.Enter(nil); err != nil {
 		return err
 	}
 	return h.leave(C.sl_plugin_destroy_event(h.c, C.uintptr_t(e)))
 }
 
 func (h *handle) RecordEvent(e device.Event, s device.Stream) error {
-	if err := h.guard.Enter(nil); err != nil {
+	if err := h.Enter(nil); err != nil {
 		return err
 	}
 	return h.leave(C.sl_plugin_record_event(h.c, C.uintptr_t(e), C.uintptr_t(s)))
 }
 
 func (h *handle) WaitEvent(e device.Event) error {
-	if err := h.guard.Enter(nil); err != nil {
+	if err := h.Enter(nil); err != nil {
 		return err
 	}
 	return h.leaveWait(C.sl_plugin_wait_event(h.c, C.uintptr_t(e)))
 }
 
 func (h *handle) queryEvent(e device.Event) (bool, error) {
-	if err := h.guard.Enter(nil); err != nil {
+	if err := h.Enter(nil); err != nil {
 		return false, err
 	}
 	return h.leaveQuery(C.sl_plugin_query_event(h.c, C.uintptr_t(e)))

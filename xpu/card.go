@@ -5,7 +5,6 @@ import "C"
 
 import (
 	"errors"
-	"fmt"
 
 	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/internal/backend"
@@ -18,7 +17,6 @@ type card struct {
 	target C.sl_xpu
 	info   device.Info
 	caps   device.Capabilities
-	firsts backend.FirstUses
 }
 
 func (c *card) Info() device.Info { return c.info }
@@ -27,19 +25,19 @@ func (c *card) Capabilities() device.Capabilities { return c.caps }
 
 func (c *card) findCapabilities() error {
 	d := c.driver
-	if d.has(C.SL_xpu_event_query) {
+	if d.Has(C.SL_xpu_event_query) {
 		c.caps.QueryEvent = c.queryEvent
 	}
-	if d.has(C.SL_xpu_stream_wait_event) {
+	if d.Has(C.SL_xpu_stream_wait_event) {
 		c.caps.StreamWaitEvent = c.streamWaitEvent
 	}
-	if d.has(C.SL_xpu_memcpy_peer) {
+	if d.Has(C.SL_xpu_memcpy_peer) {
 		c.caps.SyncPeerCopy = c.peerCopy
 	}
-	if d.has(C.SL_xpu_memcpy_async) {
+	if d.Has(C.SL_xpu_memcpy_async) {
 		c.caps.Async = &device.AsyncCopy{Upload: c.queueUpload, Download: c.queueDownload, Copy: c.queueCopy}
 	}
-	if d.has(C.SL_xpu_host_alloc, C.SL_xpu_host_free) {
+	if d.Has(C.SL_xpu_host_alloc, C.SL_xpu_host_free) {
 		// The kernel driver pins memory for one card, so it is not portable.
 		c.caps.Pinned = &device.PinnedMemory{Alloc: c.allocPinned, Free: c.freePinned}
 	}
@@ -55,15 +53,9 @@ func (c *card) failure(r C.sl_outcome) error { return c.driver.failure(c.info.In
 // leave ends a call that reached the runtime.
 func (c *card) leave(r C.sl_outcome) error { return c.Exit(c.failure(r)) }
 
-func (c *card) leaveCopy(r C.sl_outcome) error {
-	c.firsts.Copy.Repair()
-	return c.leave(r)
-}
+func (c *card) leaveCopy(r C.sl_outcome) error { return c.ExitCopy(c.failure(r)) }
 
-func (c *card) leaveWait(r C.sl_outcome) error {
-	c.firsts.Wait.Repair()
-	return c.leave(r)
-}
+func (c *card) leaveWait(r C.sl_outcome) error { return c.ExitWait(c.failure(r)) }
 
 // made judges a call that makes something. If that worked but the thread could
 // not be restored, the caller gets only an error, so undo takes it back.
@@ -71,7 +63,7 @@ func (c *card) made(op string, r C.sl_outcome, undo func() C.sl_outcome) (uint64
 	err := c.failure(r)
 	switch {
 	case err == nil && r.value == 0:
-		return 0, fmt.Errorf("%s: %s: the runtime reported success but returned null", c.info.Spec(), op)
+		return 0, c.Null(op)
 	case err == nil:
 		return uint64(r.value), nil
 	case r.value != 0:
@@ -101,8 +93,7 @@ func (c *card) Unbind(b device.Binding) error {
 	if err := c.EnterUnbind(b>>32 == c.mark()); err != nil {
 		return err
 	}
-	defer c.firsts.Unbind.Repair()
-	return c.leave(C.sl_xpu_unbind(&c.target, C.int(int32(b))))
+	return c.ExitUnbind(c.failure(C.sl_xpu_unbind(&c.target, C.int(int32(b)))))
 }
 
 func (c *card) Close() error {

@@ -56,20 +56,10 @@ var opened backend.Registry[*card]
 
 func (c *card) peerCopy(dst, src device.PeerAddr, size int64) error {
 	const op = "SyncPeerCopy"
-	var refused error
-	if dst.Index == src.Index && size > 0 {
-		refused = c.Invalid(op, "both addresses are on one card")
-	}
-	if ok, err := c.EnterCopy(op, size, refused); !ok {
+	if ok, err := c.EnterCopy(op, size, c.CheckTwoCards(op, dst, src, size)); !ok {
 		return err
 	}
-	to, err := opened.Enter(op, backendName, dst.Index)
-	if err != nil {
-		return c.Exit(err)
-	}
-	from, err := opened.Enter(op, backendName, src.Index)
-	if err == nil {
-		err = from.leaveCopy(C.sl_xpu_send(&from.target, to.target.id, C.uintptr_t(dst.Addr), C.uintptr_t(src.Addr), C.uint64_t(size)))
-	}
-	return c.Exit(to.Exit(err))
+	return c.ExitCopy(opened.Between(op, backendName, dst.Index, src.Index, func(to, from *card) error {
+		return from.failure(C.sl_xpu_send(&from.target, to.target.id, C.uintptr_t(dst.Addr), C.uintptr_t(src.Addr), C.uint64_t(size)))
+	}))
 }

@@ -8,8 +8,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
-	"strings"
 
 	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/internal/backend"
@@ -24,7 +22,8 @@ const alignment = 64
 const maxCards = 64
 
 // symbols names the entries of the function table, the required ones first.
-var symbols = func() (names [C.SL_FUNCTION_COUNT]string) {
+var symbols = func() []string {
+	names := make([]string, C.SL_FUNCTION_COUNT)
 	for i := range names {
 		names[i] = C.GoString(C.sl_xpu_symbol(C.int(i)))
 	}
@@ -36,7 +35,8 @@ const requiredSymbols = C.SL_REQUIRED_COUNT
 // driver is a runtime that has answered. Loading one again is cheap, so none
 // is cached and a failure is never remembered.
 type driver struct {
-	table   C.sl_xpu // with no card
+	dl.Table
+	blank   C.sl_xpu // with no card
 	count   int
 	version string
 }
@@ -51,21 +51,18 @@ func loadDriver(index int) (*driver, error) {
 
 func newDriver(resolve dl.Resolver) (*driver, error) {
 	defer signals.Repair()
-	d := new(driver)
-	var missing []string
-	for i, name := range symbols {
-		d.table.function[i] = C.uintptr_t(uintptr(resolve(name)))
-		if i < requiredSymbols && !d.has(i) {
-			missing = append(missing, name)
-		}
+	functions, err := resolve.Table(symbols, requiredSymbols)
+	if err != nil {
+		return nil, fmt.Errorf("xpu: %w: libxpurt %w", device.ErrUnavailable, err)
 	}
-	if len(missing) > 0 {
-		return nil, fmt.Errorf("xpu: %w: libxpurt lacks %s", device.ErrUnavailable, strings.Join(missing, ", "))
+	d := &driver{Table: functions}
+	for i, addr := range functions {
+		d.blank.function[i] = C.uintptr_t(addr)
 	}
-	d.table.xre5 = C.bool(d.has(C.SL_xpu_event_query) || d.has(C.SL_xpu_memcpy_async))
+	d.blank.xre5 = C.bool(d.Has(C.SL_xpu_event_query) || d.Has(C.SL_xpu_memcpy_async))
 
 	// The runtime has no function to initialise it: the first call does.
-	r := C.sl_xpu_count(&d.table)
+	r := C.sl_xpu_count(&d.blank)
 	if r.status != 0 {
 		return nil, d.unavailable(-1, r)
 	}
@@ -74,61 +71,27 @@ func newDriver(resolve dl.Resolver) (*driver, error) {
 	return d, nil
 }
 
-// has reports whether the runtime offers all of the functions.
-func (d *driver) has(functions ...int) bool {
-	return !slices.ContainsFunc(functions, func(f int) bool { return d.table.function[f] == 0 })
-}
-
 // describeVersion notes a version that cannot be read, which is no reason to
 // refuse the card.
 func (d *driver) describeVersion() string {
 	text := "XRE 4"
-	if d.table.xre5 {
+	if d.blank.xre5 {
 		text = "XRE 5"
 	}
 	for _, part := range []struct {
 		name     string
 		function int
 	}{{"runtime", C.SL_xpu_get_runtime_version}, {"driver", C.SL_xpu_get_driver_version}} {
-		if !d.has(part.function) {
+		if !d.Has(part.function) {
 			continue
 		}
-		if r := C.sl_xpu_version(&d.table, C.int(part.function)); r.status != 0 {
+		if r := C.sl_xpu_version(&d.blank, C.int(part.function)); r.status != 0 {
 			text += fmt.Sprintf(", %s unknown (code %d)", part.name, r.status)
 		} else {
 			text += fmt.Sprintf(", %s %d.%d", part.name, r.value>>32, uint32(r.value))
 		}
 	}
 	return text
-}
-
-func (d *driver) explain(index int, r C.sl_outcome) *device.Error {
-	return statusError(bool(d.table.xre5), index, symbols[r.function], int(r.status))
-}
-
-// failure returns the error of an outcome, or nil.
-func (d *driver) failure(index int, r C.sl_outcome) error {
-	if r.status == 0 {
-		return nil
-	}
-	// A thread that never chose a card reports 0, which may be absent or unusable.
-	if bool(r.unrestored) && !opened.Has(int(r.earlier)) {
-		return nil
-	}
-	err := d.explain(index, r)
-	if r.acted {
-		// The call took effect, or yet may. No other error would stop the caller
-		// from freeing an address again, or reusing memory under a running copy.
-		err.Kind = device.ErrDeviceLost
-	}
-	return err
-}
-
-// unavailable explains a failure that, whatever its code, leaves nothing to use.
-func (d *driver) unavailable(index int, r C.sl_outcome) error {
-	err := d.explain(index, r)
-	err.Kind = device.ErrUnavailable
-	return err
 }
 
 func (d *driver) list() ([]device.Info, error) {
@@ -140,26 +103,21 @@ func (d *driver) list() ([]device.Info, error) {
 	for i := range ids {
 		ids[i] = C.int(i)
 	}
-	if d.has(C.SL_xpu_device_list) {
-		if r := C.sl_xpu_list(&d.table, &ids[0]); r.status != 0 {
+	if d.Has(C.SL_xpu_device_list) {
+		if r := C.sl_xpu_list(&d.blank, &ids[0]); r.status != 0 {
 			return nil, d.unavailable(-1, r)
 		}
 	}
-	var found []device.Info
-	var errs []error
-	for _, id := range ids[:d.count] {
-		if info, err := d.describe(int(id)); err != nil {
-			errs = append(errs, err)
-		} else {
-			found = append(found, info)
-		}
+	indexes := make([]int, d.count)
+	for i := range indexes {
+		indexes[i] = int(ids[i])
 	}
-	return found, errors.Join(errs...)
+	return backend.List(indexes, d.describe)
 }
 
 // target returns what a call needs to reach a card.
 func (d *driver) target(index int) C.sl_xpu {
-	target := d.table
+	target := d.blank
 	target.id = C.int(min(index, math.MaxInt32))
 	return target
 }

@@ -3,7 +3,6 @@
 package xpu
 
 import (
-	"reflect"
 	"slices"
 	"testing"
 
@@ -11,11 +10,12 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/backend/backendtest"
 )
 
 func TestListFollowsTheRuntimesNumbers(t *testing.T) {
 	r := newRecorder(t)
-	d, err := newDriver(r.resolve)
+	d, err := newDriver(r.Resolve)
 	require.NoError(t, err)
 	cards, err := d.list()
 	require.NoError(t, err)
@@ -25,7 +25,7 @@ func TestListFollowsTheRuntimesNumbers(t *testing.T) {
 		Driver: "XRE 5, runtime 5.7, driver 4.33", Memory: 32 << 30, Alignment: 64, Simulated: simulated}, cards[1])
 	assert.NotContains(t, r.calls(), "set_device")
 
-	r.fail("xpu_device_get_attr", 0, -713)
+	r.Fail("xpu_device_get_attr", 0, -713)
 	rest, err := d.list()
 	assert.Equal(t, cards[1:], rest, "one bad card does not hide the others")
 	assert.ErrorContains(t, err, "xpu:0: xpu_device_get_attr")
@@ -38,7 +38,7 @@ func TestListFollowsTheRuntimesNumbers(t *testing.T) {
 func TestOpenAsksTheRuntimeWhetherACardExists(t *testing.T) {
 	r := newRecorder(t)
 	assert.Equal(t, "xpu:70", r.open(70).Info().Spec())
-	assert.Zero(t, r.state.current)
+	assert.Zero(t, r.Current)
 	for _, index := range []int{2, 1 << 32} {
 		_, err := r.tryOpen(index)
 		assert.ErrorIs(t, err, device.ErrUnavailable)
@@ -48,7 +48,7 @@ func TestOpenAsksTheRuntimeWhetherACardExists(t *testing.T) {
 	assert.ErrorIs(t, err, device.ErrInvalid)
 
 	for _, symbol := range []string{"xpu_device_count", "xpu_device_get_attr", "xpu_current_device", "xpu_set_device"} {
-		r.fail(symbol, 0, -707)
+		r.Fail(symbol, 0, -707)
 		_, err := r.tryOpen(0)
 		assert.ErrorIs(t, err, device.ErrUnavailable)
 		assert.ErrorContains(t, err, symbol)
@@ -57,27 +57,18 @@ func TestOpenAsksTheRuntimeWhetherACardExists(t *testing.T) {
 
 func TestWhatTheRuntimeWillNotSay(t *testing.T) {
 	r := newRecorder(t, newInXRE5...)
-	r.fail("xpu_get_driver_version", 0, -712)
+	r.Fail("xpu_get_driver_version", 0, -712)
 	assert.Equal(t, "XRE 4, runtime 5.7, driver unknown (code -712)", r.open(1).Info().Driver)
 
-	r.fail("xpu_device_get_attr", 1, -712, -707)
+	r.Fail("xpu_device_get_attr", 1, -712, -707)
 	dev := r.open(1)
 	assert.Zero(t, dev.Info().Memory)
 	assert.Nil(t, dev.Capabilities().L3)
 	assert.Nil(t, r.open(0).Capabilities().L3, "its size is 0")
 
-	r.fail("xpu_device_get_attr", 2, -802)
+	r.Fail("xpu_device_get_attr", 2, -802)
 	_, err := r.tryOpen(1)
 	assert.ErrorIs(t, err, device.ErrDeviceLost)
-}
-
-func offered(dev device.Device) (names []string) {
-	for field, value := range reflect.ValueOf(dev.Capabilities()).Fields() {
-		if !value.IsZero() {
-			names = append(names, field.Name)
-		}
-	}
-	return names
 }
 
 var (
@@ -92,8 +83,8 @@ func TestS46_EachMissingSymbol(t *testing.T) {
 	}
 	r := newRecorder(t)
 	for i, symbol := range symbols {
-		r.hidden = []string{symbol}
-		d, err := newDriver(r.resolve)
+		r.Hidden = []string{symbol}
+		d, err := newDriver(r.Resolve)
 		if i < requiredSymbols {
 			assert.ErrorIs(t, err, device.ErrUnavailable)
 			assert.ErrorContains(t, err, "libxpurt lacks "+symbol)
@@ -104,7 +95,7 @@ func TestS46_EachMissingSymbol(t *testing.T) {
 		assert.NoError(t, err)
 		assert.Len(t, cards, 2)
 		want := slices.DeleteFunc(slices.Clone(offeredByXRE5), func(name string) bool { return name == costs[symbol] })
-		assert.ElementsMatch(t, want, offered(r.open(1)), symbol)
+		assert.ElementsMatch(t, want, backendtest.Offered(r.open(1)), symbol)
 	}
 }
 
@@ -142,6 +133,15 @@ func TestStatusKinds(t *testing.T) {
 		{true, "xpu_malloc", -705, device.ErrOutOfMemory, "NOMEM"},
 		{true, "xpu_wait", -700, device.ErrDeviceLost, "ILLEGAL_ADDRESS"},
 		{true, "xpu_wait", -702, device.ErrDeviceLost, "watchdog"},
+		{true, "xpu_wait", -220, device.ErrDeviceLost, "NVLINK_UNCORRECTABLE"},
+		{true, "xpu_wait", -226, device.ErrDeviceLost, "CONTAINED"},
+		{true, "xpu_event_query", -721, device.ErrDeviceLost, "TENSOR_MEMORY_LEAK"},
+		{true, "xpu_memcpy", -911, device.ErrDeviceLost, "EXTERNAL_DEVICE"},
+		{true, "xpu_wait", -810, device.ErrDeviceLost, "MPS_CLIENT_TERMINATED"},
+		{true, "xpu_set_device", -810, device.ErrUnavailable, "MCUUNINIT"},
+		{true, "xpu_device_count", -100, device.ErrUnavailable, "XPU_VISIBLE_DEVICES, CUDA_VISIBLE_DEVICES"},
+		{true, "xpu_memcpy", -34, nil, "ERANGE"},
+		{false, "xpu_wait", -226, nil, "unrecognised status"},
 		{true, "xpu_set_device", -702, device.ErrUnavailable, "UNINIT"},
 		{false, "xpu_wait", -600, nil, "unrecognised status (code -600)"},
 		{true, "xpu_wait", -1 << 31, nil, "unrecognised status"},

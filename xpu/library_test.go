@@ -4,7 +4,6 @@ package xpu
 
 import (
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -15,48 +14,27 @@ import (
 	"github.com/sluice/sluice/cuda"
 	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/device/devicetest"
+	"github.com/sluice/sluice/internal/backend/backendtest"
 )
 
-func simulator(flags ...string) func() ([]byte, error) {
-	sources, _ := filepath.Glob("../internal/sim/*.c") // gcc fails if there are none
-	return shared(append(append(flags, "-pthread", "-DSIM_SHARED"), sources...)...)
-}
-
-var xre4, xre5 = simulator("-DSIM_XRE4"), simulator()
+var xre4, xre5 = backendtest.Simulator("-DSIM_XRE4"), backendtest.Simulator()
 
 // inChild runs body in a new process, whose library path is the directories
-// first and second under the one that prepare is given. A process can load only
-// one library of a name.
+// first and second under the one that prepare is given.
 func inChild(t *testing.T, prepare func(root string), body func()) {
-	const variable = "SLUICE_TEST_CHILD"
-	if os.Getenv(variable) != "" {
-		body()
-		return
-	}
-	if _, err := openLibrary(0); err == nil {
-		t.Skip("this machine's own runtime might be found first")
-	}
-	root := t.TempDir()
-	prepare(root)
-	child := exec.Command(os.Args[0], "-test.v", "-test.run=^"+t.Name()+"$")
-	child.Env = append(os.Environ(), variable+"=1", "LD_BIND_NOW=1", "CONDA_PREFIX="+root,
-		"LD_LIBRARY_PATH="+filepath.Join(root, "first")+":"+filepath.Join(root, "second"))
-	out, err := child.CombinedOutput()
-	require.NoError(t, err, "%s", out)
-	assert.Contains(t, string(out), "--- PASS: "+t.Name()+" ")
-	assert.NotContains(t, string(out), "sluice-sim:")
+	backendtest.InChild(t, func() []string {
+		if _, err := openLibrary(0); err == nil {
+			t.Skip("this machine's own runtime might be found first")
+		}
+		root := t.TempDir()
+		prepare(root)
+		return []string{"CONDA_PREFIX=" + root, "LD_LIBRARY_PATH=" + filepath.Join(root, "first") + ":" + filepath.Join(root, "second")}
+	}, body)
 }
 
 func assertUnavailable(t *testing.T, says string) {
 	t.Helper()
-	dev, openErr := Open(0)
-	assert.Nil(t, dev)
-	cards, listErr := List()
-	assert.Empty(t, cards)
-	for _, err := range []error{openErr, listErr} {
-		assert.ErrorIs(t, err, device.ErrUnavailable)
-		assert.ErrorContains(t, err, says)
-	}
+	backendtest.AssertUnavailable(t, Open, List, says)
 }
 
 func TestNoRuntime(t *testing.T) {
@@ -68,10 +46,8 @@ func TestNoRuntime(t *testing.T) {
 	})
 }
 
-func empty() ([]byte, error) { return nil, nil }
-
 func TestBrokenRuntime(t *testing.T) {
-	inChild(t, func(root string) { install(t, empty, root, "first", "libxpurt.so.1") },
+	inChild(t, func(root string) { backendtest.Broken.Install(t, root, "first", "libxpurt.so.1") },
 		func() { assertUnavailable(t, "libxpurt.so.1: file too short") })
 }
 
@@ -83,27 +59,27 @@ func conform(t *testing.T, generation string, capabilities []string) {
 		dev, err := Open(opens % 2)
 		require.NoError(t, err)
 		assert.True(t, strings.HasPrefix(dev.Info().Driver, generation), dev.Info().Driver)
-		assert.ElementsMatch(t, capabilities, offered(dev))
+		assert.ElementsMatch(t, capabilities, backendtest.Offered(dev))
 		return dev
 	})
 }
 
 func TestS46_XRE4ThroughDlopen(t *testing.T) {
-	inChild(t, func(root string) { install(t, xre4, root, "first", "libxpurt.so.1") },
+	inChild(t, func(root string) { xre4.Install(t, root, "first", "libxpurt.so.1") },
 		func() { conform(t, "XRE 4", offeredByXRE4) })
 }
 
 func TestS46_XRE5ThroughDlopen(t *testing.T) {
 	inChild(t, func(root string) {
-		install(t, xre4, root, "first", "libxpurt.so.1")
-		install(t, xre5, root, "second", "libxpurt.so.2")
+		xre4.Install(t, root, "first", "libxpurt.so.1")
+		xre5.Install(t, root, "second", "libxpurt.so.2")
 	}, func() { conform(t, "XRE 5", offeredByXRE5) })
 }
 
 func TestPlainNameInAKnownDirectory(t *testing.T) {
 	inChild(t, func(root string) {
-		install(t, empty, root, "first", "libxpurt.so.2")
-		install(t, xre5, root, "xcudart", "lib", "libxpurt.so")
+		backendtest.Broken.Install(t, root, "first", "libxpurt.so.2")
+		xre5.Install(t, root, "xcudart", "lib", "libxpurt.so")
 	}, func() {
 		cards, err := List()
 		require.NoError(t, err)
@@ -114,16 +90,18 @@ func TestPlainNameInAKnownDirectory(t *testing.T) {
 // installXRE5 lays out the vendor's directory. The simulator answers CUDA's
 // calls too, so a copy of it serves as the look-alike.
 func installXRE5(t *testing.T, root string) {
-	install(t, xre5, root, "first", "libxpurt.so.2")
-	lookAlike := install(t, xre5, root, "first", "libxpucuda.so.515.58.kunlun")
+	xre5.Install(t, root, "first", "libxpurt.so.2")
+	lookAlike := xre5.Install(t, root, "first", "libxpucuda.so.515.58.kunlun")
 	require.NoError(t, os.Symlink(lookAlike, filepath.Join(root, "first", "libcuda.so.1")))
 }
 
 func TestOneCardIsNotListedTwice(t *testing.T) {
-	if cards, _ := cuda.List(); len(cards) > 0 && os.Getenv("SLUICE_TEST_CHILD") == "" {
-		t.Skip("this machine has NVIDIA cards")
-	}
-	inChild(t, func(root string) { installXRE5(t, root) }, func() {
+	inChild(t, func(root string) {
+		if cards, _ := cuda.List(); len(cards) > 0 {
+			t.Skip("this machine has NVIDIA cards")
+		}
+		installXRE5(t, root)
+	}, func() {
 		gpus, _ := cuda.List()
 		assert.Empty(t, gpus)
 		_, err := cuda.Open(0)
@@ -137,7 +115,7 @@ func TestOneCardIsNotListedTwice(t *testing.T) {
 func TestNVIDIACardsBesideXPUs(t *testing.T) {
 	inChild(t, func(root string) {
 		installXRE5(t, root)
-		install(t, xre5, root, "second", "libcuda.so.1")
+		xre5.Install(t, root, "second", "libcuda.so.1")
 	}, func() {
 		for _, list := range []func() ([]device.Info, error){cuda.List, List} {
 			cards, err := list()

@@ -17,6 +17,7 @@ import (
 	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/device/devicetest"
 	"github.com/sluice/sluice/fake"
+	"github.com/sluice/sluice/internal/backend/backendtest"
 )
 
 const gib = 1 << 30
@@ -77,7 +78,7 @@ func TestS46_Conformance(t *testing.T) {
 		sims := []*fake.Sim{fake.New(t, cfg), fake.New(t, cfg)}
 		dev := openCard(t, sims[0])
 		assert.True(t, dev.Info().Simulated)
-		assert.ElementsMatch(t, map[fake.Face][]string{fake.XPU4: offeredByXRE4, fake.XPU5: offeredByXRE5}[cfg.Face], offered(dev))
+		assert.ElementsMatch(t, map[fake.Face][]string{fake.XPU4: offeredByXRE4, fake.XPU5: offeredByXRE5}[cfg.Face], backendtest.Offered(dev))
 
 		opens := 0
 		devicetest.Run(t, func(t *testing.T) device.Device {
@@ -188,7 +189,7 @@ func TestS33_TheThreadKeepsItsDevice(t *testing.T) {
 		outer, err := a.Bind()
 		require.NoError(t, err)
 		assert.NoError(t, exercise(b, 1))
-		assert.ErrorIs(t, errOf(b.Alloc(gib)), device.ErrOutOfMemory)
+		assert.ErrorIs(t, backendtest.ErrOf(b.Alloc(gib)), device.ErrOutOfMemory)
 		assert.NoError(t, fake.Kernel(onA, nil), "after calls on another card")
 
 		inner, err := b.Bind()
@@ -264,7 +265,7 @@ func TestStickyErrorLosesOnlyItsCard(t *testing.T) {
 		sim.Inject(fake.Fault{Call: fake.StreamWait, Nth: 1, Sticky: true})
 		assert.ErrorContains(t, dev.WaitStream(s), "KEXCEPTION")
 		assert.ErrorContains(t, dev.RecordEvent(e, s), "NOSUPPORT")
-		for _, err := range []error{dev.WaitStream(s), dev.RecordEvent(e, s), errOf(dev.Alloc(1))} {
+		for _, err := range []error{dev.WaitStream(s), dev.RecordEvent(e, s), backendtest.ErrOf(dev.Alloc(1))} {
 			assert.ErrorIs(t, err, device.ErrDeviceLost)
 		}
 		assert.NoError(t, dev.Unbind(b))
@@ -309,7 +310,7 @@ func TestBuffersSpanRegions(t *testing.T) {
 					require.NoError(t, dev.Upload(at, []byte("abcd")))
 					assert.Equal(t, "abcd", read(t, dev, at, 4))
 				}
-				assert.ErrorIs(t, errOf(dev.Alloc(gib)), device.ErrOutOfMemory)
+				assert.ErrorIs(t, backendtest.ErrOf(dev.Alloc(gib)), device.ErrOutOfMemory)
 			})
 		}
 	})

@@ -1,6 +1,7 @@
-//go:build cgo
-
 package xpu
+
+// #include "calls.h"
+import "C"
 
 import (
 	"errors"
@@ -9,23 +10,23 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/backend"
+	"github.com/sluice/sluice/internal/backend/cudastatus"
 )
-
-// status explains a code. The tables are our own because the vendor's is an
-// inline function, which no library exports.
-type status struct {
-	name    string
-	kind    error
-	meaning string
-}
 
 const (
 	firstOwnCode = 700 // below it lie errno values
 	noSupport    = 712
+	cudaNoDevice = 100
 )
 
-// statuses are the runtime's own, named without XPUERR_.
-var statuses = map[int]status{
+// statuses are the runtime's own, named without XPUERR_. The vendor's table is an
+// inline function, which no library exports.
+var statuses = map[int]struct {
+	name    string
+	kind    error
+	meaning string
+}{
 	701: {"INVALID_DEVICE", device.ErrUnavailable, "there is no such card"},
 	702: {"UNINIT", device.ErrUnavailable, "the runtime is not initialised"},
 	703: {"NODEV", device.ErrUnavailable, "the runtime sees no card; check XPU_VISIBLE_DEVICES and access to /dev/xpu*"},
@@ -82,43 +83,76 @@ var (
 	allocates = []string{"xpu_malloc", "xpu_host_alloc", "xpu_stream_create", "xpu_event_create"}
 )
 
-// lookAlike holds the codes that XRE 5 may pass on from its CUDA look-alike,
-// named without CUDA_ERROR_. Where one is also an errno or a code of the
-// runtime, CUDA's meaning is taken only for the calls that it fits better.
-var lookAlike = map[int]struct {
-	status
-	calls []string // nil for all
-}{
-	1:   {status{"INVALID_VALUE", device.ErrInvalid, "the runtime refused an argument"}, nil},
-	2:   {status{"OUT_OF_MEMORY", device.ErrOutOfMemory, "out of memory"}, allocates},
-	100: {status{"NO_DEVICE", device.ErrUnavailable, "the runtime sees no card; check CUDA_VISIBLE_DEVICES too"}, nil},
-	101: {status{"INVALID_DEVICE", device.ErrUnavailable, "there is no such card"}, nil},
-	214: {status{"ECC_UNCORRECTABLE", device.ErrDeviceLost, "the card's memory is corrupt"}, nil},
-	400: {status{"INVALID_HANDLE", device.ErrInvalid, "the stream or event is dead, or belongs to another card"}, nil},
-	600: {status{"NOT_READY", nil, "queued work has not finished"}, nil},
-	700: {status{"ILLEGAL_ADDRESS", device.ErrDeviceLost, "queued work touched a bad address"}, nil},
-	702: {status{"LAUNCH_TIMEOUT", device.ErrDeviceLost, "the watchdog stopped a kernel"}, waits},
-	709: {status{"CONTEXT_IS_DESTROYED", device.ErrDeviceLost, "other code reset the card's context"}, waits},
-	710: {status{"ASSERT", device.ErrDeviceLost, "an assertion failed in a kernel"}, waits},
-	999: {status{"UNKNOWN", nil, "the runtime failed and does not say why"}, nil},
+// fitsCUDA reports whether CUDA's meaning of a code suits a call better than the
+// errno, or the runtime's own code, of the same number.
+func fitsCUDA(code int, call string) bool {
+	switch code {
+	case 1, cudaNoDevice, 101:
+		return true
+	case 2:
+		return slices.Contains(allocates, call)
+	case 702, 709, 710, 810: // faults to CUDA, and to the runtime failures to start
+		return slices.Contains(waits, call)
+	}
+	return false
 }
 
-// statusError describes a failed call. Index is -1 if it concerned no card.
-// Codes arrive with either sign, and the error keeps the one that came.
-func statusError(xre5 bool, index int, call string, raw int) *device.Error {
-	e := &device.Error{Backend: backendName, Index: index, Call: call, Code: raw, Text: "unrecognised status"}
-	code := max(raw, -raw)
-	if s, ok := lookAlike[code]; ok && xre5 && (s.calls == nil || slices.Contains(s.calls, call)) {
-		e.Text, e.Kind = "CUDA_ERROR_"+s.name+": "+s.meaning, s.kind
-	} else if s, ok := statuses[code]; ok {
+// ownStatus explains a code of the runtime's or an errno.
+func ownStatus(code int, call string) backend.Status {
+	if s, ok := statuses[code]; ok {
 		if code == noSupport && slices.Contains(queues, call) {
 			s.kind, s.meaning = device.ErrDeviceLost, "the stream refuses new work, as it does after a fault"
 		}
-		e.Text, e.Kind = "XPUERR_"+s.name+": "+s.meaning, s.kind
-	} else if errno := unix.Errno(code); code < firstOwnCode && unix.ErrnoName(errno) != "" {
-		e.Text, e.Kind = unix.ErrnoName(errno)+": "+errno.Error(), errnoKinds[errno]
+		return backend.Status{Name: "XPUERR_" + s.name, Kind: s.kind, Meaning: s.meaning}
 	}
-	return e
+	if errno := unix.Errno(code); code < firstOwnCode && unix.ErrnoName(errno) != "" {
+		return backend.Status{Name: unix.ErrnoName(errno), Kind: errnoKinds[errno], Meaning: errno.Error()}
+	}
+	return backend.Status{}
+}
+
+// statusError describes a failed call. Index is -1 if it concerned no card.
+// Codes arrive with either sign, and the error keeps the one that came. XRE 5
+// also passes on those of its CUDA look-alike.
+func statusError(xre5 bool, index int, call string, raw int) *device.Error {
+	code := max(raw, -raw)
+	s := ownStatus(code, call)
+	if xre5 && (s.Name == "" || fitsCUDA(code, call)) {
+		s = cudastatus.Of(code)
+		if code == cudaNoDevice {
+			s.Meaning = "the runtime sees no card; check XPU_VISIBLE_DEVICES, CUDA_VISIBLE_DEVICES and access to /dev/xpu*"
+		}
+	}
+	return s.Explain(backendName, index, call, raw)
+}
+
+func (d *driver) explain(index int, r C.sl_outcome) *device.Error {
+	return statusError(bool(d.blank.xre5), index, symbols[r.function], int(r.status))
+}
+
+// failure returns the error of an outcome, or nil.
+func (d *driver) failure(index int, r C.sl_outcome) error {
+	if r.status == 0 {
+		return nil
+	}
+	// A thread that never chose a card reports 0, which may be absent or unusable.
+	if bool(r.unrestored) && !opened.Has(int(r.earlier)) {
+		return nil
+	}
+	err := d.explain(index, r)
+	if r.acted {
+		// The call took effect, or yet may. No other error would stop the caller
+		// from freeing an address again, or reusing memory under a running copy.
+		err.Kind = device.ErrDeviceLost
+	}
+	return err
+}
+
+// unavailable explains a failure that, whatever its code, leaves nothing to use.
+func (d *driver) unavailable(index int, r C.sl_outcome) error {
+	err := d.explain(index, r)
+	err.Kind = device.ErrUnavailable
+	return err
 }
 
 // isRefusal reports whether the runtime does not know what it was asked for.

@@ -8,13 +8,6 @@ import (
 	"github.com/sluice/sluice/internal/signals"
 )
 
-func (c *card) checkEvent(op string, e device.Event) error {
-	if e == 0 {
-		return c.Invalid(op, "the event is null")
-	}
-	return nil
-}
-
 // NewStream ignores the priority, since the runtime has one level.
 func (c *card) NewStream(int) (device.Stream, error) {
 	if err := c.Enter(nil); err != nil {
@@ -45,7 +38,7 @@ func (c *card) WaitStream(s device.Stream) error {
 }
 
 func (c *card) streamWaitEvent(s device.Stream, e device.Event) error {
-	if err := c.Enter(c.checkEvent("StreamWaitEvent", e)); err != nil {
+	if err := c.Enter(c.CheckEvent("StreamWaitEvent", e)); err != nil {
 		return err
 	}
 	return c.leave(C.sl_xpu_queue_wait(&c.target, C.uintptr_t(s), C.uintptr_t(e)))
@@ -61,28 +54,28 @@ func (c *card) NewEvent() (device.Event, error) {
 }
 
 func (c *card) DestroyEvent(e device.Event) error {
-	if err := c.Enter(c.checkEvent("DestroyEvent", e)); err != nil {
+	if err := c.Enter(c.CheckEvent("DestroyEvent", e)); err != nil {
 		return err
 	}
 	return c.leave(C.sl_xpu_destroy_event(&c.target, C.uintptr_t(e)))
 }
 
 func (c *card) RecordEvent(e device.Event, s device.Stream) error {
-	if err := c.Enter(c.checkEvent("RecordEvent", e)); err != nil {
+	if err := c.Enter(c.CheckEvent("RecordEvent", e)); err != nil {
 		return err
 	}
 	return c.leave(C.sl_xpu_record_event(&c.target, C.uintptr_t(e), C.uintptr_t(s)))
 }
 
 func (c *card) WaitEvent(e device.Event) error {
-	if err := c.Enter(c.checkEvent("WaitEvent", e)); err != nil {
+	if err := c.Enter(c.CheckEvent("WaitEvent", e)); err != nil {
 		return err
 	}
 	return c.leaveWait(C.sl_xpu_wait_event(&c.target, C.uintptr_t(e)))
 }
 
 func (c *card) queryEvent(e device.Event) (bool, error) {
-	if err := c.Enter(c.checkEvent("QueryEvent", e)); err != nil {
+	if err := c.Enter(c.CheckEvent("QueryEvent", e)); err != nil {
 		return false, err
 	}
 	r := C.sl_xpu_query_event(&c.target, C.uintptr_t(e))

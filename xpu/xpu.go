@@ -8,9 +8,8 @@
 package xpu
 
 import (
-	"fmt"
-
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/backend"
 )
 
 const backendName = "xpu"
@@ -18,8 +17,8 @@ const backendName = "xpu"
 // Open opens the card that xpu_set_device knows by index. The error matches
 // [device.ErrUnavailable] if there is no runtime or no such card.
 func Open(index int) (device.Device, error) {
-	if index < 0 {
-		return nil, fmt.Errorf("xpu: %w: card number %d is negative", device.ErrInvalid, index)
+	if err := backend.CheckIndex(backendName, index); err != nil {
+		return nil, err
 	}
 	d, err := loadDriver(index)
 	if err != nil {

@@ -1,34 +1,8 @@
 // A driver that does nothing but write down how it was called.
-#include <signal.h>
-#include <stdarg.h>
-#include <stdio.h>
-#include <string.h>
+#include "recorder.h"
 
 #include "../abi_functions.h"
 #include "../abi_types.h"
-
-// The test reads and writes this; recorder_test.go has the same layout.
-struct {
-	int status, skip; // the function named in failing returns status, after skip successes
-	int signal;       // each call installs a handler for it, without SA_ONSTACK
-	char failing[64];
-	char trace[8192];
-} recorder;
-
-static void ignore(int number) {}
-
-static CUresult note(const char *name, const char *format, ...) {
-	if (recorder.signal != 0)
-		signal(recorder.signal, ignore);
-	char details[128];
-	va_list args;
-	va_start(args, format);
-	vsnprintf(details, sizeof details, format, args);
-	va_end(args);
-	size_t used = strlen(recorder.trace);
-	snprintf(recorder.trace + used, sizeof recorder.trace - used, "%s%s ", name, details);
-	return strcmp(name, recorder.failing) == 0 && recorder.skip-- == 0 ? recorder.status : 0;
-}
 
 // Functions whose arguments do not matter resolve to these.
 #define PLAIN(symbol, parameters) CUresult plain_##symbol parameters { return note(#symbol, ""); }
@@ -54,7 +28,7 @@ CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
 
 CUresult cuMemAlloc_v2(CUdeviceptr *addr, size_t size) { *addr = 1ull << 40; return NOTE("(%zu)", size); }
 CUresult cuMemFree_v2(CUdeviceptr addr) { return NOTE("(%#llx)", addr); }
-CUresult cuMemHostAlloc(void **memory, size_t size, unsigned flags) { static char pinned[8]; *memory = pinned; return NOTE("(flags=%u)", flags); }
+CUresult cuMemHostAlloc(void **memory, size_t size, unsigned flags) { static char pinned[8]; return make(memory, pinned, NOTE("(flags=%u)", flags)); }
 CUresult cuMemcpyPeerAsync(CUdeviceptr dst, CUcontext to, CUdeviceptr src, CUcontext from, size_t size, CUstream stream) {
 	return NOTE("(%llu@%zu,%llu@%zu)", dst, (size_t)to, src, (size_t)from);
 }

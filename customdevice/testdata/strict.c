@@ -9,14 +9,17 @@
 enum { PHYSICAL = 10, MOST_CARDS = 1024, MOST_QUEUED = 64 };
 
 static __thread int current; // at first 0, which is no card's physical id
-static int ready[MOST_CARDS];
+static int *ready[MOST_CARDS]; // the struct that init_device was given
 
 static int is_ready(int id) {
 	return id >= PHYSICAL && id < PHYSICAL + MOST_CARDS && __atomic_load_n(&ready[id - PHYSICAL], __ATOMIC_SEQ_CST);
 }
 
+// Paddle passes one struct per card for good, so a plugin may keep the pointer.
+static int is_kept(int *d) { return is_ready(*d) && __atomic_load_n(&ready[*d - PHYSICAL], __ATOMIC_SEQ_CST) == d; }
+
 #define ON(slot, device) \
-	EXPECT(is_ready(*(device)) && *(device) == current); \
+	EXPECT(is_kept(device) && *(device) == current); \
 	ENTER(slot)
 
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
@@ -90,14 +93,14 @@ EXPORT int DeinitDevice(int *d) { ON(DEINIT_DEVICE, d); return SUCCESS; }
 
 EXPORT int InitDevice(int *d) {
 	ENTER(INIT_DEVICE);
-	EXPECT(GET(calls[INITIALIZE / 8]) == 1 && !__atomic_exchange_n(&ready[*d], 1, __ATOMIC_SEQ_CST));
+	EXPECT(GET(calls[INITIALIZE / 8]) == 1 && !__atomic_exchange_n(&ready[*d], d, __ATOMIC_SEQ_CST));
 	current = *d += PHYSICAL;
 	return SUCCESS;
 }
 
 EXPORT int SetDevice(int *d) {
 	ENTER(SET_DEVICE);
-	EXPECT(is_ready(*d)); // some plugins exit
+	EXPECT(is_kept(d)); // some plugins exit
 	if (!is_ready(*d) || *d == GET(refused_id))
 		return ERROR;
 	SET(last_set, current = *d);

@@ -36,12 +36,30 @@ func TestRegistryFindsAnyOpenDevice(t *testing.T) {
 	r.Add(3, first, "first")
 	r.Add(3, second, "second")
 	require.NoError(t, first.Close())
-	found, err := r.Enter("Copy", "x", 3)
-	assert.NoError(t, second.Exit(err))
-	assert.Equal(t, "second", found)
+	failed := errors.New("the copy failed")
+	assert.Equal(t, failed, r.Between("Copy", "x", 3, 3, func(to, from string) error {
+		assert.Equal(t, []string{"second", "second"}, []string{to, from})
+		return failed
+	}))
 
 	r.Remove(3, "second")
-	_, err = r.Enter("Copy", "x", 3)
+	err := r.Between("Copy", "x", 3, 3, nil)
 	assert.ErrorIs(t, err, device.ErrUnavailable)
 	assert.ErrorContains(t, err, "x:3: Copy")
+}
+
+func TestBothCardsOutliveAPeerCopy(t *testing.T) {
+	var r backend.Registry[*backend.Guard]
+	releases := 0
+	for index := range 2 {
+		g := backend.NewGuard("x", func() error { releases++; return nil })
+		r.Add(index, g, g)
+	}
+	assert.ErrorContains(t, r.Between("Copy", "x", 0, 2, nil), "x:2: Copy")
+	assert.NoError(t, r.Between("Copy", "x", 0, 1, func(to, from *backend.Guard) error {
+		err := errors.Join(to.Close(), from.Close())
+		assert.Zero(t, releases)
+		return err
+	}))
+	assert.Equal(t, 2, releases)
 }

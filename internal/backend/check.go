@@ -46,3 +46,24 @@ func (g *Guard) CheckApart(op string, dst, src device.Addr, size int64) error {
 	}
 	return nil
 }
+
+// CheckTwoCards refuses a peer copy within one card.
+func (g *Guard) CheckTwoCards(op string, dst, src device.PeerAddr, size int64) error {
+	if dst.Index == src.Index && size > 0 {
+		return g.Invalid(op, "both addresses are on one card")
+	}
+	return nil
+}
+
+// CheckEvent refuses the null event, for a driver that never makes one.
+func (g *Guard) CheckEvent(op string, e device.Event) error {
+	if e == 0 {
+		return g.Invalid(op, "the event is null")
+	}
+	return nil
+}
+
+// Null reports a driver that claims to have made something, and gave nothing.
+func (g *Guard) Null(op string) error {
+	return fmt.Errorf("%s: %s: the driver reported success but returned null", g.spec, op)
+}

@@ -1,5 +1,6 @@
 // Package backend holds what the bindings to vendors' libraries share: the
-// life cycle of an open device, and the checks of the contract's arguments.
+// life cycle of an open device, the checks of the contract's arguments, and the
+// way in which cards are listed and statuses explained.
 package backend
 
 import (
@@ -19,6 +20,8 @@ type Guard struct {
 	release  func() error
 	state    atomic.Int64 // the calls in flight, and the bit closed
 	bindings atomic.Int64 // Binds not yet undone; each is a call in flight
+
+	copied, waited, unbound atomic.Bool // signal handlers were repaired after such a call
 }
 
 const closed = 1 << 62

@@ -6,24 +6,26 @@ import (
 	"github.com/sluice/sluice/internal/signals"
 )
 
-// FirstUses catches the signal handlers that vendor code installs when it first
-// copies, waits or launches, which a warm pool follows with no slow call. Each
-// open device has one, whose zero value is ready.
-type FirstUses struct {
-	Copy, Wait, Unbind FirstUse
-	Alloc              Backoff
-}
+// Vendor code may install signal handlers when it first copies, waits or
+// launches, and a warm pool follows that with no slow call to repair them. So
+// these three kinds of call end in an Exit of their own.
 
-// FirstUse is one kind of call.
-type FirstUse struct{ repaired atomic.Bool }
+// ExitCopy is Exit for a copy or a fill that reached the driver.
+func (g *Guard) ExitCopy(err error) error { return g.exitFirst(&g.copied, err) }
 
-// Repair belongs after the call. It repairs the signal handlers the first time,
-// and from then on costs an atomic load.
-func (f *FirstUse) Repair() {
-	if !f.repaired.Load() {
+// ExitWait is Exit for a wait that reached the driver.
+func (g *Guard) ExitWait(err error) error { return g.exitFirst(&g.waited, err) }
+
+// ExitUnbind is Exit for Unbind, which ends a launch.
+func (g *Guard) ExitUnbind(err error) error { return g.exitFirst(&g.unbound, err) }
+
+// exitFirst repairs the handlers once, and from then on costs an atomic load.
+func (g *Guard) exitFirst(repaired *atomic.Bool, err error) error {
+	if !repaired.Load() {
 		signals.Repair()
-		f.repaired.Store(true)
+		repaired.Store(true)
 	}
+	return g.Exit(err)
 }
 
 // Backoff is a kind of call that is slow, but not so slow that a repair after

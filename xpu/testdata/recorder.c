@@ -1,50 +1,12 @@
 // A runtime that does nothing but write down how it was called. Its functions
 // are spelt out, so that they do not share a mistake with abi.h.
-#include <signal.h>
-#include <stdarg.h>
 #include <stdint.h>
-#include <stdio.h>
-#include <string.h>
 
-// The test reads and writes this; recorder_test.go has the same layout.
-struct {
-	int status[2], skip; // calls of the function in failing return these, after skip successes
-	int current;         // the one thread's device
-	int signal;          // each call installs a handler for it, without SA_ONSTACK
-	int null;            // whatever is made is NULL
-	int lasting;         // the second status repeats for ever
-	char failing[64];
-	char trace[8192];
-} recorder;
+#include "recorder.h"
 
-static void ignore(int number) {}
-
-static int note(const char *name, const char *format, ...) {
-	if (recorder.signal != 0)
-		signal(recorder.signal, ignore);
-	char details[128];
-	va_list args;
-	va_start(args, format);
-	vsnprintf(details, sizeof details, format, args);
-	va_end(args);
-	size_t used = strlen(recorder.trace);
-	snprintf(recorder.trace + used, sizeof recorder.trace - used, "%s(%s) ", name + strlen("xpu_"), details);
-	if (strcmp(name, recorder.failing) != 0)
-		return 0;
-	int nth = -recorder.skip--;
-	if (nth > 1 && recorder.lasting)
-		nth = 1;
-	return nth == 0 || nth == 1 ? recorder.status[nth] : 0;
-}
-
-#define NOTE(...) note(__func__, __VA_ARGS__)
+#define NOTE(format, ...) note(__func__, "(" format ")", ##__VA_ARGS__)
 // Small numbers are the test's addresses and handles; a host pointer shows as -1.
 #define N(pointer) ((uintptr_t)(pointer) < 4096 ? (int)(uintptr_t)(pointer) : -1)
-
-static int make(void **out, void *made, int status) {
-	*out = recorder.null ? NULL : made;
-	return status;
-}
 
 int xpu_get_runtime_version(uint32_t *major, uint32_t *minor) { *major = 5, *minor = 7; return NOTE(""); }
 int xpu_get_driver_version(uint32_t *major, uint32_t *minor) { *major = 4, *minor = 33; return NOTE(""); }
