@@ -5,6 +5,7 @@ package memory_test
 import (
 	"context"
 	"errors"
+	"runtime"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -366,4 +367,26 @@ func TestS43_StatsShowMemoryThatIsNotThePools(t *testing.T) {
 	require.True(t, st.DeviceKnown)
 	require.Equal(t, []int64{10 * mib, 24 * mib, 66 * mib}, []int64{st.Reserved, st.Foreign, st.DeviceFree})
 	require.NoError(t, errors.Join(r.dev.Free(addr, 24*mib), x.Free()))
+}
+
+func TestScopesThatArriveTogetherAreAdmittedInOrder(t *testing.T) {
+	r := newSimRig(t, everything, memory.Config{})
+	entered, release := r.sim.Stall(fake.Create)
+	admitted := make(chan *memory.Scope, 3)
+	for i, bytes := range []int64{10 * mib, 60 * mib, 61 * mib} {
+		scope := r.scope(r, memory.ScopeConfig{})
+		go func() {
+			request, _ := scope.Admit(r.ctx, bytes)
+			admitted <- request
+		}()
+		<-entered // the later ones are not looked at until both wait
+		for r.Stats().Waiting <= int64(i) {
+			runtime.Gosched()
+		}
+	}
+	release()
+	first, second := <-admitted, <-admitted
+	require.EqualValues(t, 70*mib, first.Stats().Limit+second.Stats().Limit)
+	r.closeScopes(first, second)
+	r.closeScopes(<-admitted)
 }

@@ -157,3 +157,22 @@ func TestS35_WaitsOnAStuckStreamDoNotSpin(t *testing.T) {
 		require.NoError(t, r.ctx.Err())
 	}
 }
+
+func TestProgressRestartsAStreamsTime(t *testing.T) {
+	inBubble(t, memory.Config{StuckTimeout: 10 * time.Second}, func(t *testing.T, r simRig) {
+		s := r.stream()
+		x, host := r.alloc(s, kib), r.allocHost(s, kib)
+		resume := r.pauseStream(s)
+		for range 3 { // each has an event behind it
+			require.NoError(t, s.Copy(host, x))
+		}
+		elapse(9 * time.Second)
+		r.sim.Step(s.Handle())
+		elapse(9 * time.Second)
+		require.NoError(t, r.Ping(r.ctx))
+		elapse(5 * time.Second)
+		require.ErrorIs(t, r.Ping(r.ctx), memory.ErrStuck)
+		resume()
+		r.free(x, host)
+	})
+}

@@ -155,3 +155,43 @@ func TestSteadyRequestsDoNotThrash(t *testing.T) {
 		r.free(weights)
 	})
 }
+
+func TestL3IsCountedApartAndGoesBackWhenIdle(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newSimRigOn(t, fake.Config{Face: fake.XPU5}, everything, memory.Config{L3Limit: 12 * mib, IdleTimeout: idleTimeout})
+		s, model := r.stream(), r.scope(r, memory.ScopeConfig{Name: "model", Limit: mib})
+		op := r.scope(model, memory.ScopeConfig{Name: "op"})
+		_, err := op.AllocL3(s, 10*mib)
+		require.NoError(t, err)
+		require.Equal(t, memory.ScopeStats{Limit: mib, L3Allocated: 10 * mib}, model.Stats())
+
+		oom := r.requireOOM(errorOf(r.AllocL3(s, 4*mib)), memory.CauseFull)
+		require.Equal(t, []int64{10 * mib, 10 * mib, 12 * mib}, []int64{oom.Allocated, oom.Reserved, oom.Limit})
+		require.Equal(t, []memory.Owner{{Scope: "model/op", Allocated: 10 * mib}}, oom.Owners)
+
+		r.closeScopes(op)
+		require.Equal(t, memory.ScopeStats{Limit: mib}, model.Stats())
+		elapse(2 * idleTimeout)
+		st := r.Stats()
+		require.Equal(t, []int64{0, 0, 10 * mib, 0}, []int64{st.L3Allocated, st.L3Reserved, st.PeakL3Allocated, st.PeakAllocated})
+	})
+}
+
+func TestIdleReleaseWaitsForACaptureToEnd(t *testing.T) {
+	inBubble(t, memory.Config{IdleTimeout: idleTimeout}, func(t *testing.T, r simRig) {
+		s := r.stream()
+		r.free(r.alloc(s, 40*mib))
+		handle, err := r.dev.NewStream(0)
+		require.NoError(t, err)
+		borrowed, err := r.BorrowStream(handle)
+		require.NoError(t, err)
+		end := r.sim.Capture(handle)
+		elapse(3 * idleTimeout)
+		require.EqualValues(t, 40*mib, r.Stats().Reserved)
+		require.True(t, end())
+		elapse(idleTimeout)
+		require.Zero(t, r.Stats().Reserved)
+		require.NoError(t, borrowed.Close())
+		require.NoError(t, r.dev.DestroyStream(handle))
+	})
+}

@@ -105,3 +105,64 @@ func TestNoSegmentPassesMaxAlloc(t *testing.T) {
 	require.ErrorIs(t, errorOf(r.Alloc(s, 3*mib+1)), memory.ErrTooLarge)
 	require.NoError(t, pool.Close())
 }
+
+// repeating is a device whose next allocation is at the given address, if there is one.
+type repeating struct {
+	device.Device
+	next *device.Addr
+}
+
+func (d repeating) Alloc(size int64) (addr device.Addr, err error) {
+	if addr, *d.next = *d.next, 0; addr != 0 {
+		return addr, nil
+	}
+	return d.Device.Alloc(size)
+}
+
+func TestS30_PartOverlapsAreRefusedToo(t *testing.T) {
+	r := newSimRig(t, everything, memory.Config{})
+	var next device.Addr
+	pool, err := memory.New(repeating{r.dev, &next}, memory.Config{NoVirtualMemory: true})
+	require.NoError(t, err)
+	r.Pool = pool
+	s := r.stream()
+	x := r.alloc(s, 4*mib)
+	requireRefused := func() {
+		for _, next = range []device.Addr{x.Addr() - 2*mib, x.Addr() + 2*mib} {
+			require.ErrorContains(t, errorOf(r.Alloc(s, 4*mib)), "overlap")
+		}
+	}
+	requireRefused()
+
+	// A segment that the driver would not take back is still the pool's.
+	r.free(x)
+	r.sim.Inject(fake.Fault{Call: fake.Free, Nth: 1, Code: unknownError})
+	require.Error(t, r.Trim(r.ctx))
+	requireRefused()
+	require.NoError(t, pool.Close())
+}
+
+type padded struct{ device.Device }
+
+func (d padded) Info() device.Info {
+	info := d.Device.Info()
+	info.Padding = 32
+	return info
+}
+
+func TestGrowableHasItsPaddingMapped(t *testing.T) {
+	r := newSimRig(t, everything, memory.Config{})
+	pool, err := memory.New(padded{r.dev}, memory.Config{})
+	require.NoError(t, err)
+	r.Pool = pool
+	s := r.stream()
+	kv := r.growable(s, 2*mib, 6*mib)
+	for _, size := range []int64{2 * mib, 4 * mib, 6 * mib} {
+		kv = r.grow(kv, size)
+		require.NoError(t, s.Launch(func(h device.Stream) error {
+			return fake.Kernel(h, nil, fake.Write(kv.Addr(), size+32))
+		}, kv.Write()))
+	}
+	r.free(kv)
+	require.NoError(t, pool.Close())
+}

@@ -200,3 +200,42 @@ func TestScratchFollowsItsContextsStreamAndFailsWithNull(t *testing.T) {
 	require.NoError(t, errors.Join(r.s.Wait(t.Context()), other.Wait(t.Context())))
 	require.Equal(t, []byte{7, 7}, append(first, second...))
 }
+
+func TestScratchFreeCoversTheStreamThatItNames(t *testing.T) {
+	sim := fake.New(t, fake.Config{Memory: 4 * mib})
+	r := newRig(t, open(t, sim.Spec()), 0)
+	scratch, other := r.scratch(), r.borrow()
+	require.Equal(t, guest.OK, guest.Save(scratch))
+	addr, status := guest.AllocScratch(scratch, 4*mib, 0)
+	require.Equal(t, guest.OK, status)
+	resume := sim.PauseStream(other.Handle())
+	r.fill(addr, 4*mib, 1, other)
+	scratch.Stream = other.Handle()
+	require.Equal(t, guest.OK, guest.FreeScratch(scratch))
+
+	// The simulator reports a race unless this is ordered after that.
+	require.Equal(t, addr, r.alloc(4*mib, r.s))
+	r.fill(addr, 4*mib, 2, r.s)
+	resume()
+}
+
+func TestBlockIsKeptWhileItsOwnStreamCaptures(t *testing.T) {
+	sim := fake.New(t, fake.Config{})
+	r := newRig(t, open(t, sim.Spec()), 0)
+	s := r.borrow()
+	addr := r.alloc(mib, s)
+	end := sim.Capture(s.Handle())
+	r.free(addr, r.s)
+	require.True(t, end())
+	require.EqualValues(t, mib, r.Stats().Captured)
+}
+
+func TestRecycledHandleNamesTheNewStream(t *testing.T) {
+	r := newRig(t, open(t, fake.New(t, fake.Config{}).Spec()), 0)
+	old := r.borrow()
+	require.NoError(t, old.Close())
+	s, err := r.pool.BorrowStream(old.Handle())
+	require.NoError(t, errors.Join(err, r.AddStream(s)))
+	r.free(r.alloc(mib, s), s)
+	require.NoError(t, s.Close())
+}
