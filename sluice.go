@@ -1,6 +1,18 @@
-// Package sluice finds and opens the devices whose memory package memory
-// manages. It is the only package that knows every backend; a program that
-// needs just one may import that backend instead.
+// Package sluice gives a Go inference server one safe, tight pool of accelerator
+// memory, on NVIDIA GPUs, Kunlunxin XPUs and any device with a plugin.
+//
+// This package finds and opens devices: [List] says what the machine has, and
+// [Open] turns a name such as "cuda:0" into a device. The rest is in:
+//
+//   - [github.com/sluice/sluice/memory]: the pool, with its streams, buffers and scopes;
+//   - [github.com/sluice/sluice/tensor]: types and shapes over buffers;
+//   - [github.com/sluice/sluice/fake]: simulated devices for tests, under the build tag fake;
+//   - [github.com/sluice/sluice/device]: the kinds of error, and the contract of a backend.
+//
+// Drivers are loaded at run time, so building needs no SDK. This package links
+// every backend, which takes a C and a C++ compiler. A program that needs just
+// one may import [cuda], [xpu], [customdevice] or [host] instead. With
+// CGO_ENABLED=0 only the host opens, and the others say why they cannot.
 package sluice
 
 import (
@@ -19,7 +31,7 @@ import (
 
 // Backend is what [List] found of one kind of device.
 type Backend struct {
-	Name    string
+	Name    string // "cuda", "xpu", "host", a plugin's device type or "customdevice"
 	Devices []device.Info
 	Err     error // why Devices is empty or incomplete
 }
@@ -39,9 +51,11 @@ const forms = "cuda:N, xpu:N, <plugin type>:N, host or auto"
 
 // List describes every backend: cuda, xpu, each plugin under its device type,
 // and the host. If there is no plugin, or a library failed to load, an entry
-// named "customdevice" says why. List loads the drivers. On CUDA and XPU it creates
-// no context and takes no device memory, but it runs init_device on every card
-// of every plugin, which may do both for the life of the process.
+// named "customdevice" says why.
+//
+// List loads the drivers. On CUDA and XPU it creates no context and takes no
+// device memory, but it runs init_device on every card of every plugin, which
+// may do both for the life of the process.
 func List() []Backend {
 	var found []Backend
 	for _, a := range accelerators {

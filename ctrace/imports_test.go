@@ -28,7 +28,7 @@ func TestS38_NoOtherPackageBringsATracebackHook(t *testing.T) {
 		}
 		for _, spec := range file.Imports {
 			assert.NotContains(t, spec.Path.Value, "cgosymbolizer", path)
-			if strings.HasSuffix(spec.Path.Value, `/sluice/ctrace"`) {
+			if strings.HasSuffix(spec.Path.Value, `/sluice/ctrace"`) && path != "../ctrace/example_test.go" {
 				importers = append(importers, filepath.Dir(path))
 			}
 		}

@@ -5,7 +5,10 @@
 //
 // A Device uses its card's primary context, which it shares with the CUDA
 // runtime and the libraries built on it. A [device.Stream] is a CUstream, a
-// [device.Event] a CUevent and a [device.Addr] a CUdeviceptr.
+// [device.Event] a CUevent and a [device.Addr] a CUdeviceptr. A failed call is a
+// [*device.Error] whose Code is the CUresult.
+//
+// The backend has run only on the simulator; docs/backends.md has the details.
 package cuda
 
 import (

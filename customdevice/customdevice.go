@@ -2,6 +2,10 @@
 // shared library that speaks PaddlePaddle's custom-device C ABI. The header
 // sluice_plugin.h declares that ABI, and docs/plugins.md explains it.
 //
+// [Load] or [LoadDir] brings plugins into the process, as does naming their
+// directory in $CUSTOM_DEVICE_ROOT. Their cards then open by device type, with
+// [Open] or as "TYPE:N" with sluice.Open. No vendor's plugin has been run.
+//
 // A plugin is native code with the rights of the process, and stays loaded
 // until the process ends. With the build tag fake, the simulator's plugins
 // exist beside those that are loaded.

@@ -1,6 +1,11 @@
 // Package device is the contract between sluice's memory manager and its
 // backends. It is pure Go. Most programs only pass a [Device] from sluice.Open
-// to memory.New; package devicetest checks an implementation.
+// to memory.New, and match failures against [ErrOutOfMemory] and its kin.
+//
+// A backend implements Device, and puts whatever else its card can do into
+// [Capabilities]. Package devicetest checks an implementation. A Device is as
+// raw as its driver: unlike a pool, it leaves the ordering of work, and the
+// waiting before a free, to the caller.
 package device
 
 import "strconv"

@@ -1,10 +1,12 @@
 // Package host is the backend for the machine's own memory. It needs no cgo.
 //
-// A [device.Addr] is a real pointer that Go or C code may use directly. Work
-// therefore happens when it is submitted: streams are always idle and events
-// always complete. Every Device of the process shares one capacity, the least
-// of RAM and the cgroup's limits, and one set of addresses and handles.
-// Streams and memory that the backend did not make work too.
+// A [device.Addr] is a real pointer that Go or C code may use directly, for
+// instance through [Bytes]. Work therefore happens when it is submitted: streams
+// are always idle and events always complete.
+//
+// Every Device of the process shares one capacity, the least of RAM and the
+// cgroup's limits, and one set of addresses and handles. Streams and memory that
+// the backend did not make work too.
 package host
 
 import (

@@ -5,6 +5,9 @@
 //
 // A [device.Stream] is an XPUStream, a [device.Event] an XPUEvent and a
 // [device.Addr] a pointer from xpu_malloc. Two cards hand out equal addresses.
+// A failed call is a [*device.Error] whose Code is the runtime's, usually negated.
+//
+// The backend has run only on the simulator; docs/xpu.md says what is inferred.
 package xpu
 
 import (
