@@ -25,7 +25,7 @@ func (m *model) lend(t *rapid.T) {
 	if kept {
 		s = r.stream() // which housekeeping leaves open
 	}
-	release, err := s.Lend(b.Buffer.Write())
+	release, err := s.Lend(b.Write())
 	require.NoError(t, err)
 	if kept {
 		m.live, m.lends = slices.Delete(m.live, i, i+1), append(m.lends, modelLend{b, s, release})
