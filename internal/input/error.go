@@ -3,6 +3,8 @@ package input
 import (
 	"fmt"
 	"strconv"
+	"strings"
+	"unicode"
 )
 
 // Error is a fault in an input.
@@ -38,4 +40,21 @@ func Excerpt[T string | []byte](text T) string {
 		return strconv.Quote(string(text[:most])) + "..."
 	}
 	return strconv.Quote(string(text))
+}
+
+// Visible cuts text to about most bytes, and spells out the characters that
+// would hide or reorder others.
+func Visible(text string, most int) string {
+	var b strings.Builder
+	for _, r := range text {
+		switch {
+		case b.Len() >= most:
+			return b.String() + "…"
+		case unicode.IsPrint(r):
+			b.WriteRune(r)
+		default:
+			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return b.String()
 }

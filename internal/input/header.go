@@ -21,9 +21,9 @@ var separatorHint = regexp.MustCompile(`(?i)^\s*"?sep=([[:punct:]])"?\s*$`)
 type header struct {
 	line      int
 	separator rune
-	width     int
-	at        []int // by column, or -1 if absent
-	found     int   // how many are not
+	names     []string // all its cells
+	at        []int    // by column, or -1 if absent
+	found     int      // how many are not
 	missing   string
 	twice     error
 }
@@ -77,7 +77,7 @@ func (l *Lines) header(schema *Schema, separators string) header {
 		if !bytes.ContainsRune(l.Bytes(), separator) {
 			continue
 		}
-		cells, err := newCSV(bytes.NewReader(l.Bytes()), separator).Read()
+		cells, err := splitter{separator, noMore}.split(nil, string(l.Bytes()))
 		if err != nil {
 			continue // a title need not be CSV
 		}
@@ -89,7 +89,7 @@ func (l *Lines) header(schema *Schema, separators string) header {
 }
 
 func (s *Schema) match(cells []string) header {
-	h := header{width: len(cells), at: slices.Repeat([]int{-1}, len(s.columns))}
+	h := header{names: cells, at: slices.Repeat([]int{-1}, len(s.columns))}
 	for i, cell := range cells {
 		switch c := s.find(cell); {
 		case c < 0:

@@ -67,10 +67,12 @@ func Open(name string, r io.Reader, maxSize int64) (*Source, error) {
 	if len(s.head()) == 0 && s.failed() != nil { // such as a directory, which has no lines to name
 		return nil, s.Fault(s.failed())
 	}
-	if wide := wideEncoding(s.head()); wide != nil {
-		s.r = bufio.NewReaderSize(wide.NewDecoder().Reader(s.r), MaxLine)
+	if wide, unit := wideEncoding(s.head()); wide != nil {
+		s.meter = &meter{r: s.r, maxSize: maxSize, unit: unit}
+		s.r = bufio.NewReaderSize(wide.NewDecoder().Reader(s.meter), MaxLine)
 	}
-	if bytes.HasPrefix(s.head(), []byte(utf8Mark)) {
+	// A tool that took the first mark for text adds another.
+	for i := 0; i < 2 && bytes.HasPrefix(s.head(), []byte(utf8Mark)); i++ {
 		_, _ = s.r.Discard(len(utf8Mark)) // it is in the buffer
 	}
 	return s, nil
@@ -95,20 +97,20 @@ func (s *Source) failed() error {
 }
 
 // wideEncoding knows UTF-16 with no mark by the zeros in two ASCII characters.
-func wideEncoding(head []byte) encoding.Encoding {
+func wideEncoding(head []byte) (_ encoding.Encoding, unit int64) {
 	marked := func(mark string) bool { return bytes.HasPrefix(head, []byte(mark)) }
 	ascii := func(low, high int) bool {
 		return len(head) >= 4 && head[high]|head[high+2] == 0 && min(head[low], head[low+2]) >= '\t' && head[low]|head[low+2] < 0x80
 	}
 	switch {
 	case marked("\xff\xfe\x00\x00"), marked("\x00\x00\xfe\xff"):
-		return utf32.UTF32(utf32.LittleEndian, utf32.UseBOM)
+		return utf32.UTF32(utf32.LittleEndian, utf32.UseBOM), 4
 	case marked("\xff\xfe"), ascii(0, 1):
-		return unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)
+		return unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM), 2
 	case marked("\xfe\xff"), ascii(1, 0):
-		return unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM)
+		return unicode.UTF16(unicode.BigEndian, unicode.IgnoreBOM), 2
 	}
-	return nil
+	return nil, 0
 }
 
 // meter enforces the limits on size, and puts failures in the user's words.
@@ -116,6 +118,7 @@ type meter struct {
 	r             io.Reader
 	size, maxSize int64
 	packed        *meter // what r decompresses, if it does
+	unit          int64  // the bytes of a code unit, if r is UTF-16 or UTF-32
 	err           error
 }
 
@@ -129,6 +132,8 @@ func (m *meter) Read(p []byte) (int, error) {
 	case m.size > m.maxSize:
 		n -= int(m.size - m.maxSize)
 		m.err = fmt.Errorf("there is more than %s of data", bytesize.Format(m.maxSize))
+	case m.unit > 0 && m.size%m.unit != 0 && errors.Is(err, io.EOF):
+		m.err = fmt.Errorf("the UTF-%d text is truncated within a character", 8*m.unit)
 	case m.packed == nil:
 		m.err = readFault(err)
 	case m.size > freeExpansion && m.size > maxExpansion*m.packed.size:

@@ -7,7 +7,8 @@ import (
 	"strings"
 )
 
-const rounded = "is ambiguous, as a spreadsheet rounds what it writes in scientific notation: use the original file"
+// Rounded is the fault of a number whose last digits are lost.
+const Rounded = "is ambiguous, as a spreadsheet rounds what it writes in scientific notation: use the original file"
 
 var (
 	// One comma or point may begin a fraction. Two cannot, and nor can a space.
@@ -58,7 +59,7 @@ func parseCount(cell string, limit int64) (n int64, fault string) {
 	case err != nil || n > limit:
 		return 0, fmt.Sprintf("is more than %d", limit)
 	case whole > len(digits):
-		return 0, rounded
+		return 0, Rounded
 	}
 	return n, ""
 }
@@ -71,7 +72,7 @@ func (t *Table) Handle(column int) (uint64, error) {
 	case err == nil, cell == "(nil)":
 		return n, nil
 	case decimal.MatchString(cell) && strings.Contains(cell, "e"):
-		return 0, t.Bad(column, rounded)
+		return 0, t.Bad(column, Rounded)
 	}
 	return 0, t.Bad(column, "is not a hexadecimal number of 64 bits")
 }

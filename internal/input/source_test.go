@@ -38,6 +38,19 @@ func TestEncodings(t *testing.T) {
 	}
 }
 
+func TestWideTextCutWithinACharacter(t *testing.T) {
+	for text, want := range map[string]string{
+		"\xff\xfe#\x00\n\x00#\x00x":          "in:2: the UTF-16 text is truncated within a character",
+		"\xff\xfe\x00\x00#\x00\x00\x00x\x00": "in:1: the UTF-32 text is truncated within a character",
+	} {
+		lines := open(t, text).Lines()
+		for lines.Next() {
+			assert.True(t, lines.Ended())
+		}
+		assert.EqualError(t, lines.Err(), want)
+	}
+}
+
 func TestGzipBombIsRefusedEarly(t *testing.T) {
 	if testing.Short() {
 		t.Skip("128 MiB take long under the race detector")

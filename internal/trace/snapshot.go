@@ -61,6 +61,7 @@ func readSnapshot(f *file, r io.Reader) error {
 			return fmt.Errorf("segments[%d]: %w", i, s.err)
 		}
 	}
+	s.sites = nil // or it would keep the whole pickle while the traces grow
 	for device := range traces.Len() {
 		if h := s.histories[device]; h.allocates() {
 			if err := h.replay(f.device(device)); err != nil {
@@ -144,7 +145,11 @@ func (s *snapshot) readSegment(segment pickle.Value) {
 		h.privatePools = h.privatePools || n != 0
 	}
 	address, stream := s.handle(segment, "address"), s.handle(segment, "stream")
-	for i, b := range segment.Get("blocks").All() {
+	blocks := segment.Get("blocks")
+	if blocks.Kind() != pickle.List {
+		s.fail(errors.New(`there is no list "blocks"`))
+	}
+	for i, b := range blocks.All() {
 		if s.err != nil {
 			return
 		}

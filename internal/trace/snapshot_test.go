@@ -79,6 +79,11 @@ func places(tr *trace.Trace) (all []string) {
 	return all
 }
 
+func TestSegmentNeedsItsBlocks(t *testing.T) {
+	_, err := read(strings.Replace(warmSnapshot, "blocks", "chunks", 1))
+	assert.ErrorContains(t, err, `segments[0]: there is no list "blocks"`)
+}
+
 func TestSnapshotIsRewound(t *testing.T) {
 	for _, text := range []string{warmSnapshot, gzipped(t, warmSnapshot)} {
 		tr, err := read(text)
@@ -93,7 +98,6 @@ func TestSnapshotIsRewound(t *testing.T) {
 			"the start of the recording", "the start of the recording",
 			"device_traces[0][1]", "device_traces[0][3]", "device_traces[0][6]", "device_traces[0][9]",
 		}, places(tr))
-		assert.Zero(t, tr.Line(3))
 		assert.Equal(t, []string{"load (model.py:7)", "", "forward (model.py:31)", ""}, []string{tr.Label(0), tr.Label(1), tr.Label(3), tr.Label(5)})
 		assert.Equal(t, []string{
 			"The replay begins by allocating the 2 blocks (70 B) that the recording began with, in order of address.",

@@ -71,14 +71,6 @@ type Trace struct {
 // atStart is the place of a block that was live before a snapshot's first event.
 const atStart = -1
 
-// Line returns the line of the input that Events[i] came from, or 0 if the format has no lines.
-func (t *Trace) Line(i int) int {
-	if t.Format == Snapshot || t.Format == Profiler {
-		return 0
-	}
-	return int(*t.places.At(i))
-}
-
 // Place says where in the input Events[i] came from, in words that can follow "at":
 // "line 12", "traceEvents[40]", "device_traces[0][7]" or "the start of the recording".
 func (t *Trace) Place(i int) string { return describePlace(t.Format, t.Device, int(*t.places.At(i))) }
