@@ -1,10 +1,6 @@
 package main
 
-import (
-	"encoding/json"
-
-	_ "github.com/sluice/sluice/ctrace" // shows where a driver or plugin crashed
-)
+import "encoding/json"
 
 // outcome starts every JSON document.
 type outcome struct {

@@ -82,6 +82,7 @@ func (a *app) run(args []string, stdout, stderr io.Writer) int {
 	root := a.rootCommand()
 	root.SetArgs(args)
 	root.SetOut(a.out)
+	root.SetErr(stderr)
 
 	cmd, err := root.ExecuteC()
 	// Parsing stops at a bad flag, which may come before --json.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"fmt"
 	"io"
 	"os"
 	"path/filepath"
@@ -75,6 +76,24 @@ func TestBadPlaceForAPageIsRefusedBeforeTheReplay(t *testing.T) {
 		}
 	}
 	assert.Equal(t, sampleTrace, contentOf(t, "t.trace"))
+}
+
+func TestPageGoesToAnOpenDescriptor(t *testing.T) {
+	inScratch(t)
+	log, err := os.OpenFile("page.html", os.O_WRONLY|os.O_APPEND, 0)
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, log.Close()) }()
+	name := fmt.Sprint("/dev/fd/", log.Fd())
+	_, _, stderr := execute(testApp(), "replay", "t.trace", "--html", name)
+	assert.Contains(t, stderr, "bad file descriptor", "the shell did not pass it")
+
+	_, err = unix.FcntlInt(log.Fd(), unix.F_SETFD, 0)
+	require.NoError(t, err)
+	code, _, stderr := execute(testApp(), "replay", "t.trace", "--html", name)
+	require.Zero(t, code, stderr)
+	_, err = log.WriteString("later")
+	require.NoError(t, err)
+	assert.Regexp(t, `(?s)^earlier<!DOCTYPE.*later$`, contentOf(t, "page.html"))
 }
 
 func TestPageGoesThroughAPipe(t *testing.T) {

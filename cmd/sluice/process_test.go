@@ -42,6 +42,20 @@ func spawn(t *testing.T, env []string, args ...string) (code int, stdout, stderr
 	return cmd.ProcessState.ExitCode(), out.String(), errs.String()
 }
 
+func TestPageOnStandardOutput(t *testing.T) {
+	inScratch(t)
+	require.NoError(t, os.Symlink("/dev/stdout", "link"))
+	for _, name := range []string{"/dev/stdout", "/dev/fd/1", "link"} {
+		code, stdout, stderr := spawn(t, nil, "replay", "t.trace", "--html", name)
+		require.Zero(t, code, stderr)
+		assert.True(t, strings.HasPrefix(stdout, "<!DOCTYPE html>") && strings.HasSuffix(stdout, "</html>\n"), name)
+		assert.True(t, strings.HasPrefix(stderr, "format "), name)
+	}
+	code, stdout, _ := spawn(t, nil, "replay", "t.trace", "--html", "/dev/stdout", "--json")
+	assert.Equal(t, exitUsage, code)
+	assert.Contains(t, decode[outcome](t, stdout).Error, "cannot both have standard output")
+}
+
 func TestPlugin(t *testing.T) {
 	dir := t.TempDir()
 	rude, junk := filepath.Join(dir, "lib,rude.so"), filepath.Join(dir, "libjunk.so")

@@ -12,6 +12,7 @@ import (
 	"runtime/debug"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 
 	"github.com/sluice/sluice/internal/replay"
 	"github.com/sluice/sluice/internal/report"
@@ -33,6 +34,7 @@ type replayJob struct {
 	spec        specFlag
 	traceDevice int
 	html        outFlag
+	htmlOut     bool // the page has standard output
 }
 
 func (a *app) replayCommand() *cobra.Command {
@@ -65,6 +67,10 @@ device of 1 TiB, which needs no hardware and no memory.`,
 			if len(a.plugins) > 0 && job.spec == "" {
 				return usageError{errors.New("--plugin needs --device, to name one of its devices")}
 			}
+			fd, open := descriptorOf(string(job.html))
+			if job.htmlOut = open && fd == unix.Stdout; job.htmlOut && a.json {
+				return usageError{errors.New("--html and --json cannot both have standard output")}
+			}
 			chosen := cmd.Flags().Changed("trace-device")
 			if job.traceDevice < 0 {
 				return usageError{fmt.Errorf("--trace-device must be at least 0, not %d", job.traceDevice)}
@@ -76,6 +82,12 @@ device of 1 TiB, which needs no hardware and no memory.`,
 			err = errors.Join(err, a.audit())
 			if a.json {
 				return errors.Join(err, a.emit(replayDocument{outcomeOf(err), res}))
+			}
+			if job.htmlOut {
+				if unwritten := a.out.Flush(); !errors.Is(err, unwritten) {
+					err = errors.Join(err, unwritten)
+				}
+				a.out.Reset(cmd.ErrOrStderr())
 			}
 			if res.Events > 0 {
 				a.printReplay(res, chosen)
@@ -99,12 +111,12 @@ device of 1 TiB, which needs no hardware and no memory.`,
 func (a *app) replay(ctx context.Context, job replayJob) (res replay.Result, err error) {
 	res = replay.Empty()
 	source := a.statInput(job.path)
+	job.Picture = job.html != ""
 	var page *outFile
-	if job.html != "" {
+	if job.Picture && !job.htmlOut {
 		if page, err = newOutFile(string(job.html), source); err != nil {
 			return res, err
 		}
-		job.Picture = true
 	}
 	if err := a.loadPlugins(); err != nil {
 		return res, err
@@ -136,7 +148,12 @@ func (a *app) replay(ctx context.Context, job replayJob) (res replay.Result, err
 		runtime.GC() // the reader's tables
 	}
 	res, err = replay.Run(ctx, tr, job.Config)
-	if res.Picture != nil {
+	switch {
+	case res.Picture == nil:
+	case job.htmlOut:
+		bar.show("") // both may be the terminal
+		err = errors.Join(err, report.Write(a.out, tr, res))
+	default:
 		err = errors.Join(err, writePage(page, tr, res))
 	}
 	return res, err

@@ -1,24 +1,15 @@
 package main
 
 import (
-	"strconv"
+	"math"
 	"strings"
-	"unicode"
+
+	"github.com/sluice/sluice/internal/input"
 )
 
 // plain escapes what could move the cursor or fake a line of the report, since
 // names and errors come from plugins.
-func plain(text string) string {
-	var b strings.Builder
-	for _, r := range text { // a byte that is not UTF-8 comes as U+FFFD
-		if unicode.IsPrint(r) {
-			b.WriteRune(r)
-		} else {
-			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return b.String()
-}
+func plain(text string) string { return input.Visible(text, math.MaxInt) }
 
 // plainLines is plain for a text that may have several lines.
 func plainLines(text string) string {

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/sluice/sluice/internal/input"
 	"github.com/sluice/sluice/internal/replay"
 	"github.com/sluice/sluice/internal/trace"
 )
@@ -32,7 +33,7 @@ func holders(tr *trace.Trace, blocks []replay.Block) []holder {
 		return cmp.Or(cmp.Compare(b.Size, a.Size), cmp.Compare(a.Label, b.Label))
 	})[:min(len(byLabel), listed)]
 	for i, h := range top {
-		top[i].Label, top[i].Share = visible(h.Label, longestLabel), share(h.Size, total)
+		top[i].Label, top[i].Share = input.Visible(h.Label, longestLabel), share(h.Size, total)
 	}
 	return top
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/internal/bytesize"
+	"github.com/sluice/sluice/internal/input"
 	"github.com/sluice/sluice/internal/meter"
 	"github.com/sluice/sluice/internal/replay"
 	"github.com/sluice/sluice/internal/trace"
@@ -109,12 +110,12 @@ func newMemoryMap(tr *trace.Trace, pic *replay.Picture) memoryMap {
 		if s.Rank > 0 {
 			m.Largest[s.Rank-1] = entry{
 				Rank: s.Rank, Stream: int(e.Stream), Size: e.Size, View: s.View,
-				Place: tr.Place(b.Event), Label: visible(tr.Label(b.Event), longestLabel),
+				Place: tr.Place(b.Event), Label: input.Visible(tr.Label(b.Event), longestLabel),
 			}
 			s.Numbered = slices.DeleteFunc(slices.Clone(s.Boxes), func(b box) bool { return b.Width < numberWidth })
 		}
 		if len(s.Boxes) > 0 {
-			s.Tip = bytesize.Format(e.Size) + ", " + cmp.Or(visible(tr.Label(b.Event), longestTip), tr.Place(b.Event))
+			s.Tip = bytesize.Format(e.Size) + ", " + cmp.Or(input.Visible(tr.Label(b.Event), longestTip), tr.Place(b.Event))
 			m.Shapes = append(m.Shapes, s)
 			m.DrawsLargest, m.DrawsOthers = m.DrawsLargest || s.Rank > 0, m.DrawsOthers || s.Rank == 0
 		}

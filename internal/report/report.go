@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	"github.com/sluice/sluice/internal/bytesize"
+	"github.com/sluice/sluice/internal/input"
 	"github.com/sluice/sluice/internal/replay"
 	"github.com/sluice/sluice/internal/trace"
 )
@@ -60,7 +61,7 @@ func Write(w io.Writer, tr *trace.Trace, res replay.Result) error {
 	p := page{
 		Style:     template.CSS(style),
 		StyleHash: base64.StdEncoding.EncodeToString(hash[:]),
-		Title:     visible(filepath.Base(tr.Name), longestLabel),
+		Title:     input.Visible(filepath.Base(tr.Name), longestLabel),
 		Facts:     facts(tr, res),
 		Figures:   figures(tr, res),
 		Notes:     sentences(tr.Notes),
@@ -82,7 +83,7 @@ func Write(w io.Writer, tr *trace.Trace, res replay.Result) error {
 func failure(tr *trace.Trace, pic *replay.Picture) string {
 	text := fmt.Sprintf("Event %s, at %s, asked for %s", count(pic.Event+1), tr.Place(pic.Event), bytesize.Format(tr.Events[pic.Event].Size))
 	if label := tr.Label(pic.Event); label != "" {
-		text += " in " + visible(label, longestLabel)
+		text += " in " + input.Visible(label, longestLabel)
 	}
 	if pic.Cause != "" {
 		text += ". Cause: " + string(pic.Cause)
@@ -104,7 +105,7 @@ func facts(tr *trace.Trace, res replay.Result) []string {
 	if len(tr.Devices) > 1 {
 		source += fmt.Sprintf(", device %d (one of %d)", tr.Device, len(tr.Devices))
 	}
-	device := "replayed on " + visible(res.Device, longestTip)
+	device := "replayed on " + input.Visible(res.Device, longestTip)
 	if res.Simulated {
 		device += " (simulated)"
 	}

@@ -4,9 +4,8 @@ import (
 	"fmt"
 	"math"
 	"strconv"
-	"strings"
-	"unicode"
 
+	"github.com/sluice/sluice/internal/input"
 	"github.com/sluice/sluice/internal/trace"
 )
 
@@ -32,26 +31,9 @@ func Describe(f trace.Format) string {
 	}
 }
 
-// visible cuts text to about most bytes, and spells out the characters that
-// would hide or reorder others.
-func visible(text string, most int) string {
-	var b strings.Builder
-	for _, r := range text {
-		switch {
-		case b.Len() >= most:
-			return b.String() + "…"
-		case unicode.IsPrint(r):
-			b.WriteRune(r)
-		default:
-			b.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return b.String()
-}
-
 func sentences(all []string) (shown []string) {
 	for _, text := range all[:min(len(all), mostSentences)] {
-		shown = append(shown, visible(text, longestSentence))
+		shown = append(shown, input.Visible(text, longestSentence))
 	}
 	if more := len(all) - len(shown); more > 0 {
 		shown = append(shown, fmt.Sprintf("And %s more.", count(more)))
