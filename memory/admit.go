@@ -49,7 +49,7 @@ func (sc *Scope) Admit(ctx context.Context, bytes int64) (*Scope, error) {
 }
 
 // TryAdmit is Admit that fails with an [*OOMError] where that would wait. It
-// passes nobody whom Admit would not pass.
+// passes nobody whom Admit would not pass, except a caller whose first try is still to come.
 func (sc *Scope) TryAdmit(bytes int64) (*Scope, error) {
 	if err := sc.checkAdmit(bytes); err != nil {
 		return nil, err
