@@ -57,14 +57,14 @@ type sampler struct {
 	taken   int         // samples since then
 	largest int64       // of those
 	lull    *time.Timer // a slow stream might not reach its next sample for minutes
-	random  rand.PCG
+	random  *rand.Rand
 	stacks  []*stack
 	sites   map[stack]uint16
 }
 
 // init is given the stream's lock.
 func (s *sampler) init(mu *sync.Mutex, seed1, seed2 uint64) {
-	s.random.Seed(seed1, seed2)
+	s.random = rand.New(rand.NewPCG(seed1, seed2))
 	s.lull = time.AfterFunc(math.MaxInt64, func() { // made now, so that no hit allocates it
 		mu.Lock()
 		defer mu.Unlock()
@@ -133,8 +133,7 @@ func (s *sampler) adapt(now time.Time) {
 	}
 	s.left, s.floor = 0, floorOf(s.shift)
 	if s.shift > 0 {
-		uniform := float64(s.random.Uint64()>>11+1) / (1 << 53)
-		s.left = int64(math.Ldexp(-math.Log(uniform), int(s.shift)))
+		s.left = int64(s.random.ExpFloat64() * float64(uint64(1)<<s.shift)) // math.Ldexp allocates under -asan
 	}
 }
 

@@ -51,10 +51,6 @@ func (r rig) scope(config memory.ScopeConfig) *memory.Scope {
 func (r rig) scrape() map[string]int64 {
 	families, err := r.registry.Gather()
 	require.NoError(r.t, err)
-	problems, err := promlint.NewWithMetricFamilies(families).Lint()
-	require.NoError(r.t, err)
-	require.Empty(r.t, problems)
-
 	series := make(map[string]int64)
 	for _, f := range families {
 		for _, m := range f.GetMetric() {
@@ -70,6 +66,16 @@ func (r rig) scrape() map[string]int64 {
 		}
 	}
 	return series
+}
+
+func TestNamesFollowPrometheusConventions(t *testing.T) {
+	r := newRig(t, addressonly.New(1<<30), memory.Config{})
+	r.scope(memory.ScopeConfig{Name: "model", Limit: mib})
+	families, err := r.registry.Gather()
+	require.NoError(t, err)
+	problems, err := promlint.NewWithMetricFamilies(families).Lint()
+	require.NoError(t, err)
+	require.Empty(t, problems)
 }
 
 func TestMetricsFollowThePool(t *testing.T) {
