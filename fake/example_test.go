@@ -39,6 +39,6 @@ func ExampleKernel() {
 	got := make([]byte, 1)
 	check(s.Download(context.Background(), got, x))
 	check(errors.Join(x.Free(), pool.Close(), dev.Close()))
-	fmt.Println(got)
-	// Output: [42]
+	fmt.Println(got[0])
+	// Output: 42
 }
