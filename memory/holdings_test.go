@@ -225,3 +225,29 @@ func TestSamplingRecoversWithoutAMiss(t *testing.T) {
 		}
 	})
 }
+
+func TestBusyStreamsShareTheSamples(t *testing.T) {
+	noted := func(streams int) (count int) {
+		synctest.Test(t, func(t *testing.T) {
+			r := roomyRig(t, memory.Config{})
+			var all []*memory.Stream
+			for range streams {
+				all = append(all, r.stream())
+			}
+			for i := range 100_000 { // a million a second
+				if r.alloc(all[i%streams], 512); i%100 == 0 {
+					time.Sleep(100 * time.Microsecond)
+				}
+			}
+			var leak *memory.LeakError
+			require.ErrorAs(t, r.Close(), &leak)
+			for _, l := range leak.Leaks {
+				if l.Site != (memory.Frame{}) {
+					count++
+				}
+			}
+		})
+		return count
+	}
+	require.Less(t, noted(16), 4*noted(1))
+}

@@ -37,10 +37,11 @@ type Pool struct {
 	tree   tree
 	watch  watch
 
-	streamsMade atomic.Uint64
-	hasBorrowed atomic.Bool    // some stream has been
-	releases    sync.WaitGroup // of borrowed buffers
-	lends       atomic.Int64   // not yet released
+	streamsMade  atomic.Uint64
+	busySamplers atomic.Int32
+	hasBorrowed  atomic.Bool    // some stream has been
+	releases     sync.WaitGroup // of borrowed buffers
+	lends        atomic.Int64   // not yet released
 
 	closed  atomic.Bool    // set under mu
 	calls   sync.WaitGroup // calls that are on no stream, and background work

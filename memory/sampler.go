@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -29,6 +30,8 @@ const (
 	sampleBurst  = 64
 	samplePeriod = 100 * time.Microsecond
 	sampleWindow = sampleBurst * samplePeriod
+	// Busy streams share that rate, down to this many samples in a window for each.
+	leastBurst = 4
 	// After this long with few samples, every allocation is noted again.
 	sampleLull = sampleBurst * sampleWindow
 	// Every allocation counts for at least this share of the interval, as a power of
@@ -54,17 +57,18 @@ type sampler struct {
 
 	shift   uint8 // the mean interval is 2 to this power, or nothing if it is zero
 	since   time.Time
-	taken   int         // samples since then
-	largest int64       // of those
-	lull    *time.Timer // a slow stream might not reach its next sample for minutes
+	taken   int           // samples since then
+	largest int64         // of those
+	lull    *time.Timer   // a slow stream might not reach its next sample for minutes
+	busy    *atomic.Int32 // the pool's streams whose shift is not zero
 	random  *rand.Rand
 	stacks  []*stack
 	sites   map[stack]uint16
 }
 
 // init is given the stream's lock.
-func (s *sampler) init(mu *sync.Mutex, seed1, seed2 uint64) {
-	s.random = rand.New(rand.NewPCG(seed1, seed2))
+func (s *sampler) init(mu *sync.Mutex, busy *atomic.Int32, seed1, seed2 uint64) {
+	s.busy, s.random = busy, rand.New(rand.NewPCG(seed1, seed2))
 	s.lull = time.AfterFunc(math.MaxInt64, func() { // made now, so that no hit allocates it
 		mu.Lock()
 		defer mu.Unlock()
@@ -116,7 +120,7 @@ func (s *sampler) refresh() {
 // adapt sets the interval by the recent rate of samples, and draws the next point.
 // To draw again at any time is fair, since the distribution has no memory.
 func (s *sampler) adapt(now time.Time) {
-	if elapsed := now.Sub(s.since); elapsed >= 2*sampleWindow || s.taken >= sampleBurst {
+	if elapsed := now.Sub(s.since); elapsed >= 2*sampleWindow || s.taken >= s.burst() {
 		shift := int(s.shift)
 		switch {
 		case elapsed >= sampleLull:
@@ -126,7 +130,11 @@ func (s *sampler) adapt(now time.Time) {
 		default: // an interval below the buffers' size saves nothing
 			shift = max(shift, log2(s.largest)) + 1 + log2(int64(sampleWindow/max(elapsed, samplePeriod)))
 		}
-		s.shift, s.since, s.taken, s.largest = uint8(min(max(shift, 0), maxShift)), now, 0, 0
+		shift = min(max(shift, 0), maxShift)
+		if change := min(shift, 1) - min(int(s.shift), 1); change != 0 {
+			s.busy.Add(int32(change))
+		}
+		s.shift, s.since, s.taken, s.largest = uint8(shift), now, 0, 0
 		if s.shift > 0 {
 			s.lull.Reset(sampleLull)
 		}
@@ -135,6 +143,14 @@ func (s *sampler) adapt(now time.Time) {
 	if s.shift > 0 {
 		s.left = int64(s.random.ExpFloat64() * float64(uint64(1)<<s.shift)) // math.Ldexp allocates under -asan
 	}
+}
+
+// burst returns how many samples the stream may take in a window.
+func (s *sampler) burst() int {
+	if s.shift == 0 {
+		return sampleBurst
+	}
+	return max(leastBurst, sampleBurst/int(s.busy.Load()))
 }
 
 func log2(n int64) int { return bits.Len64(uint64(n)) - 1 }

@@ -74,7 +74,7 @@ func (p *Pool) newStream(handle device.Stream, name string) *Stream {
 		line: timeline.New(p.dev, handle, p.health, p.report), down: make(chan struct{}),
 	}
 	s.cache.line, s.cache.mu = s.line, &s.mu
-	s.sampler.init(&s.mu, uint64(handle), p.streamsMade.Add(1))
+	s.sampler.init(&s.mu, &p.busySamplers, uint64(handle), p.streamsMade.Add(1))
 	return s
 }
 
