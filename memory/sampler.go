@@ -16,7 +16,7 @@ type Tracking uint8
 
 const (
 	// TrackSampled notes all of them while a stream allocates slowly, and else a
-	// random sample that favours large ones, at about 1% of a core.
+	// random sample that favours large ones, which costs a few percent.
 	TrackSampled Tracking = iota
 	// TrackAll notes every one, which makes a warm Alloc ten or more times as slow.
 	TrackAll
