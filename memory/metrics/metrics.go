@@ -72,17 +72,18 @@ type scrape struct {
 }
 
 func (s scrape) pool(st memory.Stats) {
-	kind := func(name string, now, peak, held, peakHeld int64) {
+	kind := func(k memory.Kind, now, peak, held, peakHeld int64) {
+		name := k.String()
 		s.put(allocated, now, name)
 		s.put(peakAllocated, peak, name)
 		s.put(reserved, held, name)
 		s.put(peakReserved, peakHeld, name)
 	}
-	kind("device", st.Allocated, st.PeakAllocated, st.Reserved, st.PeakReserved)
-	kind("host", st.HostAllocated, st.PeakHostAllocated, st.HostReserved, st.PeakHostReserved)
-	kind("l3", st.L3Allocated, st.PeakL3Allocated, st.L3Reserved, st.PeakL3Reserved)
+	kind(memory.KindDevice, st.Allocated, st.PeakAllocated, st.Reserved, st.PeakReserved)
+	kind(memory.KindHost, st.HostAllocated, st.PeakHostAllocated, st.HostReserved, st.PeakHostReserved)
+	kind(memory.KindL3, st.L3Allocated, st.PeakL3Allocated, st.L3Reserved, st.PeakL3Reserved)
 	s.put(reserved, st.StagingReserved, "staging")
-	s.put(allocated, st.Borrowed, "borrowed")
+	s.put(allocated, st.Borrowed, memory.KindBorrowed.String())
 
 	for call, n := range map[string]int64{"alloc": st.DriverAllocs, "free": st.DriverFrees, "map": st.DriverMaps, "unmap": st.DriverUnmaps} {
 		s.put(driverCalls, n, call)
