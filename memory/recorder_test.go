@@ -263,6 +263,7 @@ func TestBadWriterEndsOnlyTheRecording(t *testing.T) {
 			var text strings.Builder
 			next := r.record(&text, memory.RecorderConfig{})
 			require.ErrorContains(t, rec.Close(), want)
+			require.NoError(t, rec.Close(), "a failure is reported once")
 			r.churn(s, 1)
 			require.NoError(t, next.Close())
 			require.Contains(t, text.String(), "2 events\n", "closing the old one leaves the new one alone")
