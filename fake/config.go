@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"time"
 
 	"github.com/sluice/sluice/internal/sim"
 )
@@ -45,12 +46,23 @@ type Config struct {
 	// BlockingFree makes frees and unmaps wait for all of the device's work, as
 	// a real driver may. By default they wait for nothing.
 	BlockingFree bool
+	// HandleBytes is the device memory that each stream and event takes, at
+	// most 1 GiB. As on a real card, making one then fails when memory is full.
+	// The bytes are not on the [Ledger].
+	HandleBytes int64
 
 	// AddressSpace limits the total of CUDA's virtual-memory reservations, in
 	// bytes. 0 means 16 TiB, which is also the most that a device has.
 	AddressSpace int64
 	// NoVirtualMemory makes a CUDA device that lacks virtual memory.
 	NoVirtualMemory bool
+	// MaxMappings is how many of CUDA's mappings can be accessible at once.
+	// Beyond it, setting access answers out of memory. 0 means 520,000, which is
+	// where an H100 is reported to do so.
+	MaxMappings int
+	// MappingCost is the time that CUDA takes for each mapping in a call that
+	// sets access or unmaps, at most a second. Published figures are 26 to 98 µs.
+	MappingCost time.Duration
 
 	// L3 is the size of an XPU's L3 memory, at most 1 GiB. 0 means that of a
 	// generation 2 card, 67,104,768 bytes.
@@ -90,6 +102,8 @@ func (c Config) check() error {
 	}{
 		{"AddressSpace", c.AddressSpace != 0, cuda},
 		{"NoVirtualMemory", c.NoVirtualMemory, cuda},
+		{"MaxMappings", c.MaxMappings != 0, cuda},
+		{"MappingCost", c.MappingCost != 0, cuda},
 		{"L3", c.L3 != 0, xpu},
 		{"NoEventQuery", c.NoEventQuery, plugin},
 		{"NoAsyncCopy", c.NoAsyncCopy, plugin},
@@ -108,7 +122,10 @@ func (c Config) check() error {
 	for _, size := range []struct {
 		name        string
 		value, most int64
-	}{{"Memory", c.Memory, sim.MaxMemory}, {"L3", c.L3, gib}, {"Alignment", c.Alignment, gib}, {"Padding", c.Padding, gib}} {
+	}{
+		{"Memory", c.Memory, sim.MaxMemory}, {"HandleBytes", c.HandleBytes, gib}, {"L3", c.L3, gib},
+		{"Alignment", c.Alignment, gib}, {"Padding", c.Padding, gib},
+	} {
 		if size.value < 0 || size.value > size.most {
 			return fmt.Errorf("%s (%d) must be from 0 to %d", size.name, size.value, size.most)
 		}
@@ -116,6 +133,10 @@ func (c Config) check() error {
 	switch {
 	case c.AddressSpace < 0:
 		return fmt.Errorf("AddressSpace (%d) is negative", c.AddressSpace)
+	case c.MaxMappings < 0:
+		return fmt.Errorf("MaxMappings (%d) is negative", c.MaxMappings)
+	case c.MappingCost < 0 || c.MappingCost > time.Second:
+		return fmt.Errorf("MappingCost (%s) must be from 0 to a second", c.MappingCost)
 	case c.Alignment&(c.Alignment-1) != 0:
 		return fmt.Errorf("an Alignment of %d is no power of two", c.Alignment)
 	case c.Minimal && (c.Alignment != 0 || c.Padding != 0):
@@ -129,6 +150,7 @@ func (c Config) check() error {
 func (c Config) raw() sim.Config {
 	return sim.Config{
 		Face: sim.Face(c.Face), Memory: c.Memory, Seed: c.Seed, Manual: c.Manual, BlockingFree: c.BlockingFree,
+		HandleBytes: c.HandleBytes, MaxMappings: c.MaxMappings, MappingCost: c.MappingCost,
 		AddressSpace: c.AddressSpace, NoVirtualMemory: c.NoVirtualMemory, L3: c.L3,
 		NoEventQuery: c.NoEventQuery, NoAsyncCopy: c.NoAsyncCopy, NoStreamWait: c.NoStreamWait,
 		Minimal: c.Minimal, Synchronous: c.Synchronous, Alignment: c.Alignment, Padding: c.Padding,

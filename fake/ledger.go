@@ -18,6 +18,8 @@ type Ledger struct {
 	PeakEvents   int
 	Handles      int // physical handles
 	Reservations int
+	Mappings     int // of physical handles
+	PeakMappings int
 	Pending      int // queued items that have not run, event records and waits included
 
 	// Calls counts calls as they begin, failed ones too; [AnyCall] is the total.
@@ -35,6 +37,7 @@ func (s *Sim) Ledger() Ledger {
 		L3Bytes: raw.L3Bytes, PeakL3Bytes: raw.PeakL3Bytes,
 		Streams: raw.Streams, Events: raw.Events, PeakEvents: raw.PeakEvents,
 		Handles: raw.Handles, Reservations: raw.Reservations, Pending: raw.Pending,
+		Mappings: raw.Mappings, PeakMappings: raw.PeakMappings,
 		Calls: map[Call]int64{},
 	}
 	for c, n := range raw.Calls {

@@ -124,7 +124,7 @@ func TestLedgerAndLog(t *testing.T) {
 	got.Calls = nil
 	require.Equal(t, fake.Ledger{
 		Bytes: 1000 + page, PeakBytes: 1000 + page, PinnedBytes: 10, AddressBytes: page,
-		Streams: 1, Events: 1, PeakEvents: 1, Reservations: 1, Pending: 2,
+		Streams: 1, Events: 1, PeakEvents: 1, Reservations: 1, Mappings: 1, PeakMappings: 1, Pending: 2,
 	}, got)
 	require.Equal(t, []fake.Record{
 		{Call: fake.Malloc, Name: "cuMemAlloc_v2", Addr: x, Size: 1000},
@@ -158,7 +158,7 @@ func TestLedgerAndLog(t *testing.T) {
 	require.Equal(t, "StreamWait Unmap Unreserve EventDestroy StreamDestroy HostFree Free Close", strings.Join(calls, " "))
 	got = r.Ledger()
 	got.Calls = nil
-	require.Equal(t, fake.Ledger{PeakBytes: 1000 + page, PeakEvents: 1}, got)
+	require.Equal(t, fake.Ledger{PeakBytes: 1000 + page, PeakEvents: 1, PeakMappings: 1}, got)
 	require.Empty(t, r.owner.end())
 }
 

@@ -114,6 +114,8 @@ int sim_call_begin(sim_call *c, sim_device *d) {
 	if (call != SIM_BIND) d->ledger.calls[SIM_ANY_CALL]++;
 	stall(d, call);
 	int code = inject(d, call);
+	bool makes_handle = call == SIM_STREAM_CREATE || call == SIM_EVENT_CREATE;
+	if (!code && makes_handle && sim_memory_available(d) < d->config.handle_bytes) code = d->face->no_memory;
 	return d->sticky && !outlives_device(call) ? d->sticky : code;
 }
 

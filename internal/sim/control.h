@@ -24,6 +24,7 @@ typedef enum {
 // Described at fake.Config.
 typedef struct {
 	int64_t memory, address_space, l3, alignment, padding;
+	int64_t handle_bytes, max_mappings, mapping_ns;
 	uint64_t seed;
 	bool manual, blocking_free, no_virtual_memory;
 	bool xre4;
@@ -33,11 +34,12 @@ typedef struct {
 #define SIM_NAME_SIZE 64
 
 #define SIM_DEFAULT_MEMORY ((int64_t)80 << 30)
+#define SIM_DEFAULT_MAX_MAPPINGS 520000
 #define SIM_MAX_MEMORY ((int64_t)1 << 42)
 
 typedef struct {
 	int64_t bytes, peak_bytes, l3_bytes, peak_l3_bytes, pinned_bytes, address_bytes;
-	int64_t streams, events, peak_events, handles, reservations, pending;
+	int64_t streams, events, peak_events, handles, reservations, mappings, peak_mappings, pending;
 	int64_t calls[SIM_CALL_KINDS];
 } sim_ledger;
 

@@ -188,6 +188,7 @@ struct sim_device {
 	sim_table tables[SIM_TABLES];
 	sim_spans regions;  // allocations (item is their mapping) and reservations (NULL)
 	sim_spans mappings;
+	int64_t accessible; // mappings of virtual memory that have been given access
 	uint64_t packed;    // no address of main memory below this is free
 
 	sim_stream *default_stream;

@@ -27,6 +27,7 @@ sim_device *sim_device_new(const sim_face *face, const char *backend, int ordina
 	if (private && !id) return NULL;
 	if (!config.memory) config.memory = SIM_DEFAULT_MEMORY;
 	if (!config.address_space) config.address_space = SIM_WINDOW;
+	if (!config.max_mappings) config.max_mappings = SIM_DEFAULT_MAX_MAPPINGS;
 	if (!config.alignment) config.alignment = (int64_t)face->alignment;
 	sim_device *d = sim_new(sizeof *d);
 	*d = (sim_device){

@@ -37,6 +37,9 @@ const (
 type Config struct {
 	Face                                         Face
 	Memory, AddressSpace, L3, Alignment, Padding int64
+	HandleBytes                                  int64
+	MaxMappings                                  int
+	MappingCost                                  time.Duration
 	Seed                                         uint64
 	Manual, BlockingFree, NoVirtualMemory        bool
 	NoEventQuery, NoAsyncCopy, NoStreamWait      bool
@@ -52,6 +55,9 @@ func New(cfg Config) (d Device, ok bool) {
 		l3:                C.int64_t(cfg.L3),
 		alignment:         C.int64_t(cfg.Alignment),
 		padding:           C.int64_t(cfg.Padding),
+		handle_bytes:      C.int64_t(cfg.HandleBytes),
+		max_mappings:      C.int64_t(cfg.MaxMappings),
+		mapping_ns:        C.int64_t(cfg.MappingCost),
 		seed:              C.uint64_t(cfg.Seed),
 		manual:            C.bool(cfg.Manual),
 		blocking_free:     C.bool(cfg.BlockingFree),
@@ -174,6 +180,7 @@ type Ledger struct {
 	Bytes, PeakBytes, PinnedBytes, AddressBytes                 int64
 	L3Bytes, PeakL3Bytes                                        int64
 	Streams, Events, PeakEvents, Handles, Reservations, Pending int
+	Mappings, PeakMappings                                      int
 	Calls                                                       [CallKinds]int64
 }
 
@@ -189,6 +196,7 @@ func (d Device) Ledger() (l Ledger, ok bool) {
 		PinnedBytes: int64(raw.pinned_bytes), AddressBytes: int64(raw.address_bytes),
 		Streams: int(raw.streams), Events: int(raw.events), PeakEvents: int(raw.peak_events),
 		Handles: int(raw.handles), Reservations: int(raw.reservations), Pending: int(raw.pending),
+		Mappings: int(raw.mappings), PeakMappings: int(raw.peak_mappings),
 	}
 	for i, n := range raw.calls {
 		l.Calls[i] = int64(n)

@@ -10,7 +10,8 @@
 sim_spans sim_pinned;
 
 int64_t sim_memory_available(const sim_device *d) {
-	return SIM_MAX(0, d->config.memory - d->ledger.bytes - d->occupied);
+	int64_t handles = (d->ledger.streams + d->ledger.events) * d->config.handle_bytes;
+	return SIM_MAX(0, d->config.memory - d->ledger.bytes - d->occupied - handles);
 }
 
 static void account(const sim_block *b, int64_t change) {

@@ -37,6 +37,14 @@ static bool whole_mappings(const sim_device *d, uint64_t addr, uint64_t size) {
 	return at == addr + size && reserved(d, addr, size);
 }
 
+// The driver edits its page tables once for each mapping, however many one call covers; sleeps.
+static void pay_for_mappings(const sim_device *d, uint64_t addr, uint64_t size) {
+	if (!d->config.mapping_ns) return;
+	size_t n = sim_spans_seek(&d->mappings, addr + size) - sim_spans_seek(&d->mappings, addr);
+	int64_t until = sim_now() + (int64_t)n * d->config.mapping_ns;
+	while (sim_sleep_until(until)) continue;
+}
+
 sim_status sim_reserve(sim_call *c, uint64_t size, uint64_t alignment, uint64_t *addr) {
 	sim_device *d = c->device;
 	if (!size || size % SIM_GRANULARITY || alignment & (alignment - 1)) return SIM_INVALID;
@@ -100,14 +108,22 @@ sim_status sim_map(sim_call *c, uint64_t addr, uint64_t size, uint64_t handle) {
 	b->owners++;
 	b->refs++;
 	sim_mapping_add(&d->mappings, addr, size, b);
+	d->ledger.mappings++;
+	d->ledger.peak_mappings = SIM_MAX(d->ledger.peak_mappings, d->ledger.mappings);
 	return SIM_OK;
 }
 
 sim_status sim_set_access(sim_call *c, uint64_t addr, uint64_t size, const sim_device *to, sim_right right) {
 	sim_spans *space = &c->device->mappings;
 	if (!granular(addr, size)) return SIM_INVALID;
+	pay_for_mappings(c->device, addr, size);
 	if (!whole_mappings(c->device, addr, size)) return refuse(c, addr, size, "is not a run of whole mappings");
-	for (size_t i = sim_spans_seek(space, addr); i < space->n && space->at[i].lo < addr + size; i++) {
+	size_t first = sim_spans_seek(space, addr), end = sim_spans_seek(space, addr + size);
+	int64_t accessible = c->device->accessible;
+	for (size_t i = first; i < end; i++) accessible += !((const sim_mapping *)space->at[i].item)->grants.n;
+	if (accessible > c->device->config.max_mappings) return SIM_NO_MEMORY;
+	c->device->accessible = accessible;
+	for (size_t i = first; i < end; i++) {
 		sim_mapping *m = space->at[i].item;
 		if (right < sim_mapping_right(m, to)) sim_judge_free(c, m);
 		sim_mapping_grant(m, to, right);
@@ -120,11 +136,14 @@ sim_status sim_unmap(sim_call *c, uint64_t addr, uint64_t size) {
 	if (!granular(addr, size)) return SIM_INVALID;
 	sim_status status = sim_before_free(c);
 	if (status) return status;
+	pay_for_mappings(c->device, addr, size);
 	if (!whole_mappings(c->device, addr, size)) return refuse(c, addr, size, "is not a run of whole mappings");
 	for (uint64_t at = addr; at < addr + size;) {
 		sim_mapping *m = sim_spans_find(space, at)->item;
 		at += m->size;
 		sim_judge_free(c, m);
+		c->device->ledger.mappings--;
+		c->device->accessible -= m->grants.n > 0;
 		sim_mapping_remove(space, m);
 	}
 	return SIM_OK;
