@@ -88,6 +88,9 @@ type PeerCopy struct {
 	Copy func(s Stream, dst, src PeerAddr, size int64) error
 	// SharedEvents says that StreamWaitEvent takes the other cards' events.
 	SharedEvents bool
+	// Reaches, which may be nil, reports whether this card's kernels and plain
+	// copies can use the addresses of the card with that index, which must be open.
+	Reaches func(index int) bool
 }
 
 // Physical is the handle of device memory that has no address of its own.

@@ -41,7 +41,7 @@ func checkCapabilities(f *fixture) {
 			continue
 		}
 		for field, value := range group.Elem().Fields() {
-			if value.Kind() == reflect.Func && value.IsNil() {
+			if value.Kind() == reflect.Func && value.IsNil() && field.Name != "Reaches" { // that one is optional
 				f.t.Errorf("%s is offered without its %s", name, field.Name)
 			}
 		}
