@@ -58,7 +58,15 @@
 	X(cuMemRelease, (CUmemGenericAllocationHandle handle)) \
 	X(cuMemMap, (CUdeviceptr addr, size_t size, size_t offset, CUmemGenericAllocationHandle handle, unsigned long long flags)) \
 	X(cuMemSetAccess, (CUdeviceptr addr, size_t size, const CUmemAccessDesc *access, size_t count)) \
-	X(cuMemUnmap, (CUdeviceptr addr, size_t size))
+	X(cuMemUnmap, (CUdeviceptr addr, size_t size)) \
+	X(cuModuleLoadDataEx, (CUmodule *module, const void *image, unsigned int count, CUjit_option *options, void **values)) \
+	X(cuModuleUnload, (CUmodule module)) \
+	X(cuModuleGetFunction, (CUfunction *kernel, CUmodule module, const char *name)) \
+	X(cuFuncGetParamInfo, (CUfunction kernel, size_t index, size_t *offset, size_t *size)) \
+	X(cuFuncSetAttribute, (CUfunction kernel, CUfunction_attribute attribute, int value)) \
+	X(cuLaunchKernel, (CUfunction kernel, unsigned int grid_x, unsigned int grid_y, unsigned int grid_z, \
+		unsigned int block_x, unsigned int block_y, unsigned int block_z, unsigned int shared_bytes, \
+		CUstream stream, void **params, void **extra))
 
 #define SL_FUNCTIONS(X) SL_REQUIRED(X) SL_OPTIONAL(X)
 

@@ -423,3 +423,44 @@ sl_result sl_cuda_set_access(const sl_card *c, CUdeviceptr addr, size_t size) {
 sl_result sl_cuda_unmap(const sl_card *c, CUdeviceptr addr, size_t size) {
 	RETURN(c, BOUND | RELAXED, 0, cuMemUnmap, addr, size);
 }
+
+// Kernels.
+
+sl_result sl_cuda_load_module(const sl_card *c, const char *ptx, uint8_t *log, size_t log_size) {
+	CUmodule module = NULL;
+	CUjit_option options[] = {CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES};
+	void *values[] = {log, (void *)log_size};
+	RETURN(c, BOUND | RELAXED, (uintptr_t)module, cuModuleLoadDataEx, &module, ptx, 2, options, values);
+}
+
+sl_result sl_cuda_unload_module(const sl_card *c, uintptr_t module) {
+	RETURN(c, BOUND | RELAXED, 0, cuModuleUnload, (CUmodule)module);
+}
+
+sl_result sl_cuda_find_kernel(const sl_card *c, uintptr_t module, const char *name) {
+	CUfunction kernel = NULL;
+	RETURN(c, BOUND | RELAXED, (uintptr_t)kernel, cuModuleGetFunction, &kernel, (CUmodule)module, name);
+}
+
+sl_result sl_cuda_param_size(const sl_card *c, uintptr_t kernel, size_t index) {
+	size_t offset = 0, size = 0;
+	call k = begin(c, BOUND | RELAXED);
+	if (k.result.status != CUDA_SUCCESS)
+		return end(&k, 0);
+	CUresult status = RAW(&k, cuFuncGetParamInfo, (CUfunction)kernel, index, &offset, &size);
+	asked(&k, SL_cuFuncGetParamInfo, status, CUDA_ERROR_INVALID_VALUE);
+	return end(&k, status == CUDA_SUCCESS ? size : 0);
+}
+
+sl_result sl_cuda_allow_shared(const sl_card *c, uintptr_t kernel, int bytes) {
+	RETURN(c, BOUND | RELAXED, 0, cuFuncSetAttribute, (CUfunction)kernel, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, bytes);
+}
+
+sl_result sl_cuda_launch(const sl_card *c, uintptr_t kernel, sl_shape s, uintptr_t stream, uint64_t *args, size_t count) {
+	void *params[count + 1]; // the driver allows a kernel only 32 KiB of them
+	for (size_t i = 0; i < count; i++)
+		params[i] = &args[i];
+	params[count] = NULL;
+	RETURN(c, BOUND, 0, cuLaunchKernel, (CUfunction)kernel, s.grid[0], s.grid[1], s.grid[2],
+		s.block[0], s.block[1], s.block[2], s.shared_bytes, (CUstream)stream, params, NULL);
+}

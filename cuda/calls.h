@@ -94,4 +94,16 @@ sl_result sl_cuda_map(const sl_card *c, CUdeviceptr addr, size_t size, CUmemGene
 sl_result sl_cuda_set_access(const sl_card *c, CUdeviceptr addr, size_t size);
 sl_result sl_cuda_unmap(const sl_card *c, CUdeviceptr addr, size_t size);
 
+typedef struct {
+	unsigned int grid[3], block[3], shared_bytes;
+} sl_shape;
+
+sl_result sl_cuda_load_module(const sl_card *c, const char *ptx, uint8_t *log, size_t log_size);
+sl_result sl_cuda_unload_module(const sl_card *c, uintptr_t module);
+sl_result sl_cuda_find_kernel(const sl_card *c, uintptr_t module, const char *name);
+sl_result sl_cuda_param_size(const sl_card *c, uintptr_t kernel, size_t index); // 0 past the last
+sl_result sl_cuda_allow_shared(const sl_card *c, uintptr_t kernel, int bytes);
+// Each argument lies in the first bytes of its element.
+sl_result sl_cuda_launch(const sl_card *c, uintptr_t kernel, sl_shape shape, uintptr_t stream, uint64_t *args, size_t count);
+
 #endif

@@ -109,6 +109,8 @@ func TestS40_EachMissingSymbol(t *testing.T) {
 		"cuPointerGetAttributes": "CheckAddr", "cuMemGetAddressRange_v2": "CheckAddr",
 		"cuMemHostAlloc": "Pinned", "cuMemFreeHost": "Pinned",
 		"cuMemAllocAsync": "StreamAlloc", "cuMemFreeAsync": "StreamAlloc", "cuDeviceGetAttribute": "VirtualStreamAlloc",
+		"cuModuleLoadDataEx": "", "cuModuleUnload": "", "cuModuleGetFunction": "",
+		"cuFuncGetParamInfo": "", "cuFuncSetAttribute": "", "cuLaunchKernel": "",
 	}
 	r := newRecorder(t)
 	for i, symbol := range symbols {

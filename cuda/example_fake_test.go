@@ -7,7 +7,22 @@ import (
 	"log"
 
 	"github.com/sluice/sluice/cuda"
+	"github.com/sluice/sluice/fake"
 )
+
+// The simulator runs a Go function in place of each PTX kernel.
+func ExampleLoadModule_simulated() {
+	fake.RegisterKernel("add", func(call fake.KernelCall) (func([][]byte), []fake.Range) {
+		bytes, n := call.Args[0].Addr(), byte(call.Args[1].Uint())
+		return func(mem [][]byte) {
+			for i := range mem[0] {
+				mem[0][i] += n
+			}
+		}, []fake.Range{fake.Write(bytes, int64(call.Block[0]))}
+	})
+	fmt.Println(addOnCard(0))
+	// Output: [42 42 42 42] <nil>
+}
 
 // With the build tag fake, the cards are the simulator's.
 func ExampleList() {

@@ -13,10 +13,12 @@ import (
 // gpu is one Open of a card, with its own reference to the primary context.
 type gpu struct {
 	*backend.Guard
+	driver *driver
 	card   C.sl_card
 	info   device.Info
 	caps   device.Capabilities
-	allocs backend.Backoff
+
+	allocs, launched backend.Backoff
 }
 
 func (g *gpu) Info() device.Info { return g.info }

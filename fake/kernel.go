@@ -30,12 +30,18 @@ func Write(addr device.Addr, size int64) Range {
 // With a nil fn the ranges are judged but not touched. On a synchronous
 // plugin, Kernel returns only once fn has.
 func Kernel(h device.Stream, fn func(mem [][]byte), ranges ...Range) error {
-	raw := make([]sim.Range, len(ranges))
 	for i, r := range ranges {
 		if r.r.Size < 0 {
 			return fmt.Errorf("fake: kernel range %d has size %d: %w", i, r.r.Size, device.ErrInvalid)
 		}
+	}
+	return sim.Launch(h, fn, rawRanges(ranges))
+}
+
+func rawRanges(ranges []Range) []sim.Range {
+	raw := make([]sim.Range, len(ranges))
+	for i, r := range ranges {
 		raw[i] = r.r
 	}
-	return sim.Launch(h, fn, raw)
+	return raw
 }

@@ -62,6 +62,13 @@ func (r *Registry[D]) Between(op, backend string, dst, src int, run func(to, fro
 	return to.guard.Exit(err)
 }
 
+// Enter returns an open device of a card, on which it has started the call op.
+// The caller must Exit that device's guard.
+func (r *Registry[D]) Enter(op, backend string, index int) (D, error) {
+	e, err := r.enter(op, backend, index)
+	return e.dev, err
+}
+
 func (r *Registry[D]) enter(op, backend string, index int) (entry[D], error) {
 	r.mu.RLock()
 	defer r.mu.RUnlock()

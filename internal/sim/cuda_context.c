@@ -157,6 +157,7 @@ API cuDevicePrimaryCtxRelease_v2(int device) {
 	if (!r && !--c.device->opens) {
 		sim_device_report_leaks(c.device, false, "when the device was closed");
 		sim_cu_capture_forget(c.device, NULL);
+		sim_cu_modules_forget(c.device);
 		sim_device_reset(c.device);
 	}
 	return sim_end(&c, r);

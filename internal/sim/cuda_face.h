@@ -20,8 +20,12 @@
 	X(DEVICE_UNAVAILABLE, 46, "the device cannot be used now") \
 	X(NO_DEVICE, 100, "there is no device") \
 	X(INVALID_DEVICE, 101, "there is no such device") \
+	X(INVALID_IMAGE, 200, "the image is no module") \
 	X(INVALID_CONTEXT, 201, "no valid context is current") \
 	X(ECC_UNCORRECTABLE, 214, "a memory error could not be corrected") \
+	X(INVALID_PTX, 218, "the PTX does not compile") \
+	X(JIT_COMPILER_NOT_FOUND, 221, "there is no PTX compiler") \
+	X(UNSUPPORTED_PTX_VERSION, 222, "the PTX is too new") \
 	X(INVALID_HANDLE, 400, "a handle is not valid here") \
 	X(ILLEGAL_STATE, 401, "the object is in the wrong state") \
 	X(NOT_FOUND, 500, "the driver knows no such thing") \
@@ -58,9 +62,15 @@ enum {
 	CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE = 17,
 };
 
+enum { CU_JIT_ERROR_LOG_BUFFER = 5, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6 };
+
+enum { CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8 };
+
+enum { CU_LAUNCH_PARAM_END = 0, CU_LAUNCH_PARAM_BUFFER_POINTER = 1, CU_LAUNCH_PARAM_BUFFER_SIZE = 2 };
+
 // Each ends with an empty entry.
 extern const sim_symbol sim_cu_context_symbols[], sim_cu_memory_symbols[], sim_cu_virtual_symbols[],
-	sim_cu_stream_symbols[], sim_cu_capture_symbols[], sim_cu_pointer_symbols[];
+	sim_cu_stream_symbols[], sim_cu_capture_symbols[], sim_cu_pointer_symbols[], sim_cu_module_symbols[];
 
 // cuda_context.c
 
@@ -75,6 +85,37 @@ int sim_cu_begin_on(sim_call *c, sim_device *d); // needs no context if d is kno
 // cuda_memory.c
 
 int sim_cu_begin_work(sim_call *c, sim_stream **s); // leaves *s NULL if the work goes into a graph
+
+// cuda_module.c
+
+void sim_cu_modules_forget(const sim_device *d);
+
+// cuda_ptx.c
+
+#define SIM_CU_NAME_SIZE 1024
+
+typedef struct {
+	size_t offset, size;
+} sim_cu_param;
+
+typedef struct {
+	char name[SIM_CU_NAME_SIZE];
+	struct {
+		sim_cu_param *at;
+		size_t n, cap;
+	} params;
+	size_t param_bytes;
+	unsigned max_shared_bytes;
+} sim_cu_entry;
+
+typedef struct {
+	sim_cu_entry *at;
+	size_t n, cap;
+} sim_cu_entries;
+
+// Returns the driver's code. A refusal is explained in the log, and leaves no entries.
+int sim_cu_read_ptx(const char *text, sim_cu_entries *entries, char *log, size_t log_size);
+void sim_cu_entries_clear(sim_cu_entries *entries);
 
 // cuda_names.c
 

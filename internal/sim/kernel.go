@@ -34,7 +34,11 @@ type kernelTable struct {
 
 var kernels = kernelTable{queued: map[C.uint64_t]kernel{}}
 
+// add returns the token 0 for a kernel with no body, which Go never hears of again.
 func (t *kernelTable) add(k kernel) C.uint64_t {
+	if k.body == nil {
+		return 0
+	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.last++
@@ -55,7 +59,7 @@ func (t *kernelTable) take(token C.uint64_t) kernel {
 func init() { go serve() }
 
 // serve runs one kernel, after leaving a successor to wait for the next. C
-// never calls into Go, so no driver call can get stuck inside a kernel.
+// never runs a kernel's body itself, so no driver call can get stuck inside one.
 func serve() {
 	var token C.uint64_t
 	var run C.bool
@@ -73,16 +77,18 @@ func serve() {
 	k.body(mem)
 }
 
-// Launch queues body, which may be nil, on a stream of the current device.
-func Launch(s device.Stream, body func(mem [][]byte), ranges []Range) error {
+func rawRanges(ranges []Range) []C.sim_range {
 	raw := make([]C.sim_range, len(ranges))
 	for i, r := range ranges {
 		raw[i] = C.sim_range{addr: C.uint64_t(r.Addr), size: C.uint64_t(r.Size), write: C.bool(r.Write)}
 	}
-	var token C.uint64_t
-	if body != nil {
-		token = kernels.add(kernel{body, raw})
-	}
+	return raw
+}
+
+// Launch queues body, which may be nil, on a stream of the current device.
+func Launch(s device.Stream, body func(mem [][]byte), ranges []Range) error {
+	raw := rawRanges(ranges)
+	token := kernels.add(kernel{body, raw})
 	out := C.sim_ctl_launch(C.uint64_t(s), unsafe.SliceData(raw), C.size_t(len(raw)), token)
 	if out.code == 0 {
 		return nil
