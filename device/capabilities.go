@@ -51,6 +51,7 @@ type Capabilities struct {
 
 // AsyncCopy queues copies on a stream. A host slice must lie in
 // [PinnedMemory], never in Go's heap, and be left alone until the copy has run.
+// A copy that fails may have queued a part, so wait for the stream even then.
 type AsyncCopy struct {
 	Upload   func(s Stream, dst Addr, src []byte) error
 	Download func(s Stream, dst []byte, src Addr) error

@@ -159,3 +159,29 @@ func TestMemoryOfAnAbandonedCopyIsNeverReused(t *testing.T) {
 	require.Zero(t, r.calls(fake.Free))
 	r.kill()
 }
+
+// The backend splits a long copy, so its first piece is queued when the second fails.
+func TestMemoryOfAHalfQueuedCopyIsNotReusedEarly(t *testing.T) {
+	const size = 258 * mib
+	r := newSimRigOn(t, fake.Config{Face: fake.XPU5}, everything, memory.Config{Limit: size})
+	s, other := r.stream(), r.stream()
+	host, err := r.AllocHost(s, size)
+	require.NoError(t, err)
+	x := r.alloc(s, size)
+	resume := r.pauseStream(s)
+	r.sim.Inject(fake.Fault{Call: fake.Copy, Nth: 2})
+	require.ErrorContains(t, s.Copy(x, host), "xpu_memcpy_async")
+	r.free(x, host)
+
+	// The simulator reports a race unless both of these come after the first piece.
+	y := r.alloc(other, size)
+	head := r.slice(y, 0, kib)
+	require.NoError(t, other.Fill(head, 7))
+	next, err := r.AllocHost(other, size)
+	require.NoError(t, err)
+	require.NotEqual(t, host.Addr(), next.Addr(), "the queued piece still reads it")
+	resume()
+	r.expectFilled(other, head, 7)
+	r.free(y, next)
+	require.Zero(t, r.Stats().Allocated)
+}

@@ -242,3 +242,18 @@ func TestOperationsAllocateNothing(t *testing.T) {
 		}
 	}))
 }
+
+func TestLongHostCopiesGoInPiecesAndStopAtAFailure(t *testing.T) {
+	r := newRecorder(t)
+	dev, host := r.open(0), make([]byte, 2<<28+5)
+	const first = "current_device() memcpy(100,-1,268435456,1) wait(0) current_device() memcpy(-1,-1,268435456,1)"
+	assert.NoError(t, dev.Upload(100, host))
+	assert.Equal(t, first+" wait(0) current_device() memcpy(-1,-1,5,1) wait(0)", r.calls())
+
+	r.Fail("xpu_memcpy", 1, -707)
+	assert.ErrorIs(t, dev.Upload(100, host), device.ErrInvalid)
+	assert.Equal(t, first, r.calls(), "the first piece has landed, and the third is not tried")
+
+	assert.NoError(t, dev.Capabilities().Async.Download(7, host[:1<<28], 100))
+	assert.Equal(t, "current_device() memcpy_async(-1,100,268435456,0,7)", r.calls())
+}

@@ -8,18 +8,35 @@ import (
 	"github.com/sluice/sluice/internal/backend"
 )
 
-func (c *card) Upload(dst device.Addr, src []byte) error {
-	if ok, err := c.EnterCopy("Upload", int64(len(src)), nil); !ok {
+// maxHostCopy is the most that one call moves to or from the host. The driver
+// lists a copy's host pages in a table that is full at about 340 MB.
+const maxHostCopy = 256 << 20
+
+// copyInPieces runs a copy between host and addr, one call of move for each
+// piece. It stops at the first failure. If move only queues its piece, the
+// earlier pieces are then still queued, and still use both ranges.
+func (c *card) copyInPieces(op string, addr device.Addr, host []byte, move func(addr C.uintptr_t, host *C.uint8_t, size C.uint64_t) C.sl_outcome) error {
+	ok, err := c.EnterCopy(op, int64(len(host)), nil)
+	if !ok {
 		return err
 	}
-	return c.leaveCopy(C.sl_xpu_upload(&c.target, C.uintptr_t(dst), first(src), C.uint64_t(len(src))))
+	for offset := 0; offset < len(host) && err == nil; offset += maxHostCopy {
+		size := min(len(host)-offset, maxHostCopy)
+		err = c.failure(move(C.uintptr_t(addr)+C.uintptr_t(offset), first(host[offset:]), C.uint64_t(size)))
+	}
+	return c.ExitCopy(err)
+}
+
+func (c *card) Upload(dst device.Addr, src []byte) error {
+	return c.copyInPieces("Upload", dst, src, func(addr C.uintptr_t, host *C.uint8_t, size C.uint64_t) C.sl_outcome {
+		return C.sl_xpu_upload(&c.target, addr, host, size)
+	})
 }
 
 func (c *card) Download(dst []byte, src device.Addr) error {
-	if ok, err := c.EnterCopy("Download", int64(len(dst)), nil); !ok {
-		return err
-	}
-	return c.leaveCopy(C.sl_xpu_download(&c.target, first(dst), C.uintptr_t(src), C.uint64_t(len(dst))))
+	return c.copyInPieces("Download", src, dst, func(addr C.uintptr_t, host *C.uint8_t, size C.uint64_t) C.sl_outcome {
+		return C.sl_xpu_download(&c.target, host, addr, size)
+	})
 }
 
 func (c *card) Copy(dst, src device.Addr, size int64) error {
@@ -30,17 +47,15 @@ func (c *card) Copy(dst, src device.Addr, size int64) error {
 }
 
 func (c *card) queueUpload(s device.Stream, dst device.Addr, src []byte) error {
-	if ok, err := c.EnterCopy("Async.Upload", int64(len(src)), nil); !ok {
-		return err
-	}
-	return c.leaveCopy(C.sl_xpu_queue_upload(&c.target, C.uintptr_t(s), C.uintptr_t(dst), first(src), C.uint64_t(len(src))))
+	return c.copyInPieces("Async.Upload", dst, src, func(addr C.uintptr_t, host *C.uint8_t, size C.uint64_t) C.sl_outcome {
+		return C.sl_xpu_queue_upload(&c.target, C.uintptr_t(s), addr, host, size)
+	})
 }
 
 func (c *card) queueDownload(s device.Stream, dst []byte, src device.Addr) error {
-	if ok, err := c.EnterCopy("Async.Download", int64(len(dst)), nil); !ok {
-		return err
-	}
-	return c.leaveCopy(C.sl_xpu_queue_download(&c.target, C.uintptr_t(s), first(dst), C.uintptr_t(src), C.uint64_t(len(dst))))
+	return c.copyInPieces("Async.Download", src, dst, func(addr C.uintptr_t, host *C.uint8_t, size C.uint64_t) C.sl_outcome {
+		return C.sl_xpu_queue_download(&c.target, C.uintptr_t(s), host, addr, size)
+	})
 }
 
 func (c *card) queueCopy(s device.Stream, dst, src device.Addr, size int64) error {

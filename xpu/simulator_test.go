@@ -347,3 +347,29 @@ func TestTheDefaultStreamWorksInEveryCall(t *testing.T) {
 		}
 	})
 }
+
+func TestHostCopiesBeyondTheDriversLimit(t *testing.T) {
+	const size = 341 << 20
+	edges := []int{0, 256<<20 - 2, size - 4}
+	_, dev := openSimulated(t, fake.Config{Face: fake.XPU5})
+	caps, addr, s := dev.Capabilities(), alloc(t, dev, size), newStream(t, dev)
+	host, err := caps.Pinned.Alloc(size)
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, caps.Pinned.Free(host)) }()
+	roundTrip := func(prefix string, upload, download func() error) {
+		for i, at := range edges {
+			copy(host[at:], prefix+strconv.Itoa(i))
+		}
+		require.NoError(t, errors.Join(upload(), dev.WaitStream(s)))
+		for i, at := range edges {
+			assert.Equal(t, prefix+strconv.Itoa(i), read(t, dev, addr+device.Addr(at), 4))
+			clear(host[at:][:4])
+		}
+		require.NoError(t, errors.Join(download(), dev.WaitStream(s)))
+		for i, at := range edges {
+			assert.Equal(t, prefix+strconv.Itoa(i), string(host[at:][:4]))
+		}
+	}
+	roundTrip("now", func() error { return dev.Upload(addr, host) }, func() error { return dev.Download(host, addr) })
+	roundTrip("put", func() error { return caps.Async.Upload(s, addr, host) }, func() error { return caps.Async.Download(s, host, addr) })
+}

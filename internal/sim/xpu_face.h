@@ -23,7 +23,8 @@
 	X(KEXCEPTION, -714, "a kernel failed") \
 	X(TIMEOUT, -715, "a wait ran out of time") \
 	X(BUSY, -716, "the device is busy") \
-	X(ALREADY_REGISTERED, -816, "the host memory is pinned already")
+	X(ALREADY_REGISTERED, -816, "the host memory is pinned already") \
+	X(UNKNOWN, -999, "the driver failed")
 
 #define XPU_ENUMERATE(name, code, text) XPU_##name = code,
 enum { XPU_SUCCESS, XPU_CODES(XPU_ENUMERATE) };

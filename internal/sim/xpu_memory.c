@@ -9,6 +9,9 @@ enum { DEVICE_TO_HOST, HOST_TO_DEVICE, DEVICE_TO_DEVICE };
 #define REGION (UINT64_C(4) << 30)
 #define L3_ADDRESS UINT64_C(0xc0001000)
 #define L3_PAGE (UINT64_C(4) << 10)
+// One DMA list holds this many host pages. A real copy may be longer if its pages
+// happen to be adjacent, but here they never are.
+#define MAX_HOST_COPY (UINT64_C(87209) * 4096)
 
 static int begin(sim_call *c) {
 	sim_xpu_lock();
@@ -63,6 +66,7 @@ API xpu_host_register(void *p, uint64_t size, unsigned flags) {
 // Queues the copy on s, or makes it at once if s is NULL.
 static int copy(sim_call *c, sim_stream *s, void *dst, const void *src, int kind) {
 	if (kind < DEVICE_TO_HOST || kind > DEVICE_TO_DEVICE) return XPU_INVALID_PARAM;
+	if (kind != DEVICE_TO_DEVICE && c->record.size > MAX_HOST_COPY) return XPU_UNKNOWN;
 	sim_place to = kind == DEVICE_TO_HOST ? sim_on_host(dst) : sim_on_device(c->device, (uintptr_t)dst);
 	sim_place from = kind == HOST_TO_DEVICE ? sim_on_host(src) : sim_on_device(c->device, (uintptr_t)src);
 	return s ? sim_copy_on(c, s, to, from) : sim_copy_direct(c, to, from);

@@ -322,3 +322,14 @@ func TestXPUPeerCopy(t *testing.T) {
 	require.Equal(t, noCard, to.call("xpu_memcpy_peer", to.id, addr, 2, addr, 1))
 	require.Equal(t, badParam, to.call("xpu_memcpy", addr, addr+4, 1, 3))
 }
+
+func TestXPUHostCopiesHaveALimit(t *testing.T) {
+	const tooLong = 87209*4*kib + 1
+	x := newXPU(t, sim.Config{})
+	addr, host, s := x.malloc(2*tooLong), x.out("xpu_host_alloc", tooLong, 0), x.stream()
+	require.Equal(t, -999, x.call("xpu_memcpy", addr, host, tooLong, toDevice))
+	require.Equal(t, -999, x.call("xpu_memcpy", host, addr, tooLong, toHost))
+	require.Equal(t, -999, x.call("xpu_memcpy_async", addr, host, tooLong, toDevice, s))
+	require.Equal(t, -999, x.call("xpu_memcpy_async", host, addr, tooLong, toHost, s))
+	x.must("xpu_memcpy", addr, addr+tooLong, tooLong, withinDevice)
+}
