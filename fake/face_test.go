@@ -160,7 +160,7 @@ func TestConfigMustFitTheFace(t *testing.T) {
 		require.Len(t, o.failures, 1, want)
 		require.Contains(t, o.failures[0], want)
 	}
-	r := newRig(t, fake.Config{Face: fake.XPU5})
+	r := newRig(t, fake.Config{Face: fake.XPU4})
 	require.False(t, r.Capture(r.stream())())
-	require.Equal(t, []string{"fake: Capture: the XPU5 face has no graphs"}, r.owner.failures)
+	require.Equal(t, []string{"fake: Capture: the XPU4 face has no graphs"}, r.owner.failures)
 }

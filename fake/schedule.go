@@ -42,10 +42,10 @@ func (s *Sim) Drain() { s.dev.Drain() }
 // Capture begins a graph capture on a stream, as another thread would in
 // CUDA's global mode. Work queued on the stream meanwhile is dropped, and a
 // call that would ruin the capture fails and is a violation. end finishes the
-// capture and reports whether it stayed valid.
+// capture and reports whether it stayed valid. It needs the face [CUDA] or [XPU5].
 func (s *Sim) Capture(h device.Stream) (end func() (valid bool)) {
 	s.t.Helper()
-	if s.face != CUDA {
+	if s.face != CUDA && s.face != XPU5 {
 		s.t.Fatalf("fake: Capture: the %v face has no graphs", s.face)
 		return func() bool { return false }
 	}

@@ -185,3 +185,26 @@ func TestMemoryOfAHalfQueuedCopyIsNotReusedEarly(t *testing.T) {
 	r.free(y, next)
 	require.Zero(t, r.Stats().Allocated)
 }
+
+func TestNothingRuinsACaptureOnABorrowedXPUStream(t *testing.T) {
+	r := newSimRigOn(t, fake.Config{Face: fake.XPU5}, everything, memory.Config{})
+	e, s := r.engine(kib), r.stream()
+	x := r.filled(e.Stream, kib, 1)
+	require.NoError(t, e.Wait(r.ctx))
+	r.free(r.alloc(s, 20*mib))
+
+	end := r.sim.Capture(e.Handle())
+	for _, err := range []error{e.Fill(x, 2), e.Launch(noWork), e.Wait(r.ctx), e.Close(), r.Trim(r.ctx)} {
+		require.ErrorIs(t, err, memory.ErrCapturing)
+	}
+	// Both of these go to the driver for memory, and the second waits for an event.
+	r.free(r.alloc(e.Stream, 40*mib))
+	y := r.filled(s, kib, 3)
+	r.expectFilled(s, y, 3)
+	require.NoError(t, r.Ping(r.ctx))
+	require.Zero(t, r.calls(fake.Free))
+	require.True(t, end())
+
+	r.expectFilled(e.Stream, x, 1)
+	r.free(x, y)
+}

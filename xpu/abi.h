@@ -1,6 +1,7 @@
-// What the binding uses of libxpurt, declared here so that building needs no
-// SDK. Functions are X(symbol, parameters), and each returns a status: 0, or a
-// code that is usually negated. Streams and events are opaque pointers.
+// What the binding uses of libxpurt and its companions, declared here so that
+// building needs no SDK. Functions are X(symbol, parameters), and each returns a
+// status: 0, or a code, which libxpurt usually negates. Streams and events are
+// opaque pointers.
 #ifndef SLUICE_XPU_ABI_H
 #define SLUICE_XPU_ABI_H
 
@@ -36,11 +37,33 @@
 	X(xpu_event_query, (void *event)) \
 	X(xpu_memcpy_async, (void *dst, const void *src, uint64_t size, int direction, void *stream))
 
-#define SL_FUNCTIONS(X) SL_REQUIRED(X) SL_OPTIONAL(X)
+// Of libxpucuda, XRE 5's look-alike of CUDA's driver. Its codes are CUDA's.
+#define SL_LOOK_ALIKE(X) \
+	X(cuStreamIsCapturing, (void *stream, int *state)) \
+	X(cuThreadExchangeStreamCaptureMode, (int *mode))
 
-enum { SL_MODEL = 4, SL_MAIN_CAPACITY = 5, SL_L3_CAPACITY = 6 };       // attributes
+typedef struct {
+	struct {
+		uint64_t page, total, free, used;
+	} main, l3;
+	uint64_t reserved[8];
+} sl_xpuml_memory;
+
+// Of libxpuml, which has codes of its own.
+#define SL_MANAGEMENT(X) \
+	X(xpumlInit, (void)) \
+	X(xpumlDeviceGetCount, (unsigned int *count)) \
+	X(xpumlDeviceGetHandleByIndex, (unsigned int index, void **device)) \
+	X(xpumlDeviceGetId, (void *device, int *id)) \
+	X(xpumlDeviceGetMemoryInfo, (void *device, sl_xpuml_memory *memory))
+
+#define SL_FUNCTIONS(X) SL_REQUIRED(X) SL_OPTIONAL(X) SL_LOOK_ALIKE(X) SL_MANAGEMENT(X)
+
+enum { SL_DEVID = 1, SL_MODEL = 4, SL_MAIN_CAPACITY = 5, SL_L3_CAPACITY = 6 }; // attributes
 enum { SL_MAIN = 0, SL_L3 = 1, SL_MAIN_ACROSS_REGIONS = 17 };          // kinds of memory
 enum { SL_TO_HOST = 0, SL_TO_DEVICE = 1, SL_WITHIN_DEVICE = 2 };       // directions; not CUDA's
 enum { SL_NOT_READY = 600, SL_TIMEOUT = 715, SL_INTERRUPTED = 814 };
+enum { SL_CAPTURE_NONE = 0, SL_MODE_RELAXED = 2, SL_CAPTURE_IMPLICIT = 906 }; // the look-alike's
+enum { SL_ALREADY_INITIALIZED = 5 };                                          // XPUML's
 
 #endif

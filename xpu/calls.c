@@ -17,6 +17,8 @@ typedef struct {
 	sl_outcome outcome;
 	bool switched;
 	int earlier; // kept as given: the vendor's own simulator counts from 64
+	bool relaxed;
+	int mode; // the thread's earlier capture mode
 } call;
 
 static bool check(call *k, int function, int status) {
@@ -47,7 +49,18 @@ static call bound(const sl_xpu *c) {
 	return k;
 }
 
+// For a call that allocates, frees or waits. In the default mode, such a call
+// ruins a graph that any other thread is capturing.
+static call relaxed(const sl_xpu *c) {
+	call k = bound(c);
+	k.mode = SL_MODE_RELAXED;
+	k.relaxed = c->captures && TRY(&k, cuThreadExchangeStreamCaptureMode, &k.mode);
+	return k;
+}
+
 static sl_outcome end(call *k, uint64_t value) {
+	if (k->relaxed)
+		MUST(k, cuThreadExchangeStreamCaptureMode, &k->mode);
 	bool worked = k->outcome.status == 0;
 	if (k->switched && !MUST(k, xpu_set_device, k->earlier)) {
 		k->outcome.unrestored = worked;
@@ -111,23 +124,23 @@ sl_outcome sl_xpu_visit(const sl_xpu *c) {
 
 sl_outcome sl_xpu_alloc(const sl_xpu *c, uint64_t size, int kind) {
 	void *addr = NULL;
-	RETURN(bound(c), (uintptr_t)addr, xpu_malloc, &addr, size, kind);
+	RETURN(relaxed(c), (uintptr_t)addr, xpu_malloc, &addr, size, kind);
 }
 
 sl_outcome sl_xpu_release(const sl_xpu *c, uintptr_t addr) {
-	RETURN(bound(c), 0, xpu_free, (void *)addr);
+	RETURN(relaxed(c), 0, xpu_free, (void *)addr);
 }
 
 sl_outcome sl_xpu_alloc_pinned(const sl_xpu *c, uint64_t size) {
 	void *memory = NULL;
-	call k = bound(c);
+	call k = relaxed(c);
 	if (ACT(&k, xpu_host_alloc, &memory, size, 0))
 		k.outcome.memory = memory;
 	return end(&k, (uintptr_t)memory);
 }
 
 sl_outcome sl_xpu_release_pinned(const sl_xpu *c, uint8_t *memory) {
-	RETURN(bound(c), 0, xpu_host_free, memory);
+	RETURN(relaxed(c), 0, xpu_host_free, memory);
 }
 
 // Copies.
@@ -159,7 +172,7 @@ static sl_outcome land(call *k) {
 }
 
 static sl_outcome copy(const sl_xpu *c, void *dst, const void *src, uint64_t size, int direction) {
-	call k = bound(c);
+	call k = relaxed(c);
 	ACT(&k, xpu_memcpy, dst, src, size, direction);
 	return land(&k);
 }
@@ -178,7 +191,7 @@ sl_outcome sl_xpu_copy(const sl_xpu *c, uintptr_t dst, uintptr_t src, uint64_t s
 
 // The kernel driver takes a peer copy only from its source card.
 sl_outcome sl_xpu_send(const sl_xpu *from, int to, uintptr_t dst, uintptr_t src, uint64_t size) {
-	call k = bound(from);
+	call k = relaxed(from);
 	ACT(&k, xpu_memcpy_peer, to, (void *)dst, from->id, (void *)src, size);
 	return land(&k);
 }
@@ -207,7 +220,7 @@ sl_outcome sl_xpu_destroy_stream(const sl_xpu *c, uintptr_t stream) {
 }
 
 sl_outcome sl_xpu_wait_stream(const sl_xpu *c, uintptr_t stream) {
-	RETURN(bound(c), 0, xpu_wait, (void *)stream);
+	RETURN(relaxed(c), 0, xpu_wait, (void *)stream);
 }
 
 sl_outcome sl_xpu_queue_wait(const sl_xpu *c, uintptr_t stream, uintptr_t event) {
@@ -228,15 +241,78 @@ sl_outcome sl_xpu_record_event(const sl_xpu *c, uintptr_t event, uintptr_t strea
 }
 
 sl_outcome sl_xpu_wait_event(const sl_xpu *c, uintptr_t event) {
-	RETURN(bound(c), 0, xpu_event_wait, (void *)event);
+	RETURN(relaxed(c), 0, xpu_event_wait, (void *)event);
 }
 
 // NOT_READY is an answer and not a failure, so it must not hide a later one.
 sl_outcome sl_xpu_query_event(const sl_xpu *c, uintptr_t event) {
-	call k = bound(c);
+	call k = relaxed(c);
 	if (k.outcome.status != 0)
 		return end(&k, 0);
 	int status = RAW(&k, xpu_event_query, (void *)event);
 	k.outcome.acted = is(status, SL_NOT_READY) || check(&k, SL_xpu_event_query, status);
 	return end(&k, status == 0);
+}
+
+// Graph capture.
+
+// The look-alike needs a context on the thread. A thread that never chose a card
+// reports card 0 and has none, so the card is chosen even if it seems current.
+static call chosen(const sl_xpu *c) {
+	call k = unbound(c);
+	if (TRY(&k, xpu_current_device, &k.earlier) && TRY(&k, xpu_set_device, c->id))
+		k.switched = k.earlier != c->id;
+	return k;
+}
+
+// IMPLICIT is the default stream's answer while a stream that is ordered with it captures.
+static bool captures(call *k, uintptr_t stream) {
+	if (k->outcome.status != 0)
+		return false;
+	int state = SL_CAPTURE_NONE, status = RAW(k, cuStreamIsCapturing, (void *)stream, &state);
+	k->outcome.acted = status == SL_CAPTURE_IMPLICIT || check(k, SL_cuStreamIsCapturing, status);
+	return status == SL_CAPTURE_IMPLICIT || state != SL_CAPTURE_NONE;
+}
+
+sl_outcome sl_xpu_try_look_alike(const sl_xpu *c) {
+	call k = chosen(c);
+	k.mode = SL_MODE_RELAXED;
+	k.relaxed = TRY(&k, cuThreadExchangeStreamCaptureMode, &k.mode);
+	return end(&k, captures(&k, 0));
+}
+
+sl_outcome sl_xpu_capturing(const sl_xpu *c, uintptr_t stream) {
+	call k = chosen(c);
+	return end(&k, captures(&k, stream));
+}
+
+// XPUML.
+
+// XPUML lists every card of the machine in its own order, whatever
+// XPU_VISIBLE_DEVICES says. A card that does not answer is someone else's.
+bool sl_xpu_find_managed(sl_xpu *c) {
+	call k = unbound(c);
+	uint64_t wanted = 0;
+	unsigned int count = 0;
+	int status = RAW(&k, xpumlInit);
+	if (status != 0 && status != SL_ALREADY_INITIALIZED)
+		return false;
+	if (!TRY(&k, xpu_device_get_attr, &wanted, SL_DEVID, c->id) || !TRY(&k, xpumlDeviceGetCount, &count))
+		return false;
+	for (unsigned int index = 0; index < count; index++) {
+		void *device = NULL;
+		int id = -1;
+		if (RAW(&k, xpumlDeviceGetHandleByIndex, index, &device) == 0 && RAW(&k, xpumlDeviceGetId, device, &id) == 0 && (uint64_t)id == wanted) {
+			c->managed = (uintptr_t)device;
+			return true;
+		}
+	}
+	return false;
+}
+
+sl_memory sl_xpu_memory_info(const sl_xpu *c) {
+	call k = unbound(c);
+	sl_xpuml_memory memory = {0};
+	int status = RAW(&k, xpumlDeviceGetMemoryInfo, (void *)c->managed, &memory);
+	return (sl_memory){status, memory.main.free, memory.main.total};
 }

@@ -12,7 +12,11 @@
 #define SL_INDEX(symbol, parameters) SL_##symbol,
 enum { SL_FUNCTIONS(SL_INDEX) SL_FUNCTION_COUNT };
 #define SL_ONE(symbol, parameters) +1
-enum { SL_REQUIRED_COUNT = 0 SL_REQUIRED(SL_ONE) };
+enum {
+	SL_REQUIRED_COUNT = 0 SL_REQUIRED(SL_ONE),
+	SL_FIRST_LOOK_ALIKE = SL_REQUIRED_COUNT SL_OPTIONAL(SL_ONE),
+	SL_FIRST_MANAGEMENT = SL_FIRST_LOOK_ALIKE SL_LOOK_ALIKE(SL_ONE),
+};
 
 const char *sl_xpu_symbol(int function);
 
@@ -20,7 +24,9 @@ const char *sl_xpu_symbol(int function);
 typedef struct {
 	uintptr_t function[SL_FUNCTION_COUNT]; // 0 where the runtime lacks it
 	bool xre5;
+	bool captures; // the look-alike works, so some stream may be capturing a graph
 	int id;
+	uintptr_t managed; // XPUML's handle of the card
 } sl_xpu;
 
 typedef struct {
@@ -33,7 +39,14 @@ typedef struct {
 	void *memory;
 } sl_outcome;
 
+typedef struct {
+	int status;
+	uint64_t free, total;
+} sl_memory;
+
 // These need no current device.
+bool sl_xpu_find_managed(sl_xpu *c);
+sl_memory sl_xpu_memory_info(const sl_xpu *c);
 sl_outcome sl_xpu_count(const sl_xpu *c);
 sl_outcome sl_xpu_list(const sl_xpu *c, int *ids);
 sl_outcome sl_xpu_version(const sl_xpu *c, int function); // major << 32 | minor
@@ -67,5 +80,8 @@ sl_outcome sl_xpu_destroy_event(const sl_xpu *c, uintptr_t event);
 sl_outcome sl_xpu_record_event(const sl_xpu *c, uintptr_t event, uintptr_t stream);
 sl_outcome sl_xpu_wait_event(const sl_xpu *c, uintptr_t event);
 sl_outcome sl_xpu_query_event(const sl_xpu *c, uintptr_t event); // whether it is done
+
+sl_outcome sl_xpu_try_look_alike(const sl_xpu *c); // calls each of its functions
+sl_outcome sl_xpu_capturing(const sl_xpu *c, uintptr_t stream);
 
 #endif

@@ -41,11 +41,27 @@ func (c *card) findCapabilities() error {
 		// The kernel driver pins memory for one card, so it is not portable.
 		c.caps.Pinned = &device.PinnedMemory{Alloc: c.allocPinned, Free: c.freePinned}
 	}
+	c.findCapturing()
+	c.findMemoryInfo()
 	size, err := d.capacity(c.info.Index, C.SL_L3_CAPACITY)
 	if size > 0 {
 		c.caps.L3 = &device.L3Memory{Size: size, Alloc: c.allocL3, Free: c.freeL3}
 	}
 	return err
+}
+
+// loadCompanion fills the entries from lo up to hi of the card's function table
+// from a library that comes with the runtime. It reports whether all were found.
+func (c *card) loadCompanion(files []string, lo, hi int) bool {
+	resolve := c.driver.openCompanion(files)
+	if resolve == nil {
+		return false
+	}
+	functions, err := resolve.Table(symbols[lo:hi], hi-lo)
+	for i, addr := range functions {
+		c.target.function[lo+i] = C.uintptr_t(addr)
+	}
+	return err == nil
 }
 
 func (c *card) failure(r C.sl_outcome) error { return c.driver.failure(c.info.Index, r) }

@@ -32,6 +32,9 @@ var symbols = func() []string {
 
 const requiredSymbols = C.SL_REQUIRED_COUNT
 
+// runtimeSymbols are those of libxpurt itself.
+var runtimeSymbols = symbols[:C.SL_FIRST_LOOK_ALIKE]
+
 // driver is a runtime that has answered. Loading one again is cheap, so none
 // is cached and a failure is never remembered.
 type driver struct {
@@ -39,6 +42,8 @@ type driver struct {
 	blank   C.sl_xpu // with no card
 	count   int
 	version string
+	// openCompanion returns a library that comes with the runtime, or nil.
+	openCompanion func(files []string) dl.Resolver
 }
 
 func loadDriver(index int) (*driver, error) {
@@ -51,11 +56,11 @@ func loadDriver(index int) (*driver, error) {
 
 func newDriver(resolve dl.Resolver) (*driver, error) {
 	defer signals.Repair()
-	functions, err := resolve.Table(symbols, requiredSymbols)
+	functions, err := resolve.Table(runtimeSymbols, requiredSymbols)
 	if err != nil {
 		return nil, fmt.Errorf("xpu: %w: libxpurt %w", device.ErrUnavailable, err)
 	}
-	d := &driver{Table: functions}
+	d := &driver{Table: functions, openCompanion: func(files []string) dl.Resolver { return openBeside(resolve, files) }}
 	for i, addr := range functions {
 		d.blank.function[i] = C.uintptr_t(addr)
 	}

@@ -74,6 +74,10 @@ func TestWhatTheRuntimeWillNotSay(t *testing.T) {
 var (
 	offeredByXRE4 = []string{"StreamWaitEvent", "SyncPeerCopy", "L3", "Pinned"}
 	offeredByXRE5 = slices.Concat(offeredByXRE4, []string{"QueryEvent", "Async"})
+
+	// With XPUML and the CUDA look-alike beside the runtime.
+	offeredByWholeXRE4 = slices.Concat(offeredByXRE4, []string{"MemoryInfo"})
+	offeredByWholeXRE5 = slices.Concat(offeredByXRE5, []string{"MemoryInfo", "Capturing"})
 )
 
 func TestS46_EachMissingSymbol(t *testing.T) {
@@ -82,7 +86,7 @@ func TestS46_EachMissingSymbol(t *testing.T) {
 		"xpu_stream_wait_event": "StreamWaitEvent", "xpu_event_query": "QueryEvent", "xpu_memcpy_async": "Async",
 	}
 	r := newRecorder(t)
-	for i, symbol := range symbols {
+	for i, symbol := range runtimeSymbols {
 		r.Hidden = []string{symbol}
 		d, err := newDriver(r.Resolve)
 		if i < requiredSymbols {

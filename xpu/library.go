@@ -5,6 +5,7 @@ package xpu
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -52,4 +53,25 @@ func openLibrary(int) (dl.Resolver, error) {
 	}
 	return nil, fmt.Errorf("looked for Kunlunxin's runtime, %s, on the library path and in %s%s",
 		strings.Join(libraryNames, " or "), strings.Join(dirs, ", "), faults)
+}
+
+// openBeside loads the first library in the runtime's own directory that matches
+// one of the patterns, or returns nil. It looks nowhere else, because XRE 5 does
+// not start if its libraries come from two directories.
+func openBeside(runtime dl.Resolver, patterns []string) dl.Resolver {
+	file, err := filepath.EvalSymlinks(dl.FileOf(runtime(symbols[0])))
+	if err != nil {
+		return nil
+	}
+	dir := filepath.Dir(file)
+	for _, pattern := range patterns {
+		names, _ := fs.Glob(os.DirFS(dir), pattern) // the patterns are well formed
+		for _, name := range names {
+			// Without a slash, the dynamic linker would search its path for the name.
+			if resolve, err := dl.Open(dir + "/" + name); err == nil {
+				return resolve
+			}
+		}
+	}
+	return nil
 }

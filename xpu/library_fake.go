@@ -15,3 +15,6 @@ const simulated = true
 func openLibrary(index int) (dl.Resolver, error) {
 	return func(symbol string) unsafe.Pointer { return sim.LookupXPU(index, symbol) }, nil
 }
+
+// openBeside returns the simulator again, since it is the runtime's companions too.
+func openBeside(runtime dl.Resolver, _ []string) dl.Resolver { return runtime }

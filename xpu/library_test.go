@@ -51,6 +51,16 @@ func TestBrokenRuntime(t *testing.T) {
 		func() { assertUnavailable(t, "libxpurt.so.1: file too short") })
 }
 
+var (
+	lookAlike = backendtest.Compile("testdata/look_alike.c", "-ldl")
+	nvidia    = backendtest.Compile("testdata/nvidia.c")
+)
+
+// installManagement makes the simulator at a path serve as XPUML too.
+func installManagement(t *testing.T, runtime string) {
+	require.NoError(t, os.Link(runtime, filepath.Join(filepath.Dir(runtime), "libxpuml.so.1")))
+}
+
 // conform runs the suite on two cards, which must be of the given generation.
 func conform(t *testing.T, generation string, capabilities []string) {
 	opens := 0
@@ -65,15 +75,54 @@ func conform(t *testing.T, generation string, capabilities []string) {
 }
 
 func TestS46_XRE4ThroughDlopen(t *testing.T) {
-	inChild(t, func(root string) { xre4.Install(t, root, "first", "libxpurt.so.1") },
-		func() { conform(t, "XRE 4", offeredByXRE4) })
+	inChild(t, func(root string) { installManagement(t, xre4.Install(t, root, "first", "libxpurt.so.1")) },
+		func() { conform(t, "XRE 4", offeredByWholeXRE4) })
 }
 
 func TestS46_XRE5ThroughDlopen(t *testing.T) {
 	inChild(t, func(root string) {
 		xre4.Install(t, root, "first", "libxpurt.so.1")
+		installManagement(t, xre5.Install(t, root, "second", "libxpurt.so.2"))
+		lookAlike.Install(t, root, "second", "libxpucuda.so.515.58.kunlun")
+	}, func() { conform(t, "XRE 5", offeredByWholeXRE5) })
+}
+
+func assertOffers(t *testing.T, capabilities []string) {
+	dev, err := Open(0)
+	require.NoError(t, err)
+	assert.ElementsMatch(t, capabilities, backendtest.Offered(dev))
+	assert.NoError(t, dev.Close())
+}
+
+// Each of the other libraries here ends the process if it is loaded.
+func TestCompanionsAreNeverNVIDIAsNorFromAnotherDirectory(t *testing.T) {
+	inChild(t, func(root string) {
 		xre5.Install(t, root, "second", "libxpurt.so.2")
-	}, func() { conform(t, "XRE 5", offeredByXRE5) })
+		for _, name := range []string{"libcuda.so.1", "libcudart.so", "libcudart.so.12"} {
+			nvidia.Install(t, root, "first", name)
+			nvidia.Install(t, root, "second", name)
+		}
+		nvidia.Install(t, root, "first", "libxpucuda.so.1")
+		nvidia.Install(t, root, "first", "libxpuml.so.1")
+	}, func() { assertOffers(t, offeredByXRE5) })
+}
+
+func TestBrokenCompanionsCostOnlyTheirCapabilities(t *testing.T) {
+	inChild(t, func(root string) {
+		xre5.Install(t, root, "first", "libxpurt.so.2")
+		backendtest.Broken.Install(t, root, "first", "libxpucuda.so.1")
+		lookAlike.Install(t, root, "first", "libxpuml.so.1") // which lacks XPUML's functions
+	}, func() { assertOffers(t, offeredByXRE5) })
+}
+
+func TestCompanionsLieWhereALinkToTheRuntimeLeads(t *testing.T) {
+	inChild(t, func(root string) {
+		runtime := xre5.Install(t, root, "xre[5]", "libxpurt.so.5.0")
+		installManagement(t, runtime)
+		lookAlike.Install(t, root, "xre[5]", "libxpucuda.so")
+		require.NoError(t, os.Mkdir(filepath.Join(root, "first"), 0o700))
+		require.NoError(t, os.Symlink(runtime, filepath.Join(root, "first", "libxpurt.so.2")))
+	}, func() { assertOffers(t, offeredByWholeXRE5) })
 }
 
 func TestPlainNameInAKnownDirectory(t *testing.T) {
@@ -91,8 +140,8 @@ func TestPlainNameInAKnownDirectory(t *testing.T) {
 // calls too, so a copy of it serves as the look-alike.
 func installXRE5(t *testing.T, root string) {
 	xre5.Install(t, root, "first", "libxpurt.so.2")
-	lookAlike := xre5.Install(t, root, "first", "libxpucuda.so.515.58.kunlun")
-	require.NoError(t, os.Symlink(lookAlike, filepath.Join(root, "first", "libcuda.so.1")))
+	driver := xre5.Install(t, root, "first", "libxpucuda.so.515.58.kunlun")
+	require.NoError(t, os.Symlink(driver, filepath.Join(root, "first", "libcuda.so.1")))
 }
 
 func TestOneCardIsNotListedTwice(t *testing.T) {

@@ -78,7 +78,7 @@ func TestS46_Conformance(t *testing.T) {
 		sims := []*fake.Sim{fake.New(t, cfg), fake.New(t, cfg)}
 		dev := openCard(t, sims[0])
 		assert.True(t, dev.Info().Simulated)
-		assert.ElementsMatch(t, map[fake.Face][]string{fake.XPU4: offeredByXRE4, fake.XPU5: offeredByXRE5}[cfg.Face], backendtest.Offered(dev))
+		assert.ElementsMatch(t, map[fake.Face][]string{fake.XPU4: offeredByWholeXRE4, fake.XPU5: offeredByWholeXRE5}[cfg.Face], backendtest.Offered(dev))
 
 		opens := 0
 		devicetest.Run(t, func(t *testing.T) device.Device {

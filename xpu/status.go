@@ -127,6 +127,9 @@ func statusError(xre5 bool, index int, call string, raw int) *device.Error {
 }
 
 func (d *driver) explain(index int, r C.sl_outcome) *device.Error {
+	if code := int(r.status); r.function >= C.SL_FIRST_LOOK_ALIKE {
+		return cudastatus.Of(code).Explain(backendName, index, symbols[r.function], code)
+	}
 	return statusError(bool(d.blank.xre5), index, symbols[r.function], int(r.status))
 }
 

@@ -3,7 +3,7 @@
 // The XPU runtime, its cards and the thread's device.
 #include "xpu_face.h"
 
-enum { DEFAULT_CARDS = 2, DEFAULT_L3 = 67104768 };
+enum { DEFAULT_L3 = 67104768 };
 
 // A thread that never chose a card uses card 0.
 static _Thread_local struct {
@@ -46,7 +46,7 @@ static const char *explain(int code, sim_status *meaning) {
 }
 
 const sim_face sim_xpu_face = {
-	.name = "xpu", .driver = SIM_XPU, .default_devices = DEFAULT_CARDS, .alignment = XPU_PAGE,
+	.name = "xpu", .driver = SIM_XPU, .default_devices = XPU_DEFAULT_CARDS, .alignment = XPU_PAGE,
 	.first_address = UINT64_C(0x830000000), .awaits_every_record = true,
 	.invalid = XPU_INVALID_PARAM, .not_ready = XPU_NOT_READY, .no_pinned_memory = XPU_NOCPUMEM,
 	.no_memory = XPU_NOMEM, .failed = XPU_BUSY, .lost = XPU_KEXCEPTION,
@@ -55,7 +55,11 @@ const sim_face sim_xpu_face = {
 
 uint32_t sim_ctl_new_xpu(sim_config config) {
 	if (!config.l3) config.l3 = DEFAULT_L3;
-	return sim_device_claim(&sim_xpu_face, sim_xpu_face.name, config);
+	uint32_t id = sim_device_claim(&sim_xpu_face, sim_xpu_face.name, config);
+	sim_lock();
+	if (id) sim_xpu_enrol((int)id);
+	sim_unlock();
+	return id;
 }
 
 void sim_xpu_lock(void) {
@@ -73,12 +77,20 @@ int sim_xpu_begin(sim_call *c) {
 
 // After a fault only the other calls repeat its code, which hides the cause
 // from a caller that queues work and never waits.
-int sim_xpu_begin_work(sim_call *c, sim_stream **s) {
+int sim_xpu_begin_queueing(sim_call *c, sim_stream **s, uint64_t *capture) {
 	const sim_device *d = sim_xpu_current();
 	bool dead = d && d->sticky;
 	int r = sim_xpu_begin(c);
 	if (dead && c->device) return XPU_NOSUPPORT;
-	return r ? r : sim_find_stream(c, true, s);
+	if (!r) r = sim_find_stream(c, true, s);
+	return r ? r : sim_xpu_capture_work(c, *s, capture);
+}
+
+int sim_xpu_begin_work(sim_call *c, sim_stream **s) {
+	uint64_t capture = 0;
+	int r = sim_xpu_begin_queueing(c, s, &capture);
+	if (r || capture) *s = NULL;
+	return r;
 }
 
 int sim_xpu_needs_xre5(sim_call *c) {
@@ -112,12 +124,12 @@ API xpu_current_device(int *id) {
 }
 
 API xpu_device_count(int *count) {
-	if (count) *count = DEFAULT_CARDS;
+	if (count) *count = XPU_DEFAULT_CARDS;
 	return answer(count);
 }
 
 API xpu_device_list(int *ids) {
-	for (int i = 0; ids && i < DEFAULT_CARDS; i++) ids[i] = i;
+	for (int i = 0; ids && i < XPU_DEFAULT_CARDS; i++) ids[i] = i;
 	return answer(ids);
 }
 
@@ -130,7 +142,7 @@ API xpu_device_get_attr(uint64_t *value, int attribute, int id) {
 	const sim_config *config = &c.device->config;
 	const uint64_t card = (uint64_t)id, values[] = {
 		(card + 1) % (1 << 24) << 8, // PCI domain and bus
-		card, card, 0,               // its number, its board's, and its place on the board
+		card + XPU_HIDDEN_CARDS, card, 0, // its id, its board's, and its place on the board
 		config->xre4 ? R200 : GENERATION_3,
 		(uint64_t)config->memory, (uint64_t)config->l3,
 		8, 6, 8, 12, // clusters, SDNN units, DMA channels and hardware queues
@@ -165,13 +177,16 @@ void *sim_xpu_lookup(int card, const char *name) {
 		SYMBOL(xpu_device_get_attr),
 		{0},
 	};
-	static const sim_symbol *const xre4[] = {versions4, symbols, sim_xpu_memory_symbols, sim_xpu_stream_symbols};
+	static const sim_symbol *const xre4[] = {versions4, symbols, sim_xpu_memory_symbols, sim_xpu_stream_symbols, sim_xpu_management_symbols};
 	static const sim_symbol *const xre5[] = {
 		versions5, symbols, sim_xpu_memory_symbols, sim_xpu_stream_symbols, sim_xpu5_memory_symbols, sim_xpu5_stream_symbols,
+		sim_xpu_management_symbols,
 	};
 	sim_lock();
 	const sim_device *d = sim_xpu_card(card);
 	bool old = d ? d->config.xre4 : default_is_xre4();
 	sim_unlock();
-	return old ? sim_lookup(xre4, SIM_COUNT(xre4), name) : sim_lookup(xre5, SIM_COUNT(xre5), name);
+	if (old) return sim_lookup(xre4, SIM_COUNT(xre4), name);
+	void *function = sim_lookup(xre5, SIM_COUNT(xre5), name);
+	return function ? function : sim_xpu_look_alike_lookup(name);
 }

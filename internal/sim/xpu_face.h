@@ -30,16 +30,36 @@
 enum { XPU_SUCCESS, XPU_CODES(XPU_ENUMERATE) };
 
 #define XPU_PAGE (UINT64_C(32) << 10)
+#define XPU_L3_PAGE (UINT64_C(4) << 10)
+
+// The machine's first cards are hidden from the runtime, as by XPU_VISIBLE_DEVICES,
+// so a card's number is not its id.
+enum { XPU_DEFAULT_CARDS = 2, XPU_HIDDEN_CARDS = 2 };
 
 // The last two hold what XRE 5 adds.
 extern const sim_symbol sim_xpu_memory_symbols[], sim_xpu_stream_symbols[], sim_xpu5_memory_symbols[], sim_xpu5_stream_symbols[];
+extern const sim_symbol sim_xpu_management_symbols[];
 
 void sim_xpu_lock(void); // for the start of every call
 sim_device *sim_xpu_card(int id);
 sim_device *sim_xpu_current(void);
-int sim_xpu_begin(sim_call *c);                      // on the thread's device, which must own the handles that c names
-int sim_xpu_begin_work(sim_call *c, sim_stream **s); // for a call that adds to a stream
+int sim_xpu_begin(sim_call *c); // on the thread's device, which must own the handles that c names
+// For a call that adds to a stream. Sets *capture if the work goes into a graph.
+int sim_xpu_begin_queueing(sim_call *c, sim_stream **s, uint64_t *capture);
+int sim_xpu_begin_work(sim_call *c, sim_stream **s); // the same, but leaves *s NULL in that case
 int sim_xpu_needs_xre5(sim_call *c);
+
+void sim_xpu_enrol(int card); // shows a private card to XPUML
+
+// xpu_capture.c: as their namesakes in cuda_face.h.
+
+int sim_xpu_capture_unsafe(sim_call *c);
+int sim_xpu_capture_wait(sim_call *c, sim_stream *s);
+int sim_xpu_capture_event(sim_call *c, const sim_event *e);
+int sim_xpu_capture_work(sim_call *c, sim_stream *s, uint64_t *capture);
+int sim_xpu_capture_isolation(sim_call *c, uint64_t of_stream, uint64_t of_event);
+void sim_xpu_capture_forget(const sim_stream *s);
+void *sim_xpu_look_alike_lookup(const char *name);
 
 #pragma GCC visibility pop
 

@@ -8,21 +8,22 @@ enum { DEVICE_TO_HOST, HOST_TO_DEVICE, DEVICE_TO_DEVICE };
 
 #define REGION (UINT64_C(4) << 30)
 #define L3_ADDRESS UINT64_C(0xc0001000)
-#define L3_PAGE (UINT64_C(4) << 10)
 // One DMA list holds this many host pages. A real copy may be longer if its pages
 // happen to be adjacent, but here they never are.
 #define MAX_HOST_COPY (UINT64_C(87209) * 4096)
 
+// For the calls that act at once, which a graph capture restricts.
 static int begin(sim_call *c) {
 	sim_xpu_lock();
-	return sim_xpu_begin(c);
+	int r = sim_xpu_begin(c);
+	return r ? r : sim_xpu_capture_unsafe(c);
 }
 
 // Addresses are physical, so there are no more of them than memory, and free
 // pages that lie apart cannot serve one request.
 static sim_arena arena_of(const sim_device *d, int kind) {
 	if (kind == L3)
-		return (sim_arena){.lo = L3_ADDRESS, .hi = L3_ADDRESS + sim_round_up((uint64_t)d->config.l3, L3_PAGE), .page = L3_PAGE, .l3 = true};
+		return (sim_arena){.lo = L3_ADDRESS, .hi = L3_ADDRESS + sim_round_up((uint64_t)d->config.l3, XPU_L3_PAGE), .page = XPU_L3_PAGE, .l3 = true};
 	sim_arena a = sim_main_arena(d);
 	a.hi = a.lo + sim_round_up((uint64_t)d->config.memory, XPU_PAGE);
 	a.border = kind == MAIN_HUGE ? 0 : REGION;
@@ -109,7 +110,7 @@ API xpu_memcpy_async(void *dst, const void *src, uint64_t size, int kind, uint64
 	sim_xpu_lock();
 	int r = sim_xpu_begin_work(&c, &s);
 	if (!r) r = sim_xpu_needs_xre5(&c);
-	return sim_end(&c, r ? r : copy(&c, s, dst, src, kind));
+	return sim_end(&c, r || !s ? r : copy(&c, s, dst, src, kind));
 }
 
 const sim_symbol sim_xpu5_memory_symbols[] = {SYMBOL(xpu_memcpy_async), {0}};

@@ -23,9 +23,9 @@ static int begin_event(sim_call *c, sim_event **e) {
 	return r ? r : sim_find_event(c, e);
 }
 
-static int begin_both(sim_call *c, sim_stream **s, sim_event **e) {
+static int begin_both(sim_call *c, sim_stream **s, sim_event **e, uint64_t *capture) {
 	sim_xpu_lock();
-	int r = sim_xpu_begin_work(c, s);
+	int r = sim_xpu_begin_queueing(c, s, capture);
 	return r ? r : sim_find_event(c, e);
 }
 
@@ -41,7 +41,10 @@ API xpu_stream_destroy(uint64_t stream) {
 	sim_call c = CALL(SIM_STREAM_DESTROY, .stream = stream);
 	sim_stream *s = NULL;
 	int r = begin_stream(&c, false, &s);
-	if (!r) sim_destroy_idle_stream(&c, s);
+	if (!r) {
+		sim_xpu_capture_forget(s);
+		sim_destroy_idle_stream(&c, s);
+	}
 	return sim_end(&c, r);
 }
 
@@ -49,6 +52,7 @@ API xpu_wait(uint64_t stream) {
 	sim_call c = CALL(SIM_STREAM_WAIT, .stream = stream);
 	sim_stream *s = NULL;
 	int r = begin_stream(&c, true, &s);
+	if (!r) r = sim_xpu_capture_wait(&c, s);
 	return sim_end(&c, r ? r : sim_code(&c, sim_stream_wait(s)));
 }
 
@@ -56,9 +60,11 @@ API xpu_stream_wait_event(uint64_t stream, uint64_t event) {
 	sim_call c = CALL(SIM_STREAM_WAIT_EVENT, .stream = stream, .event = event);
 	sim_stream *s = NULL;
 	sim_event *e = NULL;
-	int r = begin_both(&c, &s, &e);
-	if (!r && !e->point.stream) r = XPU_INVALID_PARAM;
-	if (!r) sim_stream_wait_event(s, e);
+	uint64_t capture = 0;
+	int r = begin_both(&c, &s, &e, &capture);
+	if (!r && !e->point.stream && !e->capture) r = XPU_INVALID_PARAM;
+	if (!r) r = sim_xpu_capture_isolation(&c, capture, e->capture);
+	if (!r && !capture) sim_stream_wait_event(s, e);
 	return sim_end(&c, r);
 }
 
@@ -81,8 +87,10 @@ API xpu_event_record(uint64_t event, uint64_t stream) {
 	sim_call c = CALL(SIM_EVENT_RECORD, .stream = stream, .event = event);
 	sim_stream *s = NULL;
 	sim_event *e = NULL;
-	int r = begin_both(&c, &s, &e);
-	if (!r) sim_event_record(e, s);
+	uint64_t capture = 0;
+	int r = begin_both(&c, &s, &e, &capture);
+	if (!r && capture) e->capture = capture;
+	else if (!r) sim_event_record(e, s);
 	return sim_end(&c, r);
 }
 
@@ -90,6 +98,7 @@ API xpu_event_wait(uint64_t event) {
 	sim_call c = CALL(SIM_EVENT_WAIT, .event = event);
 	sim_event *e = NULL;
 	int r = begin_event(&c, &e);
+	if (!r) r = sim_xpu_capture_event(&c, e);
 	return sim_end(&c, r ? r : sim_code(&c, sim_event_wait(c.device, e)));
 }
 
@@ -110,6 +119,7 @@ API xpu_event_query(uint64_t event) {
 	sim_event *e = NULL;
 	int r = begin_event(&c, &e);
 	if (!r) r = sim_xpu_needs_xre5(&c);
+	if (!r) r = sim_xpu_capture_event(&c, e);
 	return sim_end(&c, r ? r : sim_code(&c, sim_event_query(c.device, e)));
 }
 

@@ -333,3 +333,26 @@ func TestXPUHostCopiesHaveALimit(t *testing.T) {
 	require.Equal(t, -999, x.call("xpu_memcpy_async", host, addr, tooLong, toHost, s))
 	x.must("xpu_memcpy", addr, addr+tooLong, tooLong, withinDevice)
 }
+
+func TestXPUCaptureFollowsCUDAsRules(t *testing.T) {
+	require.Nil(t, newXPU(t, sim.Config{Face: sim.XPU4}).lookup("cuStreamIsCapturing"))
+	for code, ruin := range map[int]func(x *xpu, captured uintptr) int{
+		-900: func(x *xpu, _ uintptr) int { return x.fails("xpu_malloc", 8, mainKind) },
+		-905: func(x *xpu, captured uintptr) int { return x.call("xpu_stream_wait_event", 0, captured) },
+		-907: func(x *xpu, captured uintptr) int { return x.call("xpu_event_query", captured) },
+	} {
+		x := newXPU(t, sim.Config{})
+		s, addr := x.stream(), x.malloc(8)
+		capture, ok := x.BeginCapture(device.Stream(s))
+		require.True(t, ok)
+		x.store(s, addr, 1)
+		x.must("xpu_memcpy_async", addr, addr+4, 4, withinDevice, s)
+		captured := x.record(s)
+		require.Zero(t, x.ledger().Pending, "all of it went into the graph")
+
+		require.Equal(t, code, ruin(x, captured))
+		x.broke("broken capture")
+		require.Equal(t, -901, x.call("xpu_event_record", captured, s))
+		require.False(t, capture.End())
+	}
+}

@@ -1,0 +1,41 @@
+//go:build fake
+
+// Graph capture on XRE 5. That runtime is built on a look-alike of CUDA's driver,
+// libxpucuda, so it follows the CUDA face's rules and negates their codes.
+#include "cuda_face.h"
+#include "xpu_face.h"
+
+int sim_xpu_capture_unsafe(sim_call *c) { return c->device->config.xre4 ? XPU_SUCCESS : -sim_cu_unsafe(c); }
+
+int sim_xpu_capture_wait(sim_call *c, sim_stream *s) { return c->device->config.xre4 ? XPU_SUCCESS : -sim_cu_capture_wait(c, s); }
+
+int sim_xpu_capture_event(sim_call *c, const sim_event *e) { return c->device->config.xre4 ? XPU_SUCCESS : -sim_cu_capture_event(c, e); }
+
+int sim_xpu_capture_work(sim_call *c, sim_stream *s, uint64_t *capture) { return -sim_cu_capture_work(c, s, capture); }
+
+int sim_xpu_capture_isolation(sim_call *c, uint64_t of_stream, uint64_t of_event) {
+	return -sim_cu_capture_isolation(c, of_stream, of_event);
+}
+
+void sim_xpu_capture_forget(const sim_stream *s) { sim_cu_capture_forget(s->device, s); }
+
+// The look-alike's cuStreamIsCapturing, which answers in CUDA's codes. The shared
+// build has the CUDA face's function under that name.
+API xpucuda_cuStreamIsCapturing(uint64_t stream, int *status) {
+	enum { NONE, ACTIVE, INVALIDATED };
+	sim_call c = CALL(SIM_CAPTURE, .stream = stream);
+	sim_stream *s = NULL;
+	uint64_t capture = 0;
+	sim_xpu_lock();
+	int r = sim_xpu_begin(&c);
+	if (!r) r = sim_find_stream(&c, true, &s);
+	if (r) return sim_end(&c, c.device && c.device->sticky ? CU_LAUNCH_FAILED : r == XPU_INVALID_PARAM ? CU_INVALID_HANDLE : CU_UNKNOWN);
+	if (!status) return sim_end(&c, CU_INVALID_VALUE);
+	*status = sim_cu_capture_work(&c, s, &capture) ? INVALIDATED : capture ? ACTIVE : NONE;
+	return sim_end(&c, CU_SUCCESS);
+}
+
+void *sim_xpu_look_alike_lookup(const char *name) {
+	if (!strcmp(name, "cuStreamIsCapturing")) return (void *)xpucuda_cuStreamIsCapturing;
+	return strcmp(name, "cuThreadExchangeStreamCaptureMode") ? NULL : sim_cu_lookup(name);
+}

@@ -1,0 +1,34 @@
+package xpu
+
+// #include "calls.h"
+import "C"
+
+import "github.com/sluice/sluice/device"
+
+// lookAlikeFiles are the names of the look-alike of CUDA's driver on which XRE 5
+// is built. It also goes by libcuda.so.1 and lies under a libcudart, but those
+// names may be NVIDIA's, whose libraries would crash on an XPU's stream.
+var lookAlikeFiles = []string{"libxpucuda.so.1", "libxpucuda.so", "libxpucuda.so.*"}
+
+// findCapturing offers Capturing if the look-alike is there and answers for this
+// card. The card is as usable without it, so no failure here is an error.
+func (c *card) findCapturing() {
+	if !bool(c.target.xre5) || !c.loadCompanion(lookAlikeFiles, C.SL_FIRST_LOOK_ALIKE, C.SL_FIRST_MANAGEMENT) {
+		return
+	}
+	c.target.captures = true
+	if c.failure(C.sl_xpu_try_look_alike(&c.target)) != nil {
+		c.target.captures = false
+		return
+	}
+	c.caps.Capturing = c.capturing
+}
+
+func (c *card) capturing(s device.Stream) (bool, error) {
+	if err := c.Enter(nil); err != nil {
+		return false, err
+	}
+	r := C.sl_xpu_capturing(&c.target, C.uintptr_t(s))
+	err := c.leave(r)
+	return err == nil && r.value != 0, err
+}

@@ -1,0 +1,11 @@
+// A libxpucuda for the simulator as libxpurt.so.2. Like the real one, it is a
+// file of its own that shares the runtime's streams.
+#include <dlfcn.h>
+
+static void *of_runtime(const char *symbol) { return dlsym(dlopen("libxpurt.so.2", RTLD_NOW | RTLD_NOLOAD), symbol); }
+
+int cuStreamIsCapturing(void *stream, int *status) {
+	return ((int (*)(void *, int *))of_runtime("xpucuda_cuStreamIsCapturing"))(stream, status);
+}
+
+int cuThreadExchangeStreamCaptureMode(int *mode) { return ((int (*)(int *))of_runtime(__func__))(mode); }
