@@ -180,6 +180,13 @@ func TestOnePoolNeedsTheLargerPeakAndTwoTheSum(t *testing.T) {
 	}
 }
 
+func TestAttachShrinksTheContextsOwnArena(t *testing.T) {
+	r := newRig(t, open(t, fake.New(t, fake.Config{Face: fake.XPU5}).Spec()), 0)
+	xdnn := guest.NewXDNN(r.scratch(), true)
+	defer xdnn.Close()
+	require.EqualValues(t, 1, xdnn.Arena())
+}
+
 func TestScratchFollowsItsContextsStreamAndFailsWithNull(t *testing.T) {
 	sim := fake.New(t, fake.Config{Face: fake.XPU5})
 	r := newRig(t, open(t, sim.Spec()), 5*mib)

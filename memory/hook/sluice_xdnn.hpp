@@ -2,6 +2,7 @@
 //
 //   sluice::attach(context, scratch);
 //
+// It also shrinks the context's own arena, so call it before the context runs anything.
 // It needs no header of the vendor's, and works on any type with set_overload_alloc.
 #ifndef SLUICE_XDNN_HPP
 #define SLUICE_XDNN_HPP
@@ -19,6 +20,12 @@ template <class Context> auto stream_of(Context *context, void *, int) -> declty
 	return (void *)context->xpu_stream;
 }
 template <class Context> void *stream_of(Context *, void *fallback, long) { return fallback; }
+
+// The context's own arena would lie idle. It gets 1 byte, because XDNN keeps the arena if asked for 0.
+template <class Context> auto shrink_arena(Context *context, int) -> decltype((void)context->set_option("", "")) {
+	(void)context->set_option("XPUAPI_DEFAULT_SIZE", "1");
+}
+template <class Context> void shrink_arena(Context *, long) {}
 
 struct levels {
 	size_t open = 0;
@@ -64,6 +71,7 @@ template <class Context> void attach(Context *context, const sluice_scratch &scr
 			stack->open++, stack->saved_last = true;
 		});
 	stack->attached = true;
+	detail::shrink_arena(context, 0);
 }
 
 } // namespace sluice

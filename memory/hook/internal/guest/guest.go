@@ -122,6 +122,9 @@ func (x XDNN) Layer(unit int64, onOwnThread bool, kernel Kernel) bool {
 	return C.xdnn_layer(x.context, C.uint64_t(unit), C.uintptr_t(handle), flag(onOwnThread)) != 0
 }
 
+// Arena returns the size of the context's private scratch memory.
+func (x XDNN) Arena() int64 { return int64(C.xdnn_arena(x.context)) }
+
 // Close deletes the context.
 func (x XDNN) Close() { C.xdnn_delete(x.context) }
 

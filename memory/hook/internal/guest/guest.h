@@ -28,6 +28,7 @@ void guest_empty_pairs(int64_t n);
 void *xdnn_new(const sluice_scratch *scratch, int copies_first);
 void xdnn_set_stream(void *context, uintptr_t stream);
 int xdnn_layer(void *context, uint64_t unit, uintptr_t kernels, int on_own_thread);
+uint64_t xdnn_arena(void *context);
 void xdnn_delete(void *context);
 
 #ifdef __cplusplus

@@ -1,6 +1,8 @@
 //go:build cgo
 
 // A stand-in for Kunlunxin's XDNN, as far as its scratch memory goes.
+#include <cstdlib>
+#include <cstring>
 #include <functional>
 #include <thread>
 
@@ -13,13 +15,32 @@ namespace {
 
 struct Context {
 	void *xpu_stream = nullptr;
-	bool copies_first = false; // the vendor's order is not known
+	bool copies_first = false; // as the vendor's guards do; the header allows for either order
 	std::function<void *(size_t)> alloc;
 	std::function<void()> free, save;
 
 	void set_overload_alloc(std::function<void *(size_t)> a, std::function<void()> f, std::function<void()> s = nullptr) {
 		alloc = a, free = f, save = s;
 	}
+
+	uint64_t arena = 128 << 20; // the size of its private scratch memory
+
+	int set_option(const char *name, const char *value) {
+		if (std::strcmp(name, "XPUAPI_DEFAULT_SIZE") != 0)
+			return -1;
+		if (uint64_t size = std::strtoull(value, nullptr, 10)) // the vendor's keeps its arena for 0
+			arena = size;
+		return 0;
+	}
+};
+
+// The header promises to work with any type that has set_overload_alloc.
+struct Bare {
+	void set_overload_alloc(std::function<void *(size_t)>, std::function<void()>, std::function<void()>) {}
+};
+
+struct OtherOptions : Bare {
+	void set_option(int) {}
 };
 
 class ctx_guard {
@@ -68,6 +89,9 @@ bool layer(Context *c, uint64_t unit, uintptr_t kernels) {
 
 } // namespace
 
+template void sluice::attach(Bare *, const sluice_scratch &);
+template void sluice::attach(OtherOptions *, const sluice_scratch &);
+
 void *xdnn_new(const sluice_scratch *scratch, int copies_first) {
 	auto *c = new Context;
 	c->xpu_stream = scratch->stream, c->copies_first = copies_first;
@@ -87,5 +111,7 @@ int xdnn_layer(void *context, uint64_t unit, uintptr_t kernels, int on_own_threa
 		run();
 	return ok;
 }
+
+uint64_t xdnn_arena(void *context) { return static_cast<Context *>(context)->arena; }
 
 void xdnn_delete(void *context) { delete static_cast<Context *>(context); }
