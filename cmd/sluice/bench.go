@@ -2,8 +2,12 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"os"
+	"os/signal"
+	"strconv"
 
 	"github.com/spf13/cobra"
 
@@ -23,8 +27,8 @@ func (a *app) benchCommand() *cobra.Command {
 		Short:   "Time the pool beside the driver's own allocators, and the driver's calls",
 		Example: "  sluice bench\n  sluice bench --device cuda:1 --json",
 		Args:    cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error {
-			report, err := a.bench(cmp.Or(string(spec), "auto"))
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			report, err := a.bench(cmd.Context(), cmp.Or(string(spec), "auto"))
 			if err = errors.Join(err, a.audit()); err != nil {
 				return err
 			}
@@ -40,7 +44,7 @@ func (a *app) benchCommand() *cobra.Command {
 	return cmd
 }
 
-func (a *app) bench(spec string) (bench.Report, error) {
+func (a *app) bench(ctx context.Context, spec string) (bench.Report, error) {
 	if err := a.loadPlugins(); err != nil {
 		return bench.Report{}, err
 	}
@@ -48,7 +52,10 @@ func (a *app) bench(spec string) (bench.Report, error) {
 	if err != nil {
 		return bench.Report{}, err
 	}
-	report, err := bench.Card(dev)
+	ctx, restore := signal.NotifyContext(ctx, os.Interrupt)
+	defer restore()
+	context.AfterFunc(ctx, restore) // a second Ctrl-C kills a run that is stuck in the driver
+	report, err := bench.Card(ctx, dev)
 	return report, errors.Join(err, dev.Close())
 }
 
@@ -56,7 +63,7 @@ func (a *app) printBench(r bench.Report) {
 	a.printTable([][]string{{label(r.Device, r.Simulated), r.Name, r.Driver}})
 	rows := [][]string{{"ALLOCATOR", "NS PER ALLOC+FREE", "X SLUICE"}}
 	for _, p := range r.Pairs {
-		rows = append(rows, []string{p.Name, fmt.Sprintf("%.0f", p.NsPerPair), fmt.Sprintf("%.1f", p.TimesPool)})
+		rows = append(rows, []string{p.Name, fmt.Sprintf("%.0f", p.NsPerPair), tenths(p.TimesPool)})
 	}
 	a.printf("\n")
 	a.printTable(rows)
@@ -67,11 +74,54 @@ func (a *app) printBench(r bench.Report) {
 		if c.Bytes > 0 {
 			size = bytesize.Format(c.Bytes)
 		}
-		rows = append(rows, []string{c.Name, size, fmt.Sprintf("%.1f", c.Microseconds)})
+		rows = append(rows, []string{c.Name, size, tenths(c.Microseconds)})
 	}
 	a.printf("\n")
 	a.printTable(rows)
+	if len(r.Mappings) > 0 {
+		a.printMappings(r.Mappings)
+	}
+	if r.Stalls != nil {
+		a.printStalls(*r.Stalls)
+	}
+	if len(r.Notes) > 0 {
+		a.printf("\n")
+	}
+	for _, note := range r.Notes {
+		a.printf("%s\n", plain(note))
+	}
 	if r.Simulated {
 		a.printf("\nResults on a simulated device say nothing about hardware.\n")
 	}
 }
+
+func (a *app) printMappings(mappings []bench.Mapping) {
+	a.printf("\nMicroseconds for each mapping, or each handle in CREATE and RELEASE:\n")
+	rows := [][]string{{"SIZE", "MAPPINGS", "HANDLES", "CREATE", "MAP", "SET ACCESS", "UNMAP", "RELEASE"}}
+	for _, m := range mappings {
+		rows = append(rows, []string{
+			bytesize.Format(m.Bytes), strconv.Itoa(m.Mappings), strconv.Itoa(m.Handles),
+			tenths(m.Create), tenths(m.Map), tenths(m.SetAccess), tenths(m.Unmap), tenths(m.Release),
+		})
+	}
+	a.printTable(rows)
+}
+
+func (a *app) printStalls(s bench.Stalls) {
+	a.printf("\nMicroseconds for a call, and for another thread to queue and finish a %s, while a stream is busy:\n", s.Work)
+	rows := [][]string{
+		{"BESIDE", "CALL", "QUEUE", "FINISH", "CALL WAITED FOR THE STREAM"},
+		{"nothing, median", "-", tenths(s.Quiet.Queue), tenths(s.Quiet.Finish), "-"},
+		{"nothing, p99", "-", tenths(s.Quiet.QueueP99), tenths(s.Quiet.FinishP99), "-"},
+	}
+	for _, c := range s.Calls {
+		waited := "unknown"
+		if c.Busy > 0 {
+			waited = fmt.Sprintf("%d of %d times", c.Waited, c.Busy)
+		}
+		rows = append(rows, []string{c.Name, tenths(c.Microseconds), tenths(c.Queue), tenths(c.Finish), waited})
+	}
+	a.printTable(rows)
+}
+
+func tenths(v float64) string { return fmt.Sprintf("%.1f", v) }

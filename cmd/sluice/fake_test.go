@@ -112,9 +112,15 @@ func TestBench(t *testing.T) {
 		names = append(names, c.Name)
 	}
 	assert.Subset(t, names, []string{"sluice", "cuMemAlloc", "cuMemAllocAsync", "create", "map", "set access", "unmap", "release", "record event"})
+	require.Len(t, doc.Mappings, 8)
+	assert.Equal(t, 2048, doc.Mappings[7].Mappings)
+	require.NotNil(t, doc.Stalls)
+	assert.Equal(t, "kernel", doc.Stalls.Work)
+	assert.Equal(t, []string{}, doc.Notes)
 
 	code, stdout, stderr = execute(fakeApp(), "bench", "--device", "xpu:1")
 	require.Zero(t, code, stderr)
 	assert.Regexp(t, `(?s)xpu:1 \(simulated\).*\ndriver malloc +\d+.*\nfree +32 MiB.*say nothing about hardware`, stdout)
 	assert.NotContains(t, stdout, "unmap")
+	assert.Contains(t, stdout, "Stalls were not measured: the device has no queued fill")
 }

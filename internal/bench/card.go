@@ -1,17 +1,20 @@
 package bench
 
 import (
-	"errors"
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"strconv"
 	"time"
 
 	"github.com/sluice/sluice/device"
-	"github.com/sluice/sluice/memory"
+	"github.com/sluice/sluice/internal/bytesize"
+	"github.com/sluice/sluice/internal/place"
 )
 
-// rounds is how often each figure is measured. Its median is reported.
-const rounds = 5
-
-// Report compares the allocators of one device.
+// Report holds the timings of one device.
 type Report struct {
 	Device    string      `json:"device"`
 	Name      string      `json:"name"`
@@ -19,95 +22,113 @@ type Report struct {
 	Simulated bool        `json:"simulated"`
 	Pairs     []Allocator `json:"allocators"`
 	Calls     []Call      `json:"driver_costs"`
+	Mappings  []Mapping   `json:"mappings"`
+	Stalls    *Stalls     `json:"stalls,omitempty"`
+	Notes     []string    `json:"notes"` // what was left out or replaced, and why
 }
 
-// Allocator is the cost of an allocation and its free, over the cycle of sizes.
-type Allocator struct {
-	Name      string  `json:"name"`
-	NsPerPair float64 `json:"ns_per_pair"`
-	// TimesPool is the median of its ratios to the pool in the same round.
-	TimesPool float64 `json:"times_pool"`
+// plan says how much is measured.
+type plan struct {
+	mostBytes    int64         // of device memory to hold at once
+	mappings     int           // in a batch
+	batchTime    time.Duration // the most that a batch should take
+	batches      int           // for each size of handle
+	stallSamples int           // of each call
+	busyTime     time.Duration // of the long work beside each of those
+	fillBytes    int64         // of each fill, where fills are that work
 }
 
-// Card times the pool beside the driver's own allocators, in interleaved
-// rounds, and then the driver calls that the pool relies on.
-func Card(dev device.Device) (Report, error) {
+// fullPlan spends about 18 s on batches at worst, and 4 s at published prices.
+var fullPlan = plan{
+	mostBytes: bytesize.GiB, mappings: 2048, batchTime: 1500 * time.Millisecond, batches: 3,
+	stallSamples: 7, busyTime: 10 * time.Millisecond, fillBytes: 64 * bytesize.MiB,
+}
+
+// unknownCapacity is what a device is taken to have free if it does not say.
+const unknownCapacity = 128 * bytesize.MiB
+
+// card is a device that is being timed.
+type card struct {
+	dev    device.Device
+	caps   device.Capabilities
+	plan   plan
+	budget int64 // the most device memory to hold
+	notes  []string
+}
+
+// Card times the pool beside the driver's own allocators, and then the driver
+// calls that the pool relies on. When ctx ends it gives back what it holds, and
+// returns the cause.
+func Card(ctx context.Context, dev device.Device) (Report, error) {
 	info := dev.Info()
 	r := Report{Device: info.Spec(), Name: info.Name, Driver: info.Driver, Simulated: info.Simulated}
-	var err error
-	if r.Pairs, err = timeAllocators(dev); err == nil {
-		r.Calls, err = timeCalls(dev)
+	c, err := newCard(dev, fullPlan)
+	if err != nil {
+		return r, err
 	}
+	if r.Pairs, err = timeAllocators(ctx, dev); err != nil {
+		return r, err
+	}
+	if r.Calls, err = c.timeCalls(ctx); err != nil {
+		return r, err
+	}
+	if r.Mappings, err = c.timeMappings(ctx); err != nil {
+		return r, err
+	}
+	r.Stalls, err = c.timeStalls(ctx)
+	r.Notes = c.notes
 	return r, err
 }
 
-func timeAllocators(dev device.Device) (results []Allocator, err error) {
-	pool, err := memory.New(dev, memory.Config{})
-	if err != nil {
-		return nil, err
-	}
-	pairs, err := NewPairs(pool, Shape{Goroutines: 1, Streams: 1, Live: 10})
-	defer func() { err = errors.Join(err, pairs.Close(), pool.Close()) }()
-	if err != nil {
-		return nil, err
-	}
-
-	type contender struct {
-		name  string
-		pairs int
-		run   func(n int) error
-	}
-	each := func(pair func(size int64) error) func(int) error {
-		return func(n int) error {
-			for i := range n {
-				if err := pair(pairs.sizes[i%Cycle]); err != nil {
-					return err
-				}
-			}
-			return nil
+func newCard(dev device.Device, p plan) (*card, error) {
+	c := &card{dev: dev, caps: dev.Capabilities(), plan: p, notes: []string{}}
+	free := dev.Info().Memory
+	if c.caps.MemoryInfo != nil {
+		var err error
+		if free, _, err = c.caps.MemoryInfo(); err != nil {
+			return nil, err
 		}
 	}
-	mallocName := "driver malloc"
-	if dev.Info().Backend == "cuda" {
-		mallocName = "cuMemAlloc"
+	if free == 0 && dev.Info().Memory == 0 {
+		free = unknownCapacity
 	}
-	contenders := []contender{
-		{"sluice", 100 * Cycle, pairs.Run},
-		{mallocName, Cycle, each(func(size int64) error {
-			addr, err := dev.Alloc(size)
-			if err != nil {
-				return err
-			}
-			return dev.Free(addr, size)
-		})},
+	// Half of what is free stays with the card's other users.
+	c.budget = min(p.mostBytes, free/2)
+	if c.budget < 2*place.Page {
+		return nil, fmt.Errorf("%w: the timings need %s free on the device, which has %s",
+			device.ErrOutOfMemory, bytesize.Format(4*place.Page), bytesize.Format(free))
 	}
-	if own := dev.Capabilities().StreamAlloc; own != nil {
-		// Nothing waits for the stream meanwhile, which would empty the driver's pool.
-		s := pairs.streams[0][0].Handle()
-		contenders = append(contenders, contender{"cuMemAllocAsync", 8 * Cycle, each(func(size int64) error {
-			addr, err := own.Alloc(s, size)
-			if err != nil {
-				return err
-			}
-			return own.Free(s, addr)
-		})})
-	}
+	return c, nil
+}
 
-	times, ratios := make([][]float64, len(contenders)), make([][]float64, len(contenders))
-	for round := -1; round < rounds; round++ { // the first only warms up
-		for i, c := range contenders {
-			start := time.Now()
-			if err := c.run(c.pairs); err != nil {
-				return nil, err
-			}
-			if round >= 0 {
-				times[i] = append(times[i], float64(time.Since(start).Nanoseconds())/float64(c.pairs))
-				ratios[i] = append(ratios[i], times[i][round]/times[0][round])
-			}
-		}
+func (c *card) note(format string, args ...any) {
+	c.notes = append(c.notes, fmt.Sprintf(format, args...))
+}
+
+func (c *card) largestAlloc() int64 { return min(c.budget, cmp.Or(c.dev.Info().MaxAlloc, c.budget)) }
+
+// handleSize rounds size up to that of a handle, if the device has room for one.
+func (c *card) handleSize(size int64) (rounded int64, ok bool) {
+	if c.caps.Virtual == nil {
+		return 0, false
 	}
-	for i, c := range contenders {
-		results = append(results, Allocator{c.name, Median(times[i]), Median(ratios[i])})
+	rounded = place.RoundUp(size, c.caps.Virtual.Granularity)
+	return rounded, rounded <= c.budget
+}
+
+// mostMappings is the size of a batch. On the host each mapping counts toward
+// vm.max_map_count, and the Go runtime dies if it finds that used up.
+func (c *card) mostMappings() int {
+	if c.dev.Info().Backend != "host" {
+		return c.plan.mappings
 	}
-	return results, nil
+	text, err := os.ReadFile("/proc/sys/vm/max_map_count")
+	if err != nil {
+		return c.plan.mappings
+	}
+	limit, err := strconv.Atoi(string(bytes.TrimSpace(text)))
+	if err != nil {
+		return c.plan.mappings
+	}
+	return min(c.plan.mappings, limit/4)
 }
