@@ -60,11 +60,13 @@ dist:
 install-check:
 	scripts/install-check.sh
 
-# Everything that a GPU machine with no Go needs; run dist/gpu-check.sh there.
+# Everything that a GPU machine with no Go needs; run dist/gpu-check.sh there for a report.
 gpu-bundle:
 	rm -rf dist
 	$(GO) build -ldflags=-s -o dist/sluice ./cmd/sluice
+	$(GO) build -ldflags="-s -X main.commit=$$(git describe --always --dirty)" -o dist/gpucheck ./internal/gpucheck
 	$(GO) test -c -ldflags=-s -o dist/conformance.test .
+	$(GO) test -c -ldflags=-s -o dist/cuda.test ./cuda
 	$(GO) test -c -ldflags=-s -o dist/memory.test ./memory
 	$(GO) test -c -ldflags=-s -o dist/ops.test ./tensor/ops
 	cp scripts/gpu-check.sh dist/
