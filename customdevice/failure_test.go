@@ -92,6 +92,8 @@ func TestStatuses(t *testing.T) {
 			assert.Equal(t, status == success, done)
 			return err
 		}))
+	}
+	for _, status := range []int64{success, warning, failed, misused, 77} {
 		// None of them writes the address.
 		assert.ErrorIs(t, r.failing(slotAllocate, status, func() error { return backendtest.ErrOf(dev.Alloc(1)) }), device.ErrOutOfMemory)
 		assert.ErrorIs(t, r.failing(slotHostAllocate, status, func() error { return backendtest.ErrOf(caps.Pinned.Alloc(1)) }), device.ErrOutOfMemory)

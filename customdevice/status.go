@@ -36,8 +36,8 @@ func statusError(f C.sl_failure) *device.Error {
 		e.Text = "C++ exception: " + takeText(f.what)
 		if releases {
 			e.Kind = device.ErrDeviceLost // it may have taken effect, so it must not be repeated
-		} else if allocates || f.status == C.SL_THREW_BAD_ALLOC {
-			e.Kind = device.ErrOutOfMemory // some plugins have no other way to say so
+		} else if f.status == C.SL_THREW_BAD_ALLOC {
+			e.Kind = device.ErrOutOfMemory
 		}
 	case f.status == C.SLUICE_FAILED && (allocates || creates):
 		e.Text, e.Kind = "FAILED: out of resources", device.ErrOutOfMemory
@@ -47,6 +47,10 @@ func statusError(f C.sl_failure) *device.Error {
 		e.Text, e.Kind = "ERROR: the plugin refused the call", device.ErrInvalid
 	case f.status == C.SLUICE_INTERNAL_ERROR:
 		e.Text, e.Kind = "INTERNAL_ERROR: the device or its plugin is broken", device.ErrDeviceLost
+	}
+	// The size was checked, and some plugins say that they are full with ERROR or an exception.
+	if allocates && f.status != C.SLUICE_INTERNAL_ERROR {
+		e.Kind = device.ErrOutOfMemory
 	}
 	return e
 }

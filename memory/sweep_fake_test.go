@@ -70,6 +70,14 @@ func TestEveryFailedDriverCallSurfaces(t *testing.T) {
 					require.False(t, r.Stats().DeviceKnown)
 					return
 				}
+				// Any refusal by a plugin counts as a lack of memory, which the pool may get around.
+				if s.card.Face == fake.Plugin && (kind == fake.Malloc || kind == fake.HostAlloc) {
+					if err != nil {
+						require.ErrorIs(t, err, device.ErrOutOfMemory)
+						require.ErrorContains(t, err, fmt.Sprintf("(code %d)", s.code))
+					}
+					return
+				}
 				var failure *device.Error
 				require.ErrorAs(t, err, &failure)
 				require.Equal(t, s.code, failure.Code)
