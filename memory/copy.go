@@ -12,7 +12,9 @@ import (
 // overlap. Either may be pinned, and one may belong to another pool.
 //
 // Where the device cannot queue the copy (between two host buffers, say, or two
-// vendors' cards), Copy waits for the stream and makes it before returning.
+// vendors' cards), Copy waits for the stream and makes it before returning. It
+// does the same, through the host if need be, when the driver refuses a copy
+// between two cards.
 func (s *Stream) Copy(dst, src Buffer) error {
 	return s.keeping(func(o operation) error {
 		switch {
@@ -90,10 +92,35 @@ func (o operation) copy(ctx context.Context, dst, src Buffer) error {
 	if queue := o.stream.queuedCopy(to, from, dst.size); queue != nil {
 		return o.onStream(ctx, queue, dst.Write(), src.Read())
 	}
+	if done, err := o.queuePeerCopy(ctx, dst, src); done || err != nil {
+		return err
+	}
 	return o.onHost(ctx, func() error { return copyNow(to, from, dst.size) }, dst.Write(), src.Read())
 }
 
-// queuedCopy returns the call that queues the copy on s, or nil if there is none.
+// queuePeerCopy reports whether it queued a copy between two cards.
+func (o operation) queuePeerCopy(ctx context.Context, dst, src Buffer) (queued bool, err error) {
+	p, to, from := o.stream.pool, dst.side(), src.side()
+	if p.caps.Peer == nil || !to.onBackend(p) || !from.onBackend(p) || to.onCard(from.pool) {
+		return false, nil
+	}
+	route := peerRoute{to: to.pool.info.Index, from: from.pool.info.Index, queued: true}
+	if p.failedRoutes.skip(route) {
+		return false, nil
+	}
+	err = o.onStream(ctx, func() error {
+		err := p.caps.Peer.Copy(o.stream.handle, to.peerAddr(), from.peerAddr(), dst.size)
+		if p.peerCopyRefused(route, err) {
+			return nil
+		}
+		queued = true
+		return err
+	}, dst.Write(), src.Read())
+	return queued, err
+}
+
+// queuedCopy returns the call that queues a copy within s's card, or between it
+// and pinned memory. It returns nil if there is none.
 func (s *Stream) queuedCopy(to, from side, size int64) func() error {
 	p := s.pool
 	if async := p.caps.Async; async != nil {
@@ -105,9 +132,6 @@ func (s *Stream) queuedCopy(to, from side, size int64) func() error {
 		case to.pinnedFor(p) && from.onCard(p):
 			return func() error { return async.Download(s.handle, to.bytes, from.addr) }
 		}
-	}
-	if peer := p.caps.Peer; peer != nil && to.onBackend(p) && from.onBackend(p) && !to.onCard(from.pool) {
-		return func() error { return peer.Copy(s.handle, to.peerAddr(), from.peerAddr(), size) }
 	}
 	return nil
 }
@@ -131,9 +155,18 @@ func copyNow(to, from side, size int64) error {
 		return from.pool.dev.Download(to.bytes, from.addr)
 	case to.onCard(from.pool):
 		return to.pool.dev.Copy(to.addr, from.addr, size)
-	case to.onBackend(from.pool) && from.pool.caps.SyncPeerCopy != nil:
-		return from.pool.caps.SyncPeerCopy(to.peerAddr(), from.peerAddr(), size)
 	}
+	p, route := from.pool, peerRoute{to: to.pool.info.Index, from: from.pool.info.Index}
+	if to.onBackend(p) && p.caps.SyncPeerCopy != nil && !p.failedRoutes.skip(route) {
+		if err := p.caps.SyncPeerCopy(to.peerAddr(), from.peerAddr(), size); !p.peerCopyRefused(route, err) {
+			return err
+		}
+	}
+	return copyThroughHost(to, from, size)
+}
+
+// copyThroughHost copies between any two cards.
+func copyThroughHost(to, from side, size int64) error {
 	bounce := make([]byte, min(size, maxChunk))
 	for offset := int64(0); offset < size; offset += maxChunk {
 		chunk := bounce[:min(maxChunk, size-offset)]

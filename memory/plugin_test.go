@@ -166,3 +166,105 @@ func TestGrowableHasItsPaddingMapped(t *testing.T) {
 	r.free(kv)
 	require.NoError(t, pool.Close())
 }
+
+// pluginError is the status with which some plugins answer every failure.
+const pluginError = 3
+
+func TestARefusedAllocationIsRetried(t *testing.T) {
+	for _, call := range []fake.Call{fake.Malloc, fake.HostAlloc} {
+		r := newSimRigOn(t, fake.Config{Face: fake.Plugin}, everything, memory.Config{})
+		s, alloc := r.stream(), r.alloc
+		if call == fake.HostAlloc {
+			alloc = r.allocHost
+		}
+		r.free(alloc(s, 20*mib))
+		r.sim.Inject(fake.Fault{Call: call, Nth: 1, Code: pluginError})
+		before := r.calls(call)
+		r.free(alloc(s, 30*mib))
+		require.EqualValues(t, 2, r.calls(call)-before)
+	}
+}
+
+// failingPeers makes the peer copies of a card fail with what the test sets.
+type failingPeers struct {
+	queuedErr, blockingErr     error
+	queuedCalls, blockingCalls int
+}
+
+func (f *failingPeers) mix() mix {
+	return mix{"failing peer copies", func(c *device.Capabilities) {
+		queue, block := c.Peer.Copy, c.SyncPeerCopy
+		c.Peer = &device.PeerCopy{Copy: func(s device.Stream, dst, src device.PeerAddr, size int64) error {
+			f.queuedCalls++
+			if f.queuedErr != nil {
+				return f.queuedErr
+			}
+			return queue(s, dst, src, size)
+		}}
+		c.SyncPeerCopy = func(dst, src device.PeerAddr, size int64) error {
+			f.blockingCalls++
+			if f.blockingErr != nil {
+				return f.blockingErr
+			}
+			return block(dst, src, size)
+		}
+	}}
+}
+
+// rigs returns two cards of one plugin, of which the first has these peer copies.
+func (f *failingPeers) rigs(t *testing.T) (near, far simRig) {
+	card := fake.Config{Face: fake.Plugin}
+	return newSimRigOn(t, card, f.mix(), memory.Config{}), newSimRigOn(t, card, everything, memory.Config{})
+}
+
+func TestAFailedPeerCopyTakesTheNextRoute(t *testing.T) {
+	const copies = 5
+	for name, c := range map[string]struct {
+		failingPeers
+		wantBlocking int
+	}{
+		"the blocking copy": {failingPeers{queuedErr: device.ErrOutOfMemory}, copies},
+		"the host":          {failingPeers{queuedErr: device.ErrInvalid, blockingErr: errors.New("no")}, 1},
+	} {
+		t.Run(name, func(t *testing.T) {
+			near, far := c.rigs(t)
+			s, farStream := near.stream(), far.stream()
+			src, dst := near.alloc(s, 5*mib), far.alloc(farStream, 5*mib)
+			for seed := range uint64(copies) {
+				want := noise(seed, 5*mib)
+				require.NoError(t, s.Upload(near.ctx, src, want))
+				require.NoError(t, s.Copy(dst, src))
+				far.expect(farStream, dst, want)
+			}
+			near.free(src, dst)
+			assert.Equal(t, 1, c.queuedCalls)
+			assert.Equal(t, c.wantBlocking, c.blockingCalls)
+		})
+	}
+}
+
+func TestAPeerCopyThatFailedOnceIsTriedAgainLater(t *testing.T) {
+	peers := failingPeers{queuedErr: device.ErrOutOfMemory}
+	near, far := peers.rigs(t)
+	s := near.stream()
+	src, dst := near.filled(s, 1, 7), far.alloc(far.stream(), 1)
+	require.NoError(t, s.Copy(dst, src))
+	peers.queuedErr = nil
+	require.NoError(t, s.Copy(src, dst))
+	require.Equal(t, 2, peers.queuedCalls, "the other direction is still tried")
+	for range 1010 {
+		require.NoError(t, s.Copy(dst, src))
+	}
+	assert.Equal(t, 12, peers.queuedCalls)
+	near.free(src, dst)
+}
+
+func TestAPeerCopyThatLosesTheDeviceIsNotRepeated(t *testing.T) {
+	peers := failingPeers{queuedErr: &device.Error{Backend: "another", Kind: device.ErrDeviceLost}}
+	near, far := peers.rigs(t)
+	s := near.stream()
+	src, dst := near.alloc(s, kib), far.alloc(far.stream(), kib)
+	require.ErrorIs(t, s.Copy(dst, src), device.ErrDeviceLost)
+	assert.Zero(t, peers.blockingCalls)
+	near.free(src, dst)
+}

@@ -37,6 +37,8 @@ type Pool struct {
 	tree   tree
 	watch  watch
 
+	failedRoutes failedRoutes
+
 	streamsMade  atomic.Uint64
 	busySamplers atomic.Int32
 	hasBorrowed  atomic.Bool    // some stream has been

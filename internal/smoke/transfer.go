@@ -1,6 +1,7 @@
 package smoke
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -126,7 +127,9 @@ func (t *target) peerCopy(ctx context.Context) (detail string, err error) {
 	defer func() { err = errors.Join(err, peer.dev.Close()) }()
 
 	size := min(t.block(), peer.block())
-	r, far := t.newRig(ctx, t.budget), peer.newRig(ctx, peer.budget)
+	watched, routes := *t, &peerWatcher{Device: t.dev}
+	watched.dev = routes
+	r, far := watched.newRig(ctx, t.budget), peer.newRig(ctx, peer.budget)
 	farStream := far.stream(0)
 	there := far.alloc(farStream, size)
 	r.keep(peer.info.Spec(), far.err)
@@ -149,17 +152,47 @@ func (t *target) peerCopy(ctx context.Context) (detail string, err error) {
 
 	_, farErr := far.finish("")
 	r.keep(peer.info.Spec(), farErr)
-	return r.finish("%s to %s at %s, %s", bytesize.Format(size), peer.info.Spec(), speed, t.peerRoute())
+	return r.finish("%s to %s at %s, %s", bytesize.Format(size), peer.info.Spec(), speed, routes.describe())
 }
 
-func (t *target) peerRoute() string {
-	switch {
-	case t.caps.Peer != nil:
-		return "queued"
-	case t.caps.SyncPeerCopy != nil:
-		return "blocking"
+// peerWatcher sees which way copies to another card go, since the pool hides a
+// peer copy's failure by taking a slower route. It belongs to one goroutine.
+type peerWatcher struct {
+	device.Device
+	route   string // of a peer copy that worked
+	failure error
+}
+
+func (w *peerWatcher) Capabilities() device.Capabilities {
+	caps := w.Device.Capabilities()
+	if inner := caps.Peer; inner != nil {
+		peer := *inner
+		peer.Copy = func(s device.Stream, dst, src device.PeerAddr, size int64) error {
+			return w.note("queued", inner.Copy(s, dst, src, size))
+		}
+		caps.Peer = &peer
 	}
-	return "through host memory"
+	if inner := caps.SyncPeerCopy; inner != nil {
+		caps.SyncPeerCopy = func(dst, src device.PeerAddr, size int64) error { return w.note("blocking", inner(dst, src, size)) }
+	}
+	return caps
+}
+
+func (w *peerWatcher) note(route string, err error) error {
+	if err != nil {
+		w.route, w.failure = "", err
+	} else if w.route == "" {
+		w.route = route
+	}
+	return err
+}
+
+func (w *peerWatcher) describe() string {
+	route := cmp.Or(w.route, "through host memory")
+	if w.failure != nil {
+		return fmt.Sprintf("%s, after this failure: %v", route, w.failure)
+	}
+	return route
 }
 
 // openPeer opens the first other card of the backend that has room. One that
