@@ -65,12 +65,14 @@ char *sl_plugin_trial(const char *path);
 sl_outcome sl_plugin_handshake(void *entry); // memory is the sl_plugin
 const sluice_plugin_params *sl_plugin_params(const sl_plugin *p);
 bool sl_plugin_has(const sl_plugin *p, int slot);
+void sl_plugin_clear(sl_plugin *p, int slot); // empties the slot
 const char *sl_plugin_slot_name(int slot);
 sl_outcome sl_plugin_initialize(sl_plugin *p);
 sl_outcome sl_plugin_count(sl_plugin *p);
 sl_outcome sl_plugin_list(sl_plugin *p, size_t *ids);
 
 // current.cc
+void sl_plugin_set_before_get(sl_plugin *p); // before any card is initialised
 sl_outcome sl_plugin_init_card(sl_plugin *p, int id); // memory is the card, value its new id
 sl_outcome sl_plugin_bind(sl_plugin_card *c);         // value is the binding
 sl_outcome sl_plugin_unbind(sl_plugin_card *c, uint64_t binding);

@@ -21,6 +21,9 @@ type card struct {
 	lib   *library
 	index int
 
+	events events
+	turn   sync.Mutex // see inTurn
+
 	starting sync.Mutex
 	c        *C.sl_plugin_card // nil until init_device has worked
 	id       atomic.Int64      // as init_device left it
@@ -30,11 +33,22 @@ type card struct {
 	requested  atomic.Int64 // bytes of the allocations in flight
 }
 
+// card returns a card that is initialised.
 func (l *library) card(index int) (*card, error) {
+	if l.one != nil {
+		return l.one.take(l, index)
+	}
+	return l.initCard(index)
+}
+
+func (l *library) initCard(index int) (*card, error) {
 	l.mu.Lock()
 	c := l.cards[index]
 	if c == nil {
-		c = &card{lib: l, index: index}
+		c = &card{lib: l, index: index, events: pluginEvents{}}
+		if l.remedies.eventsByStream {
+			c.events = newStreamEvents()
+		}
 		l.cards[index] = c
 	}
 	l.mu.Unlock()
@@ -90,7 +104,9 @@ func (l *library) describe(index int) (*card, device.Info, error) {
 	}
 	info.MaxAlloc = knownSize(most)
 
-	if l.has(C.SL_device_memory_stats) {
+	if l.remedies.hostCapacity {
+		info.Memory = hostMemory()
+	} else if l.has(C.SL_device_memory_stats) {
 		_, info.Memory, err = c.stats()
 		if err != nil && !declined(err) {
 			return nil, device.Info{}, err

@@ -6,6 +6,7 @@
 // turn, since the code that holds it may wait for a call on another card; it
 // only decides which device is current between calls.
 #include <map>
+#include <set>
 
 #include "trampoline.h"
 
@@ -44,8 +45,13 @@ void await_quiet(sl_plugin *p) {
 	pthread_cond_broadcast(&t.changed);
 }
 
+// The plugins with set_before_get that this thread has set a device of.
+thread_local std::set<const sl_plugin *> has_device;
+
 // Failing is how a plugin says that the thread has no device yet.
 int current(sl_plugin *p) {
+	if (p->set_before_get && has_device.count(p) == 0)
+		return -1;
 	sluice_device device{-1};
 	sl_failure failed{};
 	SL_CALL(failed, p, get_device, &device);
@@ -54,7 +60,13 @@ int current(sl_plugin *p) {
 }
 
 // The plugin gets the card's own struct, since it may keep the pointer.
-bool make_current(sl_plugin_card *c, sl_failure &failed) { return SL_CALL(failed, c->plugin, set_device, &c->device); }
+bool make_current(sl_plugin_card *c, sl_failure &failed) {
+	if (!SL_CALL(failed, c->plugin, set_device, &c->device))
+		return false;
+	if (c->plugin->set_before_get)
+		has_device.insert(c->plugin);
+	return true;
+}
 
 // Returns the initialised card with an id, or null. A thread that never chose a
 // device reports a default, which may be no card's id. Some plugins exit when
@@ -177,6 +189,8 @@ uint64_t visit::stay() noexcept {
 	card->bound_at = ++t.clock;
 	return SL_BINDING_SHARED;
 }
+
+void sl_plugin_set_before_get(sl_plugin *p) { p->set_before_get = true; }
 
 sl_outcome sl_plugin_bind(sl_plugin_card *c) {
 	sl_outcome out{};

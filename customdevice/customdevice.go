@@ -11,7 +11,8 @@
 // exist beside those that are loaded.
 //
 // A [device.Stream] or [device.Event] is the plugin's own handle, which may be
-// zero and need not differ from another.
+// zero and need not differ from another. The exception is a plugin whose events
+// do nothing (see [Plugin.Habits]), for which sluice makes its own.
 package customdevice
 
 import (
@@ -37,6 +38,7 @@ type Plugin struct {
 	deviceType string
 	path       string
 	missing    []MissingSlot
+	habits     []Habit
 	lib        *library
 }
 
@@ -44,6 +46,13 @@ type Plugin struct {
 type MissingSlot struct {
 	Name string // as in sluice_plugin.h
 	Cost string // what its absence costs
+}
+
+// Habit is a way in which the plugins of a device type are known to depart from
+// the ABI. Sluice works around each by itself.
+type Habit struct {
+	Problem string // what the plugin does
+	Remedy  string // what sluice does about it
 }
 
 // Type returns the device type, which is the "npu" of "npu:0".
@@ -60,6 +69,9 @@ func (p *Plugin) List() ([]device.Info, error) { return p.lib.list() }
 
 // Missing returns the absent optional slots that sluice would have used.
 func (p *Plugin) Missing() []MissingSlot { return slices.Clone(p.missing) }
+
+// Habits returns those known for the plugin's device type.
+func (p *Plugin) Habits() []Habit { return slices.Clone(p.habits) }
 
 // Load loads and initialises the plugin in a file. A bare name is a file in the
 // working directory; the library path is not searched. Loading the same file

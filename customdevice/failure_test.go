@@ -127,7 +127,7 @@ func TestWhatCannotFitNeverReachesThePlugin(t *testing.T) {
 }
 
 func TestTheHostsFreeFigureRefusesNothing(t *testing.T) {
-	r := load(t, "custom_cpu")
+	r := load(t, "host_figures")
 	r.set(&r.used, 1) // it now reports nothing free
 	dev := r.open(0)
 	assert.Zero(t, r.callsTo(slotStats, func() { r.alloc(dev, mib) }))

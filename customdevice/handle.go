@@ -17,19 +17,34 @@ type handle struct {
 	info device.Info
 	caps device.Capabilities
 
-	trustFree bool // the plugin's free figure says what cannot be allocated
+	trustFree bool           // the plugin's free figure says what cannot be allocated
+	spare     *device.Stream // see remedies.spareStream
 }
 
-func newHandle(c *card, info device.Info) *handle {
-	h := &handle{card: c, info: info, trustFree: hasTrueFreeFigure(info)}
-	h.Guard = backend.NewGuard(info.Spec(), func() error {
-		c.opens.Add(-1)
-		return nil
-	})
+func newHandle(c *card, info device.Info) (device.Device, error) {
+	h := &handle{card: c, info: info}
+	h.Guard = backend.NewGuard(info.Spec(), h.release)
 	h.findCapabilities()
+	h.trustFree = h.caps.MemoryInfo != nil && !hasHostFigures(info)
+	if c.lib.remedies.spareStream {
+		s, err := h.NewStream(0)
+		if err != nil {
+			return nil, err
+		}
+		h.spare = &s
+	}
 	c.opens.Add(1)
 	c.lib.opened.Add(c.index, h.Guard, h)
-	return h
+	return h, nil
+}
+
+// release runs once the handle is closed and its last call has ended.
+func (h *handle) release() error {
+	defer h.opens.Add(-1)
+	if h.spare == nil {
+		return nil
+	}
+	return h.failure(h.destroyStream(*h.spare))
 }
 
 func (h *handle) Info() device.Info { return h.info }
@@ -38,7 +53,7 @@ func (h *handle) Capabilities() device.Capabilities { return h.caps }
 
 func (h *handle) findCapabilities() {
 	has := h.lib.has
-	if h.info.Memory > 0 {
+	if h.info.Memory > 0 && has(C.SL_device_memory_stats) && !h.lib.remedies.ignoreFree {
 		h.caps.MemoryInfo = h.memoryInfo
 	}
 	if has(C.SL_query_event) {
@@ -73,10 +88,6 @@ func (h *handle) findCapabilities() {
 
 // leave ends a call that reached the plugin.
 func (h *handle) leave(r C.sl_outcome) error { return h.Exit(h.failure(r)) }
-
-func (h *handle) leaveCopy(r C.sl_outcome) error { return h.ExitCopy(h.failure(r)) }
-
-func (h *handle) leaveWait(r C.sl_outcome) error { return h.ExitWait(h.failure(r)) }
 
 // made returns the error of a call that makes something. If that worked but the
 // thread could not be restored, the caller gets only an error, so undo takes it back.

@@ -67,6 +67,14 @@ bool sl_plugin_has(const sl_plugin *p, int slot) {
 	return false;
 }
 
+void sl_plugin_clear(sl_plugin *p, int slot) {
+#define SL_CLEAR(name) \
+	case SL_##name: \
+		p->table.name = nullptr; \
+		break;
+	switch (slot) { SL_SLOTS(SL_CLEAR) }
+}
+
 const char *sl_plugin_slot_name(int slot) {
 #define SL_NAME(name) #name,
 	static const char *const names[] = {"InitPlugin", SL_SLOTS(SL_NAME)};

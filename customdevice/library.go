@@ -16,6 +16,7 @@ import (
 	"sync"
 	"unsafe"
 
+	"github.com/sluice/sluice/customdevice/internal/tablelock"
 	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/internal/backend"
 	"github.com/sluice/sluice/internal/signals"
@@ -28,6 +29,12 @@ type library struct {
 	name       string
 	version    string
 	simulated  bool
+	remedies   remedies
+
+	streamWaitSlot C.int // whose turn a wait for a stream takes
+
+	tables tablelock.Lock // see inTurn
+	one    *oneCard       // nil unless the plugin serves only one card
 
 	mu    sync.Mutex // never held while the plugin runs
 	cards map[int]*card
@@ -54,12 +61,30 @@ func newLibrary(entry unsafe.Pointer, simulated bool) (*library, error) {
 	if slices.Compare([]C.size_t{params.major, params.minor, params.patch}, []C.size_t{0, 1, 1}) < 0 {
 		return nil, fmt.Errorf("it reports ABI version %s, and the oldest usable one is 0.1.1", version)
 	}
-	if absent := l.absent(requiredSlots...); len(absent) > 0 {
+	l.remedies = remediesFor(l.deviceType)
+	if absent := l.absent(slices.Concat(requiredSlots, l.remedies.required)...); len(absent) > 0 {
 		return nil, fmt.Errorf("it lacks required slots: %s", strings.Join(absent, ", "))
 	}
 	l.name = strings.TrimSpace(l.deviceType + " " + printable(shortText(params.sub_device_type)))
 	l.version = "plugin " + version
 	return l, nil
+}
+
+// applyRemedies runs before any slot is called.
+func (l *library) applyRemedies() {
+	for _, slot := range l.remedies.unused {
+		C.sl_plugin_clear(l.c, slot)
+	}
+	if l.remedies.setBeforeGet {
+		C.sl_plugin_set_before_get(l.c)
+	}
+	if l.remedies.oneCard {
+		l.one = new(oneCard)
+	}
+	l.streamWaitSlot = C.SL_synchronize_stream
+	if !l.has(C.SL_synchronize_stream) {
+		l.streamWaitSlot = C.SL_create_event // the wait makes an event of its own
+	}
 }
 
 // shortText reads no further than a name can need.
@@ -112,6 +137,9 @@ func (l *library) list() ([]device.Info, error) {
 	if err != nil {
 		return nil, err
 	}
+	if l.one != nil {
+		ids = l.one.offered(ids)
+	}
 	return backend.List(ids, func(id int) (device.Info, error) {
 		_, info, err := l.describe(id)
 		return info, err
@@ -136,5 +164,5 @@ func (l *library) open(index int) (device.Device, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newHandle(c, info), nil
+	return newHandle(c, info)
 }

@@ -25,12 +25,10 @@ var hostMemory = sync.OnceValue(func() int64 {
 	return int64(info.Totalram) * int64(info.Unit)
 })
 
-// hasTrueFreeFigure is false for custom_cpu, and for plugins that like it pass
-// the host's figures off as the card's. Theirs is a fraction of the free pages,
-// counts none that the kernel could reclaim, and is slow to come by.
-func hasTrueFreeFigure(info device.Info) bool {
-	return info.Memory > 0 && info.Memory != hostMemory() && info.Backend != "custom_cpu"
-}
+// hasHostFigures spots a plugin that, like custom_cpu, passes the host's figures
+// off as the card's. Its free figure is a fraction of the free pages, counts none
+// that the kernel could reclaim, and is slow to come by.
+func hasHostFigures(info device.Info) bool { return info.Memory == hostMemory() }
 
 // checkBound refuses a size beyond a bound that is known.
 func (h *handle) checkBound(op string, size, bound int64, what string) error {
@@ -97,14 +95,14 @@ func (h *handle) allocIfFree(size int64) (device.Addr, error) {
 }
 
 func (h *handle) alloc(size int64) (device.Addr, error) {
-	r := C.sl_plugin_alloc(h.c, C.size_t(size))
+	r := h.inTurn(C.SL_device_memory_allocate, func() C.sl_outcome { return C.sl_plugin_alloc(h.c, C.size_t(size)) })
 	if r.value == 0 {
 		if err := h.failure(r); err != nil {
 			return 0, err
 		}
 		return 0, h.noMemory(C.SL_device_memory_allocate)
 	}
-	if err := h.made(r, func() C.sl_outcome { return C.sl_plugin_free(h.c, r.value, C.size_t(size)) }); err != nil {
+	if err := h.made(r, func() C.sl_outcome { return h.free(device.Addr(r.value), size) }); err != nil {
 		return 0, err
 	}
 	return device.Addr(r.value), nil
@@ -114,7 +112,11 @@ func (h *handle) Free(addr device.Addr, size int64) error {
 	if err := h.Enter(h.CheckFree("Free", addr, size)); err != nil {
 		return err
 	}
-	return h.leave(C.sl_plugin_free(h.c, C.uintptr_t(addr), C.size_t(size)))
+	return h.leave(h.free(addr, size))
+}
+
+func (c *card) free(addr device.Addr, size int64) C.sl_outcome {
+	return c.inTurn(C.SL_device_memory_deallocate, func() C.sl_outcome { return C.sl_plugin_free(c.c, C.uintptr_t(addr), C.size_t(size)) })
 }
 
 func (h *handle) allocPinned(size int64) ([]byte, error) {

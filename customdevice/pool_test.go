@@ -17,7 +17,7 @@ import (
 	"github.com/sluice/sluice/memory"
 )
 
-var working = []string{"layout_a", "layout_b", "layout_c", "layout_d", "future", "throwing", "custom_cpu", "no_waits", "sparse", "example"}
+var working = []string{"layout_a", "layout_b", "layout_c", "layout_d", "future", "throwing", "custom_cpu", "no_waits", "sparse", "example", "npu", "mlu", "intel_gpu"}
 
 func TestConformance(t *testing.T) {
 	names := working

@@ -77,6 +77,9 @@ func mapFile(path string, info fs.FileInfo) (unsafe.Pointer, error) {
 			return file.entry, nil
 		}
 	}
+	if err := setFlags(); err != nil {
+		return nil, err
+	}
 	if err := trial(path); err != nil {
 		return nil, err
 	}
@@ -129,10 +132,15 @@ func register(entry unsafe.Pointer, path string) (*Plugin, error) {
 	if !builtin && builtinEntry(lib.deviceType) != nil {
 		return nil, fmt.Errorf("its device type %q is taken by the simulator", lib.deviceType)
 	}
+	if err := checkFlags(lib.deviceType, entry); err != nil {
+		return nil, err
+	}
+	// A slot that a remedy empties is not missing, so this comes first.
+	p := &Plugin{deviceType: lib.deviceType, path: path, missing: lib.missing(), habits: habitsOf(lib.deviceType), lib: lib}
+	lib.applyRemedies()
 	if err := lib.initialize(); err != nil {
 		return nil, err
 	}
-	p := &Plugin{deviceType: lib.deviceType, path: path, missing: lib.missing(), lib: lib}
 	registry.mu.Lock()
 	defer registry.mu.Unlock()
 	registry.byType[p.deviceType] = p

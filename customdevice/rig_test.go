@@ -33,9 +33,11 @@ const (
 	slotSetDevice     = 32
 	slotGetDevice     = 40
 	slotDeinitDevice  = 48
+	slotRecordEvent   = 96
 	slotDestroyEvent  = 104
 	slotQueryEvent    = 112
 	slotSyncDevice    = 120
+	slotSyncStream    = 128
 	slotSyncEvent     = 136
 	slotAllocate      = 216
 	slotHostAllocate  = 240
@@ -81,12 +83,21 @@ var recipes = map[string]string{
 	"layout_d":   "gcc strict.c -DPARAMS_SIZE=96 -DTABLE_SIZE=1040",
 	"future":     "gcc strict.c -DPARAMS_SIZE=112 -DTABLE_SIZE=1208",
 	"throwing":   "g++ strict.c",
-	"custom_cpu": "gcc quirky.c -DPARAMS_SIZE=88 -DTABLE_SIZE=904",
+	"custom_cpu": "gcc quirky.c -DPARAMS_SIZE=88 -DTABLE_SIZE=904 -DCRASHING_STATS",
 	"example":    "gcc ../../examples/plugin/plugin.c -I.. -std=c99 -pedantic",
 	"no_waits":   "gcc strict.c -DDROP=QUERY_STREAM,QUERY_EVENT,SYNC_DEVICE,SYNC_STREAM,STREAM_WAIT_EVENT",
 	"sparse": "gcc strict.c -DSURVIVES -DDROP=CREATE_STREAM,QUERY_STREAM,QUERY_EVENT,SYNC_STREAM,STREAM_WAIT_EVENT," +
 		"MEMORY_SET,HOST_DEALLOCATE,P2P,STATS,MIN_CHUNK,MAX_ALLOC,PADDING",
-	"in_root": "gcc strict.c",
+	"in_root":      "gcc strict.c",
+	"host_figures": "gcc quirky.c",
+
+	"npu":          "gcc vendor.c -DHABITS=NPU",
+	"mlu":          "gcc vendor.c -DHABITS=MLU",
+	"sdaa":         "gcc vendor.c -DHABITS=GET_SELECTS",
+	"metax_gpu":    "gcc vendor.c -DHABITS=METAX",
+	"iluvatar_gpu": "gcc vendor.c -DHABITS=METAX|RECORD_WAITS",
+	"intel_gpu":    "gcc vendor.c -DHABITS=INTEL_GPU",
+	"intel_hpu":    "gcc vendor.c -DHABITS=INTEL_HPU",
 
 	"no_plugin":          "gcc broken.c",
 	"refuses":            "gcc broken.c -DREFUSES",
@@ -108,6 +119,13 @@ var recipes = map[string]string{
 var buildDir string
 
 func TestMain(m *testing.M) {
+	if scenario := os.Getenv(scenarioVariable); scenario != "" {
+		if err := runScenario(scenario, os.Args[1]); err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			os.Exit(1)
+		}
+		return
+	}
 	var err error
 	if buildDir, err = os.MkdirTemp("", "plugins"); err == nil {
 		err = os.Unsetenv("CUSTOM_DEVICE_ROOT")
@@ -149,7 +167,8 @@ func build(t *testing.T, name string) string {
 type rig struct {
 	*customdevice.Plugin
 	*control
-	t *testing.T
+	t      *testing.T
+	symbol dl.Resolver
 }
 
 func load(t *testing.T, name string) rig {
@@ -158,7 +177,7 @@ func load(t *testing.T, name string) rig {
 	require.NoError(t, err)
 	resolve, err := dl.Open(p.Path())
 	require.NoError(t, err)
-	r := rig{p, (*control)(resolve("control")), t}
+	r := rig{p, (*control)(resolve("control")), t, resolve}
 	if r.control != nil {
 		misuse, live := r.misuse.Load(), r.live.Load()
 		t.Cleanup(func() {
@@ -169,10 +188,13 @@ func load(t *testing.T, name string) rig {
 	return r
 }
 
+// freshName is one that no recipe has yet.
+func freshName() string { return fmt.Sprint("fresh", len(recipes)) }
+
 // loadFresh loads a strict plugin none of whose cards is initialised yet.
 func loadFresh(t *testing.T) rig {
 	t.Helper()
-	name := fmt.Sprint("fresh", len(recipes))
+	name := freshName()
 	recipes[name] = "gcc strict.c"
 	return load(t, name)
 }

@@ -14,8 +14,14 @@ func (h *handle) NewStream(int) (device.Stream, error) {
 		return 0, err
 	}
 	defer signals.Repair()
-	r := C.sl_plugin_new_stream(h.c)
-	if err := h.Exit(h.made(r, func() C.sl_outcome { return C.sl_plugin_destroy_stream(h.c, r.value) })); err != nil {
+	r := h.inTurn(C.SL_create_stream, func() C.sl_outcome {
+		r := C.sl_plugin_new_stream(h.c)
+		if r.failed.status == C.SLUICE_SUCCESS {
+			h.events.streamMade(device.Stream(r.value))
+		}
+		return r
+	})
+	if err := h.Exit(h.made(r, func() C.sl_outcome { return h.destroyStream(device.Stream(r.value)) })); err != nil {
 		return 0, err
 	}
 	return device.Stream(r.value), nil
@@ -25,7 +31,17 @@ func (h *handle) DestroyStream(s device.Stream) error {
 	if err := h.Enter(nil); err != nil {
 		return err
 	}
-	return h.leave(C.sl_plugin_destroy_stream(h.c, C.uintptr_t(s)))
+	return h.leave(h.destroyStream(s))
+}
+
+func (c *card) destroyStream(s device.Stream) C.sl_outcome {
+	return c.inTurn(C.SL_destroy_stream, func() C.sl_outcome {
+		r := C.sl_plugin_destroy_stream(c.c, C.uintptr_t(s))
+		if r.failed.status == C.SLUICE_SUCCESS {
+			c.events.streamDestroyed(s)
+		}
+		return r
+	})
 }
 
 // checkStream judges only NULL. The ABI has no default stream, and a plugin whose
@@ -51,14 +67,18 @@ func (h *handle) WaitStream(s device.Stream) error {
 	if err := h.Enter(nil); err != nil {
 		return err
 	}
-	return h.leaveWait(C.sl_plugin_wait_stream(h.c, C.uintptr_t(s)))
+	return h.ExitWait(h.failure(h.waitStream(s)))
+}
+
+func (c *card) waitStream(s device.Stream) C.sl_outcome {
+	return c.inTurn(c.lib.streamWaitSlot, func() C.sl_outcome { return C.sl_plugin_wait_stream(c.c, C.uintptr_t(s)) })
 }
 
 func (h *handle) queryStream(s device.Stream) (bool, error) {
 	if err := h.Enter(nil); err != nil {
 		return false, err
 	}
-	return h.leaveQuery(C.sl_plugin_query_stream(h.c, C.uintptr_t(s)))
+	return h.leaveQuery(h.inTurn(C.SL_query_stream, func() C.sl_outcome { return C.sl_plugin_query_stream(h.c, C.uintptr_t(s)) }))
 }
 
 func (h *handle) leaveQuery(r C.sl_outcome) (bool, error) {
@@ -70,44 +90,7 @@ func (h *handle) streamWaitEvent(s device.Stream, e device.Event) error {
 	if err := h.Enter(nil); err != nil {
 		return err
 	}
-	return h.leave(C.sl_plugin_stream_wait_event(h.c, C.uintptr_t(s), C.uintptr_t(e)))
-}
-
-func (h *handle) NewEvent() (device.Event, error) {
-	if err := h.Enter(nil); err != nil {
-		return 0, err
-	}
-	r := C.sl_plugin_new_event(h.c)
-	if err := h.Exit(h.made(r, func() C.sl_outcome { return C.sl_plugin_destroy_event(h.c, r.value) })); err != nil {
-		return 0, err
-	}
-	return device.Event(r.value), nil
-}
-
-func (h *handle) DestroyEvent(e device.Event) error {
-	if err := h.Enter(nil); err != nil {
-		return err
-	}
-	return h.leave(C.sl_plugin_destroy_event(h.c, C.uintptr_t(e)))
-}
-
-func (h *handle) RecordEvent(e device.Event, s device.Stream) error {
-	if err := h.Enter(nil); err != nil {
-		return err
-	}
-	return h.leave(C.sl_plugin_record_event(h.c, C.uintptr_t(e), C.uintptr_t(s)))
-}
-
-func (h *handle) WaitEvent(e device.Event) error {
-	if err := h.Enter(nil); err != nil {
-		return err
-	}
-	return h.leaveWait(C.sl_plugin_wait_event(h.c, C.uintptr_t(e)))
-}
-
-func (h *handle) queryEvent(e device.Event) (bool, error) {
-	if err := h.Enter(nil); err != nil {
-		return false, err
-	}
-	return h.leaveQuery(C.sl_plugin_query_event(h.c, C.uintptr_t(e)))
+	return h.leave(h.inTurn(C.SL_stream_wait_event, func() C.sl_outcome {
+		return C.sl_plugin_stream_wait_event(h.c, C.uintptr_t(s), C.uintptr_t(e))
+	}))
 }

@@ -52,6 +52,7 @@ struct sl_plugin {
 		unsigned char table_room[4096];
 	};
 	std::atomic<sluice::scope> scope{sluice::scope::unknown};
+	bool set_before_get = false; // get_device is unsafe on a thread that has no device
 	sluice::turns turns;
 	std::atomic<sl_plugin_card *> cards{nullptr}; // only grows, under turns.mutex
 	sl_plugin *next = nullptr;

@@ -52,6 +52,9 @@ static int allocate(int *d, void **p, size_t n) {
 
 static int stats(int *d, size_t *total, size_t *available) {
 	ON(STATS, d);
+#ifdef CRASHING_STATS
+	total = (size_t *)(uintptr_t)GET(repeat); // NULL, as after an overrun that reaches a saved register
+#endif
 	struct sysinfo host;
 	sysinfo(&host);
 	*total = host.totalram * host.mem_unit;
