@@ -16,7 +16,11 @@ func loadPlugin(path string) (smoke.Plugin, error) {
 	for _, slot := range p.Missing() {
 		missing = append(missing, smoke.MissingSlot{Name: slot.Name, Cost: slot.Cost})
 	}
-	return smoke.Plugin{Type: p.Type(), Path: p.Path(), Missing: missing, List: p.List}, nil
+	habits := []smoke.Habit{}
+	for _, habit := range p.Habits() {
+		habits = append(habits, smoke.Habit(habit))
+	}
+	return smoke.Plugin{Type: p.Type(), Path: p.Path(), Missing: missing, Habits: habits, List: p.List}, nil
 }
 
 // loadPlugins loads every --plugin that it can.
@@ -26,6 +30,16 @@ func (a *app) loadPlugins() (err error) {
 		err = errors.Join(err, failed)
 	}
 	return err
+}
+
+func (a *app) printPlugin(p smoke.Plugin) {
+	a.printMissingSlots(p)
+	if len(p.Habits) > 0 {
+		a.printf("\nplugin %s has known habits, which sluice works around:\n", plain(p.Type))
+	}
+	for _, habit := range p.Habits {
+		a.printf("  %s\n    so %s\n", habit.Problem, habit.Remedy)
+	}
 }
 
 func (a *app) printMissingSlots(p smoke.Plugin) {

@@ -66,7 +66,7 @@ func (a *app) smoke(ctx context.Context, cfg smoke.Config) error {
 		return errors.Join(err, a.emit(smokeDocument{outcomeOf(err), report}))
 	}
 	for _, p := range report.Plugins {
-		a.printMissingSlots(p)
+		a.printPlugin(p)
 	}
 	if len(report.Devices) > 0 {
 		a.printSummary(report, err)

@@ -16,6 +16,7 @@ type Plugin struct {
 	Type    string        `json:"type"`
 	Path    string        `json:"path"`
 	Missing []MissingSlot `json:"missing"`
+	Habits  []Habit       `json:"habits"`
 
 	List func() ([]device.Info, error) `json:"-"`
 }
@@ -24,6 +25,12 @@ type Plugin struct {
 type MissingSlot struct {
 	Name string `json:"name"`
 	Cost string `json:"cost"`
+}
+
+// Habit is a known fault of a plugin's device type, and what sluice does about it.
+type Habit struct {
+	Problem string `json:"problem"`
+	Remedy  string `json:"remedy"`
 }
 
 // find returns the devices to check. It notes its own failures.
