@@ -186,7 +186,7 @@ func TestReplay(t *testing.T) {
 	require.Zero(t, code, stderr)
 	timing := regexp.MustCompile(`"ns_per_op": [0-9.e+]+`)
 	assert.JSONEq(t, `{"ok": true, "device": "address-only", "simulated": true, "events": 3, "skipped": 0, "streams": 2,
-		"peak_live": 12582912, "smallest_device": 12582912, "verified_blocks": 0,
+		"peak_live": 12582912, "smallest_device": 12582912, "verified_blocks": 0, "cross_stream_checks": 0,
 		"format": "native", "trace_device": 0, "trace_devices": [0], "notes": [],
 		"passes": [{"peak_reserved": 12582912, "driver_calls": 6, "modelled_driver_ms": 0.461, "ns_per_op": 0,
 			"calls": {"malloc": 0, "free": 0, "create": 2, "release": 0, "map": 2, "unmap": 0, "set_access": 2}}]}`,
@@ -194,7 +194,7 @@ func TestReplay(t *testing.T) {
 
 	code, stdout, stderr = execute(testApp(), "replay", "-", "--device", "host", "--verify", "--no-vmm", "--passes", "2")
 	require.Zero(t, code, stderr)
-	assert.Regexp(t, `verified +4 blocks`, stdout)
+	assert.Regexp(t, `verified +4 blocks\ncross-stream checks +50 passed\n`, stdout)
 	assert.Regexp(t, `\n1 +12 MiB +1.000 +2 +0.4 +\d+\n2 +12 MiB +1.000 +0 +0.0 +\d+\n`, stdout)
 	assert.NotContains(t, stdout, "simulated")
 }

@@ -101,7 +101,7 @@ device of 1 TiB, which needs no hardware and no memory.`,
 	flags.Var((*sizeFlag)(&job.Capacity), "capacity", "size of the address-only device, or the pool's limit on a named one")
 	flags.IntVar(&job.Passes, "passes", 1, "times to run the trace; the first finds the pool cold")
 	flags.BoolVar(&job.Fit, "fit", false, "also find the smallest address-only device that completes a cold pass")
-	flags.BoolVar(&job.Verify, "verify", false, "check that blocks never overlap and keep their bytes; needs --device")
+	flags.BoolVar(&job.Verify, "verify", false, "check that blocks never overlap and keep their bytes, and that streams keep their order; needs --device")
 	flags.BoolVar(&job.NoVMM, "no-vmm", false, "place blocks in segments from the driver's malloc, not in virtual memory")
 	flags.IntVar(&job.traceDevice, "trace-device", 0, "replay this device of the recording, not the one with the most events")
 	flags.Var(&job.html, "html", "write a page with memory over time and a map of it at the peak, or where it ran out")

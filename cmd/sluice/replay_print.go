@@ -32,6 +32,9 @@ func (a *app) printReplay(res replay.Result, chosen bool) {
 	if res.VerifiedBlocks > 0 {
 		rows = append(rows, []string{"verified", fmt.Sprintf("%d blocks", res.VerifiedBlocks)})
 	}
+	if res.CrossStreamChecks > 0 {
+		rows = append(rows, []string{"cross-stream checks", fmt.Sprintf("%d passed", res.CrossStreamChecks)})
+	}
 	a.printTable(rows)
 	a.printPasses(res)
 	if res.Recorded != nil {

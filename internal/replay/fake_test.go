@@ -66,7 +66,7 @@ func TestVerifyKeepsStreamsBusy(t *testing.T) {
 		copiesAtFirstWait = sim.Ledger().Calls[fake.Copy]
 		resume()
 	})
-	res, err := Run(t.Context(), churn(t, blocks), Config{Device: watched{dev, dev.Capabilities(), first}, Verify: true})
+	res, err := measure(t.Context(), churn(t, blocks), Config{Device: watched{dev, dev.Capabilities(), first}, Verify: true})
 	require.NoError(t, err)
 	assert.EqualValues(t, blocks, res.VerifiedBlocks)
 	assert.Equal(t, sim.Ledger().Calls[fake.Copy], copiesAtFirstWait, "all work is queued before any has to run")
@@ -97,7 +97,7 @@ func TestVerifyFindsReuseAheadOfPendingWork(t *testing.T) {
 	})
 
 	tr := parse(t, "a 1 %[1]d 0\nf 1\na 2 %[1]d 1\n", 4*mib)
-	_, err := Run(t.Context(), tr, Config{Device: watched{dev, caps, interleave}, Capacity: 4 * mib, Verify: true})
+	_, err := measure(t.Context(), tr, Config{Device: watched{dev, caps, interleave}, Capacity: 4 * mib, Verify: true})
 	assert.ErrorIs(t, err, ErrCorrupt)
 	assert.ErrorContains(t, err, "t.trace:1: ")
 	assert.NotEmpty(t, sim.Violations())

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -34,7 +35,7 @@ type Config struct {
 	Capacity int64         // the address-only device's size, or the pool's Limit on Device
 	Passes   int
 	NoVMM    bool // hide the device's virtual memory from the pool
-	Verify   bool // check addresses and bytes; needs a Device
+	Verify   bool // check addresses, bytes and the order between streams; needs a Device
 	Fit      bool // also find the smallest address-only device that suffices
 	Picture  bool // also fill Result.Picture
 	// Progress, if set, is called every few thousand events, with the clock stopped.
@@ -49,20 +50,21 @@ type Progress struct {
 
 // Result is the outcome of a replay, as far as it got.
 type Result struct {
-	Device         string       `json:"device"`
-	Simulated      bool         `json:"simulated"`
-	Format         trace.Format `json:"format"`
-	TraceDevice    int          `json:"trace_device"`
-	TraceDevices   []int        `json:"trace_devices"`
-	Events         int          `json:"events"`
-	Skipped        int          `json:"skipped"`
-	Streams        int          `json:"streams"`
-	PeakLive       int64        `json:"peak_live"`
-	SmallestDevice int64        `json:"smallest_device"`
-	VerifiedBlocks int64        `json:"verified_blocks"`
-	Passes         []Pass       `json:"passes"`
-	Recorded       *Recorded    `json:"recorded,omitempty"`
-	Notes          []string     `json:"notes"`
+	Device            string       `json:"device"`
+	Simulated         bool         `json:"simulated"`
+	Format            trace.Format `json:"format"`
+	TraceDevice       int          `json:"trace_device"`
+	TraceDevices      []int        `json:"trace_devices"`
+	Events            int          `json:"events"`
+	Skipped           int          `json:"skipped"`
+	Streams           int          `json:"streams"`
+	PeakLive          int64        `json:"peak_live"`
+	SmallestDevice    int64        `json:"smallest_device"`
+	VerifiedBlocks    int64        `json:"verified_blocks"`
+	CrossStreamChecks int64        `json:"cross_stream_checks"`
+	Passes            []Pass       `json:"passes"`
+	Recorded          *Recorded    `json:"recorded,omitempty"`
+	Notes             []string     `json:"notes"`
 	// Picture is nil unless it was asked for, and the replay completed or ran out of memory.
 	Picture *Picture `json:"-"`
 }
@@ -108,7 +110,11 @@ func (e *EventError) Unwrap() error { return e.Err }
 
 // Run replays tr. The Result is meaningful with an error too.
 func Run(ctx context.Context, tr *trace.Trace, cfg Config) (Result, error) {
-	res, err := measure(ctx, tr, cfg)
+	run := measure
+	if cfg.Verify {
+		run = checkOrderAndMeasure
+	}
+	res, err := run(ctx, tr, cfg)
 	res.Events, res.Skipped, res.Streams, res.PeakLive = len(tr.Events), tr.Skipped, tr.Streams, tr.PeakLive
 	res.Format, res.TraceDevice, res.Notes = tr.Format, tr.Device, append(res.Notes, tr.Notes...)
 	for _, d := range tr.Devices {
@@ -122,6 +128,21 @@ func Run(ctx context.Context, tr *trace.Trace, cfg Config) (Result, error) {
 		err = errors.Join(err, fitErr)
 	}
 	return res, err
+}
+
+// checkOrderAndMeasure checks first, because on a device that breaks the order a
+// replay may free memory under running work, and crash with no word of the cause.
+func checkOrderAndMeasure(ctx context.Context, tr *trace.Trace, cfg Config) (Result, error) {
+	passed, orderErr := checkOrder(ctx, cfg, tr.Streams, hazards)
+	res, info := Empty(), cfg.Device.Info()
+	res.Device, res.Simulated = info.Spec(), info.Simulated
+	var err error
+	// If memory is short, the replay's error says more: it names a place in the trace.
+	if orderErr == nil || errors.Is(orderErr, device.ErrOutOfMemory) {
+		res, err = measure(ctx, tr, cfg)
+	}
+	res.CrossStreamChecks = passed
+	return res, cmp.Or(err, orderErr)
 }
 
 func measure(ctx context.Context, tr *trace.Trace, cfg Config) (res Result, err error) {
@@ -144,7 +165,7 @@ func measure(ctx context.Context, tr *trace.Trace, cfg Config) (res Result, err 
 		return res, err
 	}
 	p := &player{trace: tr, pool: pool, slots: make([]memory.Buffer, tr.Slots), passes: max(cfg.Passes, 1), progress: cfg.Progress}
-	defer func() { err = errors.Join(err, p.close()) }()
+	defer func() { err = errors.Join(err, settle(metered, p.streams, err), p.close()) }()
 	for range tr.Streams {
 		s, err := pool.NewStream(memory.StreamConfig{})
 		if err != nil {
@@ -276,19 +297,21 @@ func (p *player) errorAt(index int, err error) error {
 	return &EventError{Trace: p.trace, Pass: p.pass, Index: index, Err: err}
 }
 
-// close first frees what a failed pass left, lest the pool report it as leaked.
 func (p *player) close() error {
-	held := [][]memory.Buffer{p.slots}
+	held := p.slots
 	if p.verifier != nil {
-		held = append(held, p.verifier.buffers())
+		held = slices.Concat(held, p.verifier.buffers())
 	}
+	return closePool(p.pool, held)
+}
+
+// closePool first frees what a failure left, lest the pool report it as leaked.
+func closePool(pool *memory.Pool, held []memory.Buffer) error {
 	var first error
-	for _, buffers := range held {
-		for _, b := range buffers {
-			if err := b.Free(); first == nil && !errors.Is(err, memory.ErrFreed) {
-				first = err
-			}
+	for _, b := range held {
+		if err := b.Free(); first == nil && !errors.Is(err, memory.ErrFreed) {
+			first = err
 		}
 	}
-	return errors.Join(first, p.pool.Close())
+	return errors.Join(first, pool.Close())
 }

@@ -18,6 +18,18 @@ import (
 // ErrCorrupt is a block that shared memory with another, or lost its bytes.
 var ErrCorrupt = errors.New("verification failed")
 
+// settle waits for the streams themselves if failure is [ErrCorrupt]. The device's
+// events may be what is wrong, and a pool that trusted them as it closed would
+// free memory under running work, which can end the process before it reports.
+func settle(dev device.Device, streams []*memory.Stream, failure error) (err error) {
+	if errors.Is(failure, ErrCorrupt) {
+		for _, s := range streams {
+			err = cmp.Or(err, dev.WaitStream(s.Handle()))
+		}
+	}
+	return err
+}
+
 const (
 	endSize     = 32          // bytes of pattern at each end of a block
 	recordSize  = 2 * endSize // both ends

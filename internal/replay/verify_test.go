@@ -41,7 +41,7 @@ func (d *nested) Free(addr device.Addr, size int64) error {
 
 func TestOverlapFromTheDriverNamesItsLine(t *testing.T) {
 	tr := parse(t, "a 1 %d 0\na 2 %d 0\n", 16*mib, 4*mib)
-	_, err := Run(t.Context(), tr, Config{Device: &nested{Device: openHost(t)}, Verify: true, NoVMM: true})
+	_, err := measure(t.Context(), tr, Config{Device: &nested{Device: openHost(t)}, Verify: true, NoVMM: true})
 	require.ErrorContains(t, err, "t.trace:2: ")
 	assert.ErrorContains(t, err, "overlap")
 }
@@ -108,7 +108,7 @@ func TestVerifyFindsAliasedMemory(t *testing.T) {
 				t.Cleanup(func() { assert.NoError(t, v.Release(shared)) })
 
 				tr := parse(t, "a 1 %[1]d 0\na 2 %[1]d 0\n%s", 2*page, frees)
-				_, err = Run(t.Context(), tr, Config{Device: aliased{dev, t, shared, at}, Verify: true, NoVMM: true})
+				_, err = measure(t.Context(), tr, Config{Device: aliased{dev, t, shared, at}, Verify: true, NoVMM: true})
 				assert.ErrorIs(t, err, ErrCorrupt)
 				assert.ErrorContains(t, err, "t.trace:1: ")
 			})

@@ -65,7 +65,8 @@ func TestSlowCopiesAlonePass(t *testing.T) {
 }
 
 // A pool that is told too early of a copy's end frees memory under it, and
-// crashes. So only the conformance suite gives those faults a steady message.
+// crashes. So only the conformance suite and replay, which looks for those faults
+// before it frees anything, give them a steady message.
 func TestPlantedFaultsAreCaught(t *testing.T) {
 	needPoCL(t)
 	for _, test := range []struct {
@@ -77,6 +78,9 @@ func TestPlantedFaultsAreCaught(t *testing.T) {
 		{"stream_wait_event", smoke, `fail +(cross-stream order|serving) .*byte \d+`},
 		{"query_event", conformance, `once QueryEvent says done: byte \d+`},
 		{"synchronize_event", conformance, `after WaitEvent .*byte \d+`},
+		{"stream_wait_event", replay, `cross-stream check \d+: .*wrong bytes`},
+		{"query_event", replay, `cross-stream check \d+: .*wrong bytes`},
+		{"synchronize_event", replay, `cross-stream check \d+: .*wrong bytes`},
 	} {
 		t.Run(test.slot+"/"+test.by.name, func(t *testing.T) {
 			output, err := test.by.run(t, faultyPlugin, "PLANTED_FAULT="+test.slot)
