@@ -132,6 +132,7 @@ func (a *app) showProgress(p soak.Progress) {
 
 func (a *app) printSoak(res soak.Result, err error) {
 	c, w := res.Requests, res.Wait
+	admitted := float64(max(1, c.Completed+c.CancelledRunning))
 	percent := func(n int64) float64 { return 100 * float64(n) / float64(res.Limit) }
 	utilisation := "no request had to wait: lower --limit or raise --concurrency"
 	if res.WaitingSeconds > 0 {
@@ -155,6 +156,7 @@ func (a *app) printSoak(res soak.Result, err error) {
 		{"utilisation", utilisation},
 		{"wait in ms", fmt.Sprintf("p50 %.1f, p90 %.1f, p99 %.1f, max %.1f", w.P50, w.P90, w.P99, w.Max)},
 		{"driver calls", fmt.Sprint(res.DriverCalls)},
+		{"  for a request", fmt.Sprintf("%.1f mappings, %.1f ms modelled", float64(res.Calls.Map)/admitted, res.ModelledDriverMS/admitted)},
 		{"Go heap", earlyAndLate(func(f soak.Footprint) string { return bytesize.Format(f.GoHeap) })},
 		{"OS threads", earlyAndLate(func(f soak.Footprint) string { return fmt.Sprint(f.Threads) })},
 	})

@@ -4,6 +4,7 @@ package meter
 
 import (
 	"cmp"
+	"iter"
 	"sync"
 
 	"github.com/sluice/sluice/device"
@@ -18,6 +19,10 @@ type Calls struct {
 	Map       int64 `json:"map"`
 	Unmap     int64 `json:"unmap"`
 	SetAccess int64 `json:"set_access"`
+
+	// One call may set access to, or unmap, many mappings, and pays for each.
+	SetAccessMappings int64 `json:"set_access_mappings"`
+	UnmapMappings     int64 `json:"unmap_mappings"`
 }
 
 // Total is the number of calls of all kinds.
@@ -27,7 +32,8 @@ func (c Calls) Total() int64 {
 
 // ModelledMillis prices the calls; docs/cli.md says where the prices come from.
 func (c Calls) ModelledMillis() float64 {
-	nanos := 200_000*(c.Malloc+c.Free) + 193_000*c.Create + 26_000*(c.Release+c.Unmap) + 1_500*c.Map + 36_000*c.SetAccess
+	nanos := 200_000*(c.Malloc+c.Free) + 193_000*c.Create + 26_000*c.Release +
+		1_500*c.Map + 36_000*c.SetAccessMappings + 26_000*c.UnmapMappings
 	return float64(nanos) / 1e6
 }
 
@@ -165,19 +171,41 @@ func (m *Device) wrapVirtual(inner *device.VirtualMemory) *device.VirtualMemory 
 		})
 	}
 	v.SetAccess = func(addr device.Addr, size int64) error {
+		m.countMappings(addr, size, &calls.SetAccessMappings)
 		return m.count(&calls.SetAccess, inner.SetAccess(addr, size), func() {})
 	}
 	v.Unmap = func(addr device.Addr, size int64) error {
+		m.countMappings(addr, size, &calls.UnmapMappings)
 		return m.count(&calls.Unmap, inner.Unmap(addr, size), func() {
-			for end := addr + device.Addr(size); addr < end && m.mappings[addr] != nil; {
-				held := m.mappings[addr]
-				delete(m.mappings, addr)
+			for at, held := range m.mappingsLocked(addr, size) {
+				delete(m.mappings, at)
 				m.dropLocked(held)
-				addr += device.Addr(held.size)
 			}
 		})
 	}
 	return &v
+}
+
+// mappingsLocked yields the adjacent mappings of a range.
+func (m *Device) mappingsLocked(addr device.Addr, size int64) iter.Seq2[device.Addr, *physical] {
+	return func(yield func(device.Addr, *physical) bool) {
+		for at := addr; at < addr+device.Addr(size); {
+			held := m.mappings[at]
+			if held == nil || !yield(at, held) {
+				return
+			}
+			at += device.Addr(held.size)
+		}
+	}
+}
+
+// countMappings adds those of a range to total.
+func (m *Device) countMappings(addr device.Addr, size int64, total *int64) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for range m.mappingsLocked(addr, size) {
+		*total++
+	}
 }
 
 // count records a call that returned err, and its effect if it succeeded.

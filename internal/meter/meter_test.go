@@ -69,7 +69,7 @@ func TestVirtualMemoryIsHeldUntilReleasedAndUnmapped(t *testing.T) {
 	require.NoError(t, v.Unmap(130, 10))
 	assert.Equal(t, meter.Reading{
 		PeakReserved: 30,
-		Calls:        meter.Calls{Create: 2, Release: 2, Map: 3, Unmap: 2, SetAccess: 1},
+		Calls:        meter.Calls{Create: 2, Release: 2, Map: 3, Unmap: 2, SetAccess: 1, SetAccessMappings: 3, UnmapMappings: 3},
 	}, m.Read())
 }
 
@@ -91,7 +91,7 @@ func TestL3IsCountedApart(t *testing.T) {
 }
 
 func TestPrices(t *testing.T) {
-	calls := meter.Calls{Malloc: 1, Free: 2, Create: 3, Release: 4, Map: 5, Unmap: 6, SetAccess: 7}
+	calls := meter.Calls{Malloc: 1, Free: 2, Create: 3, Release: 4, Map: 5, Unmap: 6, SetAccess: 7, UnmapMappings: 60, SetAccessMappings: 70}
 	assert.EqualValues(t, 28, calls.Total())
-	assert.InDelta(t, 1.6985, calls.ModelledMillis(), 1e-9)
+	assert.InDelta(t, 0.6+0.579+0.104+0.0075+1.56+2.52, calls.ModelledMillis(), 1e-9)
 }

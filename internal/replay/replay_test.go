@@ -78,7 +78,7 @@ func TestPasses(t *testing.T) {
 		Device: "address-only", Simulated: true, Events: 3, Skipped: 1, Streams: 2, PeakLive: 13 * mib,
 		Format: trace.Native, TraceDevices: []int{0}, Notes: []string{},
 		Passes: []Pass{
-			{PeakReserved: 14 * mib, DriverCalls: 6, ModelledDriverMS: 0.461, Calls: meter.Calls{Create: 2, Map: 2, SetAccess: 2}},
+			{PeakReserved: 14 * mib, DriverCalls: 6, ModelledDriverMS: 0.461, Calls: meter.Calls{Create: 2, Map: 2, SetAccess: 2, SetAccessMappings: 2}},
 			{PeakReserved: 14 * mib},
 		},
 	}, res)
@@ -142,7 +142,7 @@ func TestAddressOnlyChargesWholePages(t *testing.T) {
 
 func TestNoVMMChoosesThePolicy(t *testing.T) {
 	tr := parse(t, "a 1 %d 0\n", 3*page)
-	for noVMM, want := range map[bool]meter.Calls{false: {Create: 1, Map: 1, SetAccess: 1}, true: {Malloc: 1}} {
+	for noVMM, want := range map[bool]meter.Calls{false: {Create: 1, Map: 1, SetAccess: 1, SetAccessMappings: 1}, true: {Malloc: 1}} {
 		res, err := Run(t.Context(), tr, Config{NoVMM: noVMM})
 		require.NoError(t, err)
 		assert.Equal(t, want, res.Passes[0].Calls)

@@ -74,8 +74,9 @@ type Result struct {
 	WaitingSeconds float64 `json:"waiting_seconds"`
 	Wait           Waits   `json:"wait_ms"`
 
-	DriverCalls int64       `json:"driver_calls"`
-	Calls       meter.Calls `json:"calls"`
+	DriverCalls      int64       `json:"driver_calls"`
+	Calls            meter.Calls `json:"calls"`
+	ModelledDriverMS float64     `json:"modelled_driver_ms"`
 
 	Early Footprint `json:"early,omitzero"`
 	Late  Footprint `json:"late,omitzero"`
@@ -130,6 +131,7 @@ func Run(ctx context.Context, cfg Config) (res Result, err error) {
 
 	r := metered.Read()
 	res.PeakReserved, res.DriverCalls, res.Calls = max(r.PeakReserved, pool.Stats().PeakReserved), r.Calls.Total(), r.Calls
+	res.ModelledDriverMS = r.Calls.ModelledMillis()
 	if err != nil {
 		return res, err
 	}
