@@ -66,6 +66,9 @@ type PinnedMemory struct {
 	Free  func(b []byte) error
 	// Portable says that the backend's other cards can reach it too.
 	Portable bool
+	// FreeNeverWaits says that Free does not wait for the device's work, as
+	// CUDA's does.
+	FreeNeverWaits bool
 }
 
 // L3Memory is a small, fast memory on the chip. Its addresses work wherever
@@ -101,6 +104,10 @@ type Physical uint64
 // address is a multiple of Granularity.
 type VirtualMemory struct {
 	Granularity int64
+	// MaxMappings is about how many mappings can exist at once, or 0 if that is
+	// not known. Past the real ceiling, Reserve, Map or SetAccess answers
+	// [ErrOutOfMemory], however much memory is free.
+	MaxMappings int
 
 	// Reserve sets aside a range of addresses.
 	Reserve func(size int64) (Addr, error)

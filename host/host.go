@@ -37,7 +37,7 @@ var thisMachine = sync.OnceValues(func() (*machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &machine{memory: newSpace(capacity)}, nil
+	return &machine{memory: newSpace(capacity, hostmem.MaxMapCount())}, nil
 })
 
 // Open returns the host's memory as a device.
@@ -67,9 +67,10 @@ func (m *machine) open() *cpu {
 		CheckStream:     func(s device.Stream) error { return c.checkStream("CheckStream", s) },
 		CheckAddr:       c.checkAddr,
 		Fill:            c.fill,
-		Pinned:          &device.PinnedMemory{Alloc: c.allocPinned, Free: c.freePinned, Portable: true},
+		Pinned:          &device.PinnedMemory{Alloc: c.allocPinned, Free: c.freePinned, Portable: true, FreeNeverWaits: true},
 		Virtual: &device.VirtualMemory{
 			Granularity: granularity,
+			MaxMappings: m.memory.areas.most,
 			Reserve:     c.reserve,
 			Unreserve:   c.unreserve,
 			Create:      c.create,

@@ -22,7 +22,9 @@ import (
 
 const unit = granularity
 
-func small(units int64) *cpu { return (&machine{memory: newSpace(units * unit)}).open() }
+func small(units int64) *cpu {
+	return (&machine{memory: newSpace(units*unit, hostmem.MaxMapCount())}).open()
+}
 
 func free(t *testing.T, c *cpu) int64 {
 	n, _, err := c.caps.MemoryInfo()

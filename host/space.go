@@ -21,6 +21,7 @@ type space struct {
 	// a racing Free cannot pull memory from under them.
 	mu       sync.RWMutex
 	used     int64
+	areas    areas
 	regions  []region                // by address
 	granules map[device.Addr]granule // the mapped parts of reservations
 	handles  map[device.Physical]*physical
@@ -28,9 +29,10 @@ type space struct {
 	store    store
 }
 
-func newSpace(capacity int64) *space {
+func newSpace(capacity int64, maxMapCount int) *space {
 	return &space{
 		capacity: capacity,
+		areas:    newAreas(maxMapCount),
 		granules: map[device.Addr]granule{},
 		handles:  map[device.Physical]*physical{},
 	}

@@ -78,6 +78,9 @@ func (c *cpu) reserve(size int64) (device.Addr, error) {
 	s := c.memory
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if err := s.areas.check("Reserve", areasPerReservation); err != nil {
+		return 0, err
+	}
 	padded := uintptr(size) + granularity
 	p, err := unix.MmapPtr(-1, 0, nil, padded, unix.PROT_NONE, reservedFlags)
 	if err != nil {
@@ -85,6 +88,7 @@ func (c *cpu) reserve(size int64) (device.Addr, error) {
 	}
 	r := region{kind: reservation, start: unsafe.Add(p, -uintptr(p)%granularity), size: size, mmapStart: p, mmapSize: padded}
 	s.insertLocked(r)
+	s.areas.used += areasPerReservation
 	return r.addr(), nil
 }
 
@@ -102,7 +106,11 @@ func (c *cpu) unreserve(addr device.Addr, size int64) error {
 	if _, err := s.reservedLocked("Unreserve", addr, size, false); err != nil {
 		return err
 	}
-	return s.removeLocked(r)
+	if err := s.removeLocked(r); err != nil {
+		return err
+	}
+	s.areas.used -= areasPerReservation
+	return nil
 }
 
 func (c *cpu) create(size int64) (device.Physical, error) {
@@ -179,10 +187,15 @@ func (c *cpu) mapHandle(addr device.Addr, size int64, h device.Physical) error {
 	if err != nil {
 		return err
 	}
+	more := s.areasOfLocked(addr, size, 1)
+	if err := s.areas.check("Map", more); err != nil {
+		return err
+	}
 	if _, err := unix.MmapPtr(s.store.fd, p.offset, at, uintptr(size), unix.PROT_NONE, unix.MAP_SHARED|unix.MAP_FIXED); err != nil {
 		return systemError("mmap", err)
 	}
 	p.refs++
+	s.areas.used += more
 	for g := range granulesOf(addr, size) {
 		s.granules[g] = granule{memory: p, start: addr}
 	}
@@ -230,11 +243,14 @@ func (c *cpu) unmap(addr device.Addr, size int64) error {
 	if _, err := unix.MmapPtr(-1, 0, at, uintptr(size), unix.PROT_NONE, reservedFlags|unix.MAP_FIXED); err != nil {
 		return systemError("mmap", err)
 	}
+	mappings := 0
 	for g := range granulesOf(addr, size) {
 		if state := s.granules[g]; state.start == g {
+			mappings++
 			err = errors.Join(err, s.dropLocked(state.memory))
 		}
 		delete(s.granules, g)
 	}
+	s.areas.used -= s.areasOfLocked(addr, size, mappings)
 	return err
 }

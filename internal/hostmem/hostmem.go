@@ -24,6 +24,17 @@ func Capacity() (int64, error) {
 	return min(int64(info.Totalram)*int64(info.Unit), cgroupLimit(os.DirFS("/"))), nil
 }
 
+// MaxMapCount is how many areas of memory the kernel lets a process have. If the
+// kernel will not say, it is Linux's default.
+func MaxMapCount() int {
+	for _, line := range lines(os.DirFS("/"), "proc/sys/vm/max_map_count") {
+		if count, err := strconv.Atoi(line); err == nil {
+			return count
+		}
+	}
+	return 65530
+}
+
 // cgroupLimit returns the least memory limit on the process's cgroups and their
 // ancestors. A file that is missing or unreadable sets none.
 func cgroupLimit(root fs.FS) int64 {
