@@ -24,6 +24,17 @@ func (h *heap) earliestStamps() map[*timeline.Timeline]uint64 {
 	return earliest
 }
 
+// waitable returns stamps as waitAny takes them, without those that will never pass.
+func (p *Pool) waitable(stamps timeline.Stamps) map[*timeline.Timeline]uint64 {
+	counts := make(map[*timeline.Timeline]uint64)
+	for _, st := range stamps {
+		if !p.writtenOff(st.Line) {
+			counts[st.Line] = st.Count
+		}
+	}
+	return counts
+}
+
 // waitAny returns at the deadline, or when one of the stamps passes, or when
 // freed has closed and pause is over. One stuck stream must not hide another's
 // progress, and a busy one's frees must not keep the miss spinning.

@@ -39,12 +39,13 @@ type terms struct {
 
 // termsFor returns the ways to back a request of bytes: with headroom, without,
 // and as a plain block. Rounding a small one up to a granule would waste most of it.
-func (p *Pool) termsFor(bytes int64) (roomy, tight, plain terms) {
+// With a granule of zero, all three are plain blocks.
+func (p *Pool) termsFor(bytes, granule int64) (roomy, tight, plain terms) {
 	supply := p.device.supply
 	plain = terms{size: supply.blockSize(bytes)}
 	tight = plain
 	unit, headroom := supply.unit, max(min(bytes, place.Page), bytes/64)
-	if g := p.Granule(); g > 0 && bytes >= g {
+	if g := granule; g > 0 && bytes >= g {
 		unit, headroom, tight = g, max(g, headroom), terms{size: place.RoundUp(plain.size, g), granular: true}
 	}
 	return terms{max(tight.size, place.RoundUp(bytes+headroom, unit)), tight.granular, true}, tight, plain
@@ -52,10 +53,31 @@ func (p *Pool) termsFor(bytes int64) (roomy, tight, plain terms) {
 
 // place returns the scope that lacks room, with an error for lack of it.
 func (b *bid) place() (full *Scope, err error) {
-	t := &b.parent.pool.tree
 	if b.lease == nil {
 		return b.charge(0, false, true)
 	}
+	granule := b.granule()
+	if full, err = b.placeIn(granule); granule > 0 && isMappingRefusal(err) {
+		return b.placeIn(0)
+	}
+	return full, err
+}
+
+// granule returns the unit of the request's memory, or zero if it must be one
+// plain block, which needs far fewer mappings.
+func (b *bid) granule() int64 {
+	main, g := b.lease.heap.top, b.parent.pool.Granule()
+	if g == 0 || !main.space.canMapRequests(main.leased.now.Load()+b.to-b.from) {
+		return 0
+	}
+	if b.from >= g && b.lease.granules() == 0 { // it was admitted as a block
+		return 0
+	}
+	return g
+}
+
+func (b *bid) placeIn(granule int64) (full *Scope, err error) {
+	t := &b.parent.pool.tree
 	var alone, guaranteed, empty bool
 	t.exactly(func() {
 		alone = t.root.traffic.requests <= min(b.from, 1)
@@ -65,7 +87,7 @@ func (b *bid) place() (full *Scope, err error) {
 
 	// Neither headroom nor whole handles are worth a wait that no request's end
 	// would cut short, nor should headroom break a guarantee.
-	roomy, tight, plain := b.parent.pool.termsFor(b.to)
+	roomy, tight, plain := b.parent.pool.termsFor(b.to, granule)
 	options := []terms{roomy}
 	if alone || guaranteed {
 		options = append(options, tight)
@@ -77,13 +99,16 @@ func (b *bid) place() (full *Scope, err error) {
 		if oom, ok := errors.AsType[*OOMError](err); ok && oom.Cause == CausePending && o == plain && tight.granular {
 			break // whole handles are on their way
 		}
+		if o == plain && tight.granular { // malloc may give what virtual memory was refused
+			b.known = new(refusal)
+		}
 		need := b.lease.lacks(o)
 		if empty && !o.granular && need > 0 { // one range is worth more than two
 			if full, err = b.try(o, o.size); !isOOM(err) {
 				break
 			}
 		}
-		if full, err = b.try(o, need); !isOOM(err) || full != t.root {
+		if full, err = b.try(o, need); !isOOM(err) || full != t.root || o.granular && isMappingRefusal(err) {
 			break
 		}
 	}

@@ -31,12 +31,10 @@ func (p *Pool) BorrowStream(handle device.Stream) (*Stream, error) {
 			return nil, p.health.Note(err)
 		}
 	}
-	s := p.newStream(handle, "borrowed")
-	s.borrowed, s.destroyed = true, true
-	s.line.Borrow()
+	s := &Stream{pool: p, name: "borrowed", handle: handle, borrowed: true, destroyed: true}
 	p.hasBorrowed.Store(true)
-	if !p.enlist(s) {
-		return nil, errPoolClosed
+	if err := p.enlist(s); err != nil {
+		return nil, err
 	}
 	return s, nil
 }

@@ -34,7 +34,8 @@ type Config struct {
 	// CloseTimeout is how long Close waits for the device. Zero means 5 s.
 	CloseTimeout time.Duration
 	// IdleTimeout is how long memory may go unneeded before it is given back to
-	// the driver. Zero means a minute, and a negative value means never.
+	// the driver. Zero means a minute, and a negative value means never. Pinned
+	// memory stays until [Pool.TrimHost], since freeing it waits for the whole device.
 	IdleTimeout time.Duration
 	// IdleFloor is how much device memory is kept however long it is idle.
 	IdleFloor int64

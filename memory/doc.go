@@ -52,7 +52,7 @@ package memory
 //	a hit         alloc l3 issue free record heap credit gauge
 //	a miss        miss, whose steps are in reuse gather contention segments virtual
 //	              plan evict await; oom diagnose
-//	the driver    supply space chore, and what gives back: trim idle prune
+//	the driver    supply space mappings chore, and what gives back: trim idle prune room
 //	views         view growable
 //	scopes        scope tree tab quota clear
 //	requests      admit queue bid resize resident charge; lease unlease overhead overdraft

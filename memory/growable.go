@@ -41,7 +41,17 @@ func (sc *Scope) allocGrowable(s *Stream, t *tab, size, maximum int64) (Buffer, 
 		return Buffer{}, fmt.Errorf("%s: %w: a maximum of %d bytes, where the most is %d", p.info.Spec(), ErrTooLarge, maximum, int64(maxRange))
 	}
 
+	// A request that was admitted as one range has set the maximum aside there.
+	if l := sc.heap.lease; l != nil && maximum <= l.size() && l.granules() == 0 {
+		if whole, err := sc.allocMaximum(s, t, size, maximum, p.config.AllocTimeout); !isOOM(err) {
+			return whole, err
+		}
+	}
+
 	b, err := sc.allocView(s, t, size, maximum)
+	if isMappingRefusal(err) && p.Granule() == 0 {
+		return sc.allocMaximum(s, t, size, maximum, p.config.AllocTimeout)
+	}
 	if errors.Is(err, device.ErrOutOfMemory) {
 		// There may be a hole for all of it, where whole handles or addresses lack.
 		if whole, failure := sc.allocMaximum(s, t, size, maximum, 0); !errors.Is(failure, device.ErrOutOfMemory) {
@@ -90,7 +100,7 @@ func (p *Pool) Granule() int64 {
 	if !p.made() {
 		return 0
 	}
-	if s := p.device.space; s != nil && s.views {
+	if s := p.device.space; p.device.growsVirtually() && s.views {
 		return s.vm.Granularity
 	}
 	return 0

@@ -2,10 +2,13 @@ package memory
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"sync"
 	"time"
+
+	"github.com/sluice/sluice/device"
 )
 
 // stuckTicks is how often the streams are checked within one StuckTimeout.
@@ -96,6 +99,8 @@ func (p *Pool) examine() (failure, stuck error) {
 	event, failure := p.dev.NewEvent()
 	if failure == nil {
 		failure = p.device.runChores([]chore{inOrder(0, func() error { return p.dev.DestroyEvent(event) })})
+	} else if errors.Is(failure, device.ErrOutOfMemory) { // a full card has answered too
+		failure = nil
 	}
 	p.sampleMemory()
 	p.reap(math.MaxInt)

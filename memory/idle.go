@@ -49,6 +49,9 @@ func (h *heap) noteDemandLocked() int64 {
 
 func (p *Pool) releaseIdle() {
 	for _, h := range p.heaps {
+		if h.supply.keepIdle {
+			continue
+		}
 		var floor int64
 		if h == p.device {
 			floor = place.RoundUp(min(p.config.IdleFloor, h.supply.limit), max(place.Page, p.Granule()))
@@ -150,7 +153,7 @@ func (h *heap) topUp(floor int64) error {
 	m.size, m.request, m.plain = size, place.Uniform(size), true
 	var b *block
 	var err error
-	if h.space != nil {
+	if h.growsVirtually() {
 		b, err = m.tryGrowth(func(b *block) bool { return b.Arena() == &h.blocks.Unmapped }, true)
 	} else {
 		b, err = m.growBy(size)

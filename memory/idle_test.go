@@ -41,7 +41,7 @@ func TestS18_IdleMemoryGoesBackByItself(t *testing.T) {
 			inBubble(t, memory.Config{IdleTimeout: idleTimeout, IdleFloor: c.floor}, func(t *testing.T, r simRig) {
 				s := r.stream()
 				elapse(10*idleTimeout + time.Millisecond)
-				r.free(r.alloc(s, 80*mib), r.allocHost(s, 4*mib))
+				r.free(r.alloc(s, 80*mib))
 				pass := func(d time.Duration) {
 					if c.load == 0 {
 						elapse(d)
@@ -55,12 +55,36 @@ func TestS18_IdleMemoryGoesBackByItself(t *testing.T) {
 				st := r.Stats()
 				require.GreaterOrEqual(t, st.Reserved, c.least)
 				require.LessOrEqual(t, st.Reserved, c.most)
-				require.Zero(t, st.HostReserved)
 				require.EqualValues(t, 80*mib, st.PeakAllocated)
 
 				pass(20 * idleTimeout)
 				require.Equal(t, st.DriverFrees, r.Stats().DriverFrees, "it has settled")
 			})
+		})
+	}
+}
+
+func TestIdlePinnedMemoryStaysIfFreeingItWouldWaitForTheDevice(t *testing.T) {
+	inBubble(t, memory.Config{IdleTimeout: idleTimeout}, func(t *testing.T, r simRig) {
+		s := r.stream()
+		x := r.alloc(s, mib)
+		require.NoError(t, s.Upload(r.ctx, x, noise(1, mib)))
+		r.free(x, r.allocHost(s, 4*mib))
+		elapse(10 * idleTimeout)
+		require.Zero(t, r.Stats().Reserved)
+		require.Zero(t, r.calls(fake.HostFree))
+		require.NoError(t, r.TrimHost(r.ctx))
+		require.Zero(t, r.sim.Ledger().PinnedBytes)
+	})
+}
+
+func TestIdleHostMemoryGoesBackIfThatWaitsForNothing(t *testing.T) {
+	for _, m := range []mix{everything, nothing} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig(t, card{spec: "host"}, m, memory.Config{IdleTimeout: idleTimeout})
+			r.free(r.allocHost(r.stream(), 4*mib))
+			elapse(2 * idleTimeout)
+			require.Zero(t, r.Stats().HostReserved)
 		})
 	}
 }

@@ -33,18 +33,18 @@ type miss struct {
 	size    int64              // as asked for
 	request place.Request
 
-	heldBack    int64           // of the limit, for other scopes' guarantees
-	unavailable int64           // of the limit, since the driver is known to refuse it
-	refusedAt   int64           // what Reserved would have been, had the driver not refused
-	granular    bool            // it needs whole handles of one granule
-	inherited   timeline.Stamps // the work that a lease takes over with its block
-	plain       bool            // a view will not do
-	extends     *view           // the growable view that needs the memory, if any
-	view        *view           // that the block is the first part of, if any
-	refused     int64           // the least growth that the driver refused in this attempt
-	built       bool            // it mapped a view
-	busy        timeline.Stamps // the work that stood in the way of the last search
-	noAddresses bool            // the driver refused to reserve any
+	heldBack      int64           // of the limit, for other scopes' guarantees
+	unavailable   int64           // of the limit, since the driver is known to refuse it
+	refusedAt     int64           // what Reserved would have been, had the driver not refused
+	granular      bool            // it needs whole handles of one granule
+	inherited     timeline.Stamps // the work that a lease takes over with its block
+	plain         bool            // a view will not do
+	extends       *view           // the growable view that needs the memory, if any
+	view          *view           // that the block is the first part of, if any
+	refused       int64           // the least growth that the driver refused in this attempt
+	built         bool            // it mapped a view
+	busy          timeline.Stamps // the work that stood in the way of the last search
+	nothingToShed bool            // unmapping idle views will not cure a refusal
 
 	apart    bool              // it must not take from other streams
 	aloof    bool              // it must not put its stream behind another
@@ -123,6 +123,12 @@ func (m *miss) search(patience time.Duration) (*block, error) {
 			m.awaitEviction(start.Add(max(patience, grace)))
 			freed = nil
 			continue
+		case b == nil && err == nil && m.mustShedViews():
+			if err := m.shedViewsAndRetry(start.Add(patience)); err != nil {
+				return nil, err
+			}
+			freed = nil
+			continue
 		case !hopeful:
 			return b, err
 		case freed == nil: // progress since this attempt began would be missed
@@ -181,7 +187,7 @@ func (m *miss) tryEverything() (b *block, hopeful bool, err error) {
 		steps = []func() (*block, error){m.growVirtual, takePending, m.growBehindWait, m.evict, m.growOdd, m.takeAnywhere}
 	}
 	for _, step := range steps {
-		if b, err = step(); b != nil || err != nil || m.evicting != nil {
+		if b, err = step(); b != nil || err != nil || m.evicting != nil || m.mustShedViews() {
 			return b, false, err
 		}
 	}
@@ -189,7 +195,7 @@ func (m *miss) tryEverything() (b *block, hopeful bool, err error) {
 	return nil, hopeful || m.lease == nil && m.supply.frees.Load() != frees, err
 }
 
-func (m *miss) isVirtual() bool { return m.space != nil && !m.request.Small() }
+func (m *miss) isVirtual() bool { return m.growsVirtually() && !m.request.Small() }
 
 // withinReach reports whether the request might fit once idle bytes have gone
 // back to the driver. Virtual memory can use parts of pinned handles as well.
@@ -222,7 +228,8 @@ func (m *miss) unlessRefused(err error) error {
 	if errors.Is(err, errNoRoom) {
 		return nil
 	}
-	if errors.Is(err, device.ErrOutOfMemory) {
+	// Where virtual memory turns out not to work, all but a growable buffer can use malloc.
+	if errors.Is(err, device.ErrOutOfMemory) || m.extends == nil && isMappingRefusal(err) {
 		m.refusal = err
 		return nil
 	}

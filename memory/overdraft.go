@@ -15,13 +15,17 @@ const maxDrafts = 4
 // end, ahead of those that have not begun.
 func (m *miss) serveOverdrawn(deadline time.Time, err error) (b *block, _ error) {
 	t, waiting := &m.pool.tree, false
-	for drafts := 0; isOOM(err) && m.refusal == nil && drafts < maxDrafts; {
+	for drafts := 0; isOOM(err) && (m.refusal == nil || m.extends == nil) && drafts < maxDrafts; {
 		freed := m.top.freed.next()
 		switch failure := m.overdraw(time.Until(deadline)); {
 		case failure == nil:
 			drafts++
 		case !isOOM(failure):
 			return nil, failure
+		case isMappingRefusal(failure) && m.extends != nil:
+			return nil, failure
+		case isMappingRefusal(failure) && !m.plain:
+			m.plain = true
 		case !time.Now().Before(deadline):
 			return nil, err
 		case !waiting:

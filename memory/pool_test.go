@@ -25,7 +25,7 @@ func TestStatsFollowEveryStep(t *testing.T) {
 		r.free(large)
 		require.Equal(t, memory.Stats{
 			Allocated: 1000, PeakAllocated: 5*mib + 1000, Reserved: 8 * mib, PeakReserved: 8 * mib,
-			LargestFree: 6 * mib, Buffers: 1, Limit: limit, DriverAllocs: 2, DriverMaps: maps,
+			LargestFree: 6 * mib, Buffers: 1, Limit: limit, DriverAllocs: 2, DriverMaps: maps, Mappings: maps,
 		}, r.Stats())
 
 		require.NoError(t, r.Trim(r.ctx))

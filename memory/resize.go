@@ -79,8 +79,9 @@ func (sc *Scope) reduce(to int64) (err error) {
 	if err != nil || !sc.ownsLease() {
 		return err
 	}
-	roomy, _, _ := sc.pool.termsFor(to)
-	if g := sc.pool.Granule(); !roomy.granular && g > 0 && l.granules() > 0 {
+	g := sc.pool.Granule()
+	roomy, _, _ := sc.pool.termsFor(to, g)
+	if !roomy.granular && g > 0 && l.granules() > 0 {
 		roomy.size = place.RoundUp(roomy.size, g)
 	}
 	l.shrink(roomy.size)

@@ -22,9 +22,9 @@ func (m *miss) grow() (*block, error) {
 	return nil, nil
 }
 
-// growOdd falls back on malloc for what virtual memory cannot reach.
+// growOdd falls back on malloc for what virtual memory cannot reach, or was refused.
 func (m *miss) growOdd() (*block, error) {
-	if m.noAddresses || m.room() < place.RoundUp(m.request.Size, m.space.vm.Granularity) {
+	if m.refusal != nil || m.room() < place.RoundUp(m.request.Size, m.space.vm.Granularity) {
 		return m.growBy(m.request.Size)
 	}
 	return nil, nil

@@ -22,8 +22,7 @@ type space struct {
 	supply *supply
 	views  bool // a handle may be mapped a second time
 
-	pruning atomic.Bool   // views are being unmapped
-	epoch   atomic.Uint64 // counts the views built; the clock of their last use
+	pruning atomic.Bool // views are being unmapped
 
 	// Guarded by lockAll.
 	handles   []*handle // in address order
@@ -75,7 +74,7 @@ func (s *space) within(r span) []*handle {
 
 func (s *space) reserve(size int64) (span, error) {
 	addr, err := s.vm.Reserve(size)
-	return span{uint64(addr), size}, err
+	return span{uint64(addr), size}, s.mappingError(err)
 }
 
 func (s *space) unreserve(r span) func() error {
@@ -95,7 +94,7 @@ func (s *space) reserveHome(need int64) (*segment, error) {
 func (s *space) create(seg *segment, home span) (*handle, error) {
 	physical, err := s.vm.Create(home.size)
 	if err != nil {
-		return nil, err
+		return nil, s.noteUnsupported(err)
 	}
 	s.supply.reserved.add(home.size)
 	s.supply.allocs.Add(1)
@@ -124,16 +123,20 @@ func (s *space) release(h *handle) func() error {
 // mapAll maps handles side by side and opens them to the device. It returns
 // those that it mapped, also with an error.
 func (s *space) mapAll(addr uint64, handles []*handle) (mapped []*handle, err error) {
+	if err := s.checkCeiling(len(handles)); err != nil {
+		return nil, err
+	}
 	var size int64
 	for i, h := range handles {
 		if err := s.vm.Map(device.Addr(addr)+device.Addr(size), h.size, h.physical); err != nil {
-			return handles[:i], err
+			return handles[:i], s.mappingError(err)
 		}
 		h.counted().refs.Add(1)
 		s.supply.maps.Add(1)
+		s.supply.mappings.Add(1)
 		size += h.size
 	}
-	return handles, s.vm.SetAccess(device.Addr(addr), size)
+	return handles, s.mappingError(s.vm.SetAccess(device.Addr(addr), size))
 }
 
 // unmapAll undoes mapAll.
@@ -146,6 +149,7 @@ func (s *space) unmapAll(addr uint64, handles []*handle) func() error {
 			return err
 		}
 		s.supply.unmaps.Add(1)
+		s.supply.mappings.Add(-int64(len(handles)))
 		for _, h := range handles {
 			s.drop(h)
 		}

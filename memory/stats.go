@@ -22,6 +22,9 @@ type Stats struct {
 	DriverAllocs, DriverFrees int64
 	// DriverMaps and DriverUnmaps count the calls that mapped and unmapped handles.
 	DriverMaps, DriverUnmaps int64
+	// Mappings counts the places at which handles are mapped now. The driver's
+	// time goes by mappings and not by their size, and it can keep only so many.
+	Mappings int64
 
 	// Requests counts the admitted scopes that are open, and Admitted sums their
 	// bytes. SetAside is the part of Reserved that they own, headroom included.
@@ -84,6 +87,7 @@ func (p *Pool) Stats() Stats {
 	st.Reserved, st.PeakReserved = h.supply.reserved.read()
 	st.DriverAllocs, st.DriverFrees = h.supply.allocs.Load(), h.supply.frees.Load()
 	st.DriverMaps, st.DriverUnmaps = h.supply.maps.Load(), h.supply.unmaps.Load()
+	st.Mappings = h.supply.mappings.Load()
 	st.SetAside = h.leased.now.Load()
 	st.Pending = h.lentLocked()
 	for h := range h.withLeasesLocked {

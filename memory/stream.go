@@ -54,32 +54,37 @@ func (p *Pool) NewStream(config StreamConfig) (*Stream, error) {
 	}
 	defer p.calls.Done()
 	p.reap(2) // more than one, so that closed streams cannot pile up
-	handle, err := p.dev.NewStream(config.Priority)
-	for err != nil && p.freeHandle() { // a device may have only so many
-		handle, err = p.dev.NewStream(config.Priority)
-	}
+	handle, err := withRoom(p, func() (device.Stream, error) {
+		handle, err := p.dev.NewStream(config.Priority)
+		for err != nil && p.freeHandle() { // a device may have only so many
+			handle, err = p.dev.NewStream(config.Priority)
+		}
+		return handle, err
+	})
 	if err != nil {
-		return nil, p.health.Note(err)
+		return nil, err
 	}
-	s := p.newStream(handle, config.Name)
-	if !p.enlist(s) {
-		return nil, join(errPoolClosed, p.dev.DestroyStream(handle))
+	s := &Stream{pool: p, name: config.Name, handle: handle}
+	if err := p.enlist(s); err != nil {
+		return nil, join(err, p.dev.DestroyStream(handle))
 	}
 	return s, nil
 }
 
-func (p *Pool) newStream(handle device.Stream, name string) *Stream {
-	s := &Stream{
-		pool: p, name: name, handle: handle,
-		line: timeline.New(p.dev, handle, p.health, p.report), down: make(chan struct{}),
+// enlist completes a new stream, and makes it one of the pool's.
+func (p *Pool) enlist(s *Stream) error {
+	event, err := withRoom(p, p.dev.NewEvent)
+	if err != nil {
+		return err
 	}
+	s.line = timeline.New(p.dev, s.handle, event, p.health, timeline.Owner{Report: p.report, MakeRoom: p.makeRoom})
+	if s.borrowed {
+		s.line.Borrow()
+	}
+	s.down = make(chan struct{})
 	s.cache.line, s.cache.mu = s.line, &s.mu
-	s.sampler.init(&s.mu, &p.busySamplers, uint64(handle), p.streamsMade.Add(1))
-	return s
-}
+	s.sampler.init(&s.mu, &p.busySamplers, uint64(s.handle), p.streamsMade.Add(1))
 
-// enlist reports false if the pool has closed.
-func (p *Pool) enlist(s *Stream) bool {
 	p.device.attach(&s.cache)
 	p.mu.Lock()
 	closed := p.closed.Load()
@@ -89,8 +94,9 @@ func (p *Pool) enlist(s *Stream) bool {
 	p.mu.Unlock()
 	if closed {
 		p.device.retire(s)
+		return join(errPoolClosed, p.dev.DestroyEvent(event))
 	}
-	return !closed
+	return nil
 }
 
 // allStreams returns those that may still own something in the driver.

@@ -33,6 +33,9 @@ type supply struct {
 	limit     int64
 	maxAlloc  int64 // the most for one driver call
 	largest   int64 // the largest buffer that could ever fit
+	// keepIdle says that only a Trim or a shortage gives memory back. Freeing pinned
+	// memory waits for all of the device's work, and has deadlocked NCCL.
+	keepIdle bool
 
 	// slack is added to every call once the driver has given a misaligned address.
 	slack         atomic.Int64
@@ -40,6 +43,9 @@ type supply struct {
 	reserved      gauge
 	allocs, frees atomic.Int64
 	maps, unmaps  atomic.Int64
+	mappings      atomic.Int64  // that exist now
+	viewsBuilt    atomic.Uint64 // the clock by which views note their last use
+	noVirtual     atomic.Bool   // the driver has said that virtual memory does not work after all
 }
 
 // cardSupply is for either of the memories on a card.
@@ -60,10 +66,10 @@ func cardSupply(k Kind, info device.Info, capacity, limit int64,
 // hostSupply falls back on ordinary pages if the device cannot pin any.
 func hostSupply(info device.Info, pinned *device.PinnedMemory, limit int64) *supply {
 	if pinned == nil {
-		pinned = &device.PinnedMemory{Alloc: mapPages, Free: unix.Munmap}
+		pinned = &device.PinnedMemory{Alloc: mapPages, Free: unix.Munmap, FreeNeverWaits: true}
 	}
 	s := &supply{
-		kind: KindHost, spec: info.Spec(), alignment: 1,
+		kind: KindHost, spec: info.Spec(), alignment: 1, keepIdle: !pinned.FreeNeverWaits,
 		alloc: func(size int64) (uint64, []byte, error) {
 			b, err := pinned.Alloc(size)
 			return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(b)))), b, err

@@ -28,7 +28,7 @@ type view struct {
 	// After a Free, the work that may still use these addresses.
 	last     timeline.Stamp
 	others   *timeline.Stamps
-	lastUsed uint64 // space.epoch
+	lastUsed uint64 // supply.viewsBuilt
 	cache    *cache // that lists it; never, if it is growable or spent
 	dropped  bool
 
@@ -90,7 +90,7 @@ func (v *view) vacate(c *cache, s *space, own timeline.Stamp, all *timeline.Stam
 	}
 	v.parts, v.last, v.others = v.parts[:0], own, all
 	if v.max == 0 {
-		v.lastUsed = s.epoch.Load()
+		v.lastUsed = s.supply.viewsBuilt.Load()
 	} else if len(v.handles) > 0 {
 		s.mu.Lock()
 		defer s.mu.Unlock()

@@ -12,7 +12,7 @@ import (
 // growVirtual serves a large request from ready memory and new handles.
 func (m *miss) growVirtual() (*block, error) {
 	b, err := m.tryGrowth(m.isReady, false)
-	if err != nil && m.unlessRefused(err) == nil {
+	if err != nil && m.unlessRefused(err) == nil && !m.mustShedViews() {
 		b, err = m.tryGrowth(m.isReady, true)
 	}
 	return b, m.unlessRefused(err)
@@ -40,7 +40,7 @@ func (m *miss) tryGrowth(usable func(*block) bool, tight bool) (*block, error) {
 	if g == nil && m.lease == nil {
 		m.unlockAll()
 		seg, err := m.space.reserveHome(place.RoundUp(m.request.Size, place.MaxHandle))
-		if m.noAddresses = err != nil; m.noAddresses {
+		if err != nil {
 			return nil, err
 		}
 		m.lockAll()
@@ -72,7 +72,7 @@ func (m *miss) carryOut(g *growth) (*block, error) {
 	var v *view
 	if g.asView && err == nil {
 		v, err = m.mapView(inViewOrder(g, g.reused, fresh), &undo)
-		m.plain = m.plain || err != nil // it may lack only addresses
+		m.plain = m.plain || err != nil && m.nothingToShed // growth in place needs fewer mappings
 	}
 	if err == nil {
 		err = m.follow(g.stamps)
@@ -118,7 +118,7 @@ func (m *miss) carryOut(g *growth) (*block, error) {
 		m.noteCrowding()
 		m.cache.list(v)
 	}
-	m.space.epoch.Add(1)
+	m.supply.viewsBuilt.Add(1)
 	m.view, m.built = v, true
 	pieces[0].block.Stamp = stamp
 	return pieces[0].block, nil

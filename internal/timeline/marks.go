@@ -34,8 +34,24 @@ func (t *Timeline) takeTurn(ctx context.Context) error {
 func (t *Timeline) endTurn() { <-t.turn }
 
 // acquire returns the earliest mark that answers for count, making one if need
-// be, or nil if count has passed. The caller releases it.
+// be, or nil if count has passed. The caller releases it. On a card that is too
+// full for another event, it waits for earlier work.
 func (t *Timeline) acquire(ctx context.Context, count uint64) (*mark, error) {
+	for {
+		m, err := t.acquireNow(ctx, count)
+		if !lacksEvent(err) {
+			return m, err
+		}
+		if t.owner.MakeRoom(ctx) {
+			continue
+		}
+		if err := t.awaitSpareEvent(ctx, err); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func (t *Timeline) acquireNow(ctx context.Context, count uint64) (*mark, error) {
 	if m, ok := t.existing(count); ok {
 		return m, nil
 	}
@@ -216,7 +232,7 @@ func (t *Timeline) discard(marks ...*mark) {
 	for _, m := range marks {
 		err := t.dev.DestroyEvent(m.event)
 		if err != nil {
-			t.report(err)
+			t.owner.Report(err)
 		}
 		t.mu.Lock()
 		if err != nil && !errors.Is(err, device.ErrDeviceLost) {

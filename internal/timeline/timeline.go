@@ -59,7 +59,7 @@ type Timeline struct {
 	card   device.Info
 	caps   device.Capabilities
 	stream device.Stream
-	report func(error)
+	owner  Owner
 	health *Health
 
 	capturing func(device.Stream) (bool, error) // only if the stream is borrowed
@@ -92,12 +92,19 @@ type Timeline struct {
 	follows map[*Timeline]uint64 // how far this stream has been ordered after others
 }
 
-// New starts following stream. report gets the failures that happen with no
-// caller to return them to.
-func New(dev device.Device, stream device.Stream, health *Health, report func(error)) *Timeline {
+// Owner is what a timeline needs of its pool.
+type Owner struct {
+	// Report gets the failures that happen with no caller to return them to.
+	Report func(error)
+	// MakeRoom gives some idle memory back to the driver, and reports whether it could.
+	MakeRoom func(context.Context) bool
+}
+
+// New starts following stream, and takes over an event that was never recorded.
+func New(dev device.Device, stream device.Stream, first device.Event, health *Health, owner Owner) *Timeline {
 	t := &Timeline{
-		dev: dev, card: dev.Info(), caps: dev.Capabilities(), stream: stream, health: health, report: report,
-		turn: make(chan struct{}, 1), finished: make(chan struct{}),
+		dev: dev, card: dev.Info(), caps: dev.Capabilities(), stream: stream, health: health, owner: owner,
+		turn: make(chan struct{}, 1), finished: make(chan struct{}), spare: []*mark{{event: first}}, events: 1,
 	}
 	t.now.Store(1) // count 0 stands for no work, and has passed
 	return t
@@ -129,9 +136,17 @@ func (t *Timeline) Lost() bool { return t.health.Err() != nil }
 func (t *Timeline) note(err error) error { return t.health.Note(err) }
 
 // Mark records an event now for the work queued so far. One recorded later
-// would make whoever needs it wait for unrelated work as well.
+// would make whoever needs it wait for unrelated work as well. That costs only
+// time, so Mark does nothing if the card is too full for an event.
 func (t *Timeline) Mark(ctx context.Context, forHost bool) error {
-	m, err := t.acquire(ctx, t.Now())
+	var m *mark
+	err := t.withRoom(ctx, func() (err error) {
+		m, err = t.acquireNow(ctx, t.Now())
+		return err
+	})
+	if lacksEvent(err) {
+		return nil
+	}
 	if m != nil && forHost {
 		t.mu.Lock()
 		m.forHost = true
@@ -144,7 +159,9 @@ func (t *Timeline) Mark(ctx context.Context, forHost bool) error {
 // Seal records the last event, which answers for every stamp, future ones too.
 // The stream must get no more work, and may be destroyed once Seal succeeds.
 // The event is destroyed when a Poll or Wait finds it done.
-func (t *Timeline) Seal() error {
+func (t *Timeline) Seal() error { return t.withRoom(context.Background(), t.seal) }
+
+func (t *Timeline) seal() error {
 	t.turn <- struct{}{}
 	defer t.endTurn()
 	last, err := t.record(0)

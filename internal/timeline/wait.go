@@ -46,7 +46,9 @@ func (s Stamp) poll() error {
 		}
 	}
 	m, err := t.record(1)
-	if err != nil {
+	if lacksEvent(err) { // an earlier mark has the event, and a later Poll will find it spare
+		return nil
+	} else if err != nil {
 		return err
 	}
 	t.release(m)
@@ -204,6 +206,6 @@ func (t *Timeline) fail(err error) {
 	}
 	t.mu.Unlock()
 	if !heard && !t.Lost() { // a loss is latched for all to hear
-		t.report(err)
+		t.owner.Report(err)
 	}
 }

@@ -39,6 +39,7 @@ var (
 	pending       = define("pending_bytes", "Device memory that was freed, but may still be in use.")
 	largestFree   = define("largest_free_bytes", "The longest reserved range that nothing holds.")
 	buffers       = define("buffers", "Live device buffers.")
+	mappings      = define("mappings", "Places at which device memory is mapped.")
 	deviceFree    = define("device_free_bytes", "What the driver says is free.")
 	foreign       = define("foreign_bytes", "Device memory in use outside the pool.")
 	driverCalls   = define("driver_calls_total", "Calls that took, gave back, mapped or unmapped device memory.", "call")

@@ -89,7 +89,7 @@ func (s scrape) pool(st memory.Stats) {
 		s.put(driverCalls, n, call)
 	}
 	for f, value := range map[*family]int64{
-		pending: st.Pending, largestFree: st.LargestFree, buffers: st.Buffers, stuckStreams: st.StuckStreams,
+		pending: st.Pending, largestFree: st.LargestFree, buffers: st.Buffers, mappings: st.Mappings, stuckStreams: st.StuckStreams,
 		requests: st.Requests, admitted: st.Admitted, setAside: st.SetAside, waiting: st.Waiting, waitingBytes: st.WaitingBytes,
 	} {
 		s.put(f, value)

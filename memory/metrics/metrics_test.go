@@ -184,18 +184,21 @@ func TestManualHasExactlyTheMetrics(t *testing.T) {
 
 type hanging struct {
 	device.Device
-	release chan struct{}
+	release chan struct{} // nil until it hangs
 }
 
-func (h hanging) NewEvent() (device.Event, error) {
-	<-h.release
+func (h *hanging) NewEvent() (device.Event, error) {
+	if h.release != nil {
+		<-h.release
+	}
 	return h.Device.NewEvent()
 }
 
 func TestScrapeOutlastsADriverThatHangs(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		dev := hanging{addressonly.New(1 << 30), make(chan struct{})}
+		dev := &hanging{Device: addressonly.New(1 << 30)}
 		r := newRig(t, dev, memory.Config{})
+		dev.release = make(chan struct{})
 		require.Zero(t, r.scrape()["healthy"])
 		close(dev.release)
 		require.EqualValues(t, 1, r.scrape()["healthy"])
