@@ -108,7 +108,7 @@ func TestSoundDevicesPassTheOrderChecks(t *testing.T) {
 			passed, err := checkOrder(t.Context(), Config{Device: dev, Capacity: 3 * mib}, 3, hazards)
 			require.NoError(t, err)
 			assert.EqualValues(t, orderRounds*len(hazards), passed)
-			assert.LessOrEqual(t, sim.Ledger().PeakBytes, int64(3*mib))
+			assert.LessOrEqual(t, sim.Ledger().PeakBytes, 3*mib)
 		})
 	}
 }
