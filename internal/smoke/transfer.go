@@ -139,6 +139,7 @@ func (t *target) peerCopy(ctx context.Context) (detail string, err error) {
 	r.upload(s, here, want)
 	r.wait(s)
 	speed := r.bandwidth(s, size, func() { r.copy(s, there, here) })
+	route := routes.describe() // before the copies back, part of which it cannot see
 	// Read where it landed: a copy there and back would hide a shared mistake.
 	got := make([]byte, size)
 	r.do("blocking download", func() error { return peer.dev.Download(got, there.Addr()) })
@@ -152,7 +153,7 @@ func (t *target) peerCopy(ctx context.Context) (detail string, err error) {
 
 	_, farErr := far.finish("")
 	r.keep(peer.info.Spec(), farErr)
-	return r.finish("%s to %s at %s, %s", bytesize.Format(size), peer.info.Spec(), speed, routes.describe())
+	return r.finish("%s to %s at %s, %s", bytesize.Format(size), peer.info.Spec(), speed, route)
 }
 
 // peerWatcher sees which way copies to another card go, since the pool hides a
