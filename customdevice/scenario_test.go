@@ -157,11 +157,12 @@ func runSecondCard(p *customdevice.Plugin) error {
 			fmt.Println("listed", card.Spec())
 		}
 		first, openErr := customdevice.Open(p.Type(), 0)
-		if errors.Is(openErr, device.ErrUnavailable) {
+		switch {
+		case errors.Is(openErr, device.ErrUnavailable):
 			fmt.Println(openErr)
-		} else if openErr != nil {
+		case openErr != nil:
 			return openErr
-		} else {
+		default:
 			err = errors.Join(err, first.Close())
 		}
 		return errors.Join(err, passOn(pool, 2))
