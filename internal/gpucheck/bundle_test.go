@@ -77,7 +77,7 @@ func TestBundle(t *testing.T) {
 		require.Zero(t, e.code, e.stderr)
 		assert.Regexp(t, `^### Sluice simulated GPU \(simulated\), \d{4}-\d\d-\d\d\n\n\*\*This card is simulated`, e.report)
 		assert.Regexp(t, "\\| `abc1234` \\| `cuda:0`, Sluice simulated GPU, 80 GiB \\| CUDA ", e.report)
-		assert.Regexp(t, `\| verify \| pass \| \d+ \| .* read back [1-9]\d+ blocks`, e.report)
+		assert.Regexp(t, `\| verify \| pass \| \d+ \| .* read back [1-9]\d+ blocks, and passed [1-9]\d* cross-stream`, e.report)
 		assert.Regexp(t, `\| pytorch \| pass \| \d+ \| PyTorch 0.0-stand-in \|`, e.report)
 		assert.Contains(t, e.report, "| bench | not run | 0 | left out by -only |")
 		assert.Contains(t, e.report, "Trace `made-up serving`")

@@ -81,15 +81,16 @@ func (s *session) replay(ctx context.Context, w *workload, flags ...string) (rep
 }
 
 func runVerify(ctx context.Context, s *session) outcome {
-	var blocks int64
+	var blocks, checks int64
 	for _, w := range s.report.Workloads {
 		result, err := s.replay(ctx, w, "--verify")
 		if err != nil {
 			return failure(fmt.Errorf("%s: %w", w.Name, err))
 		}
 		blocks += result.VerifiedBlocks
+		checks += result.CrossStreamChecks
 	}
-	return outcome{pass, fmt.Sprintf("`replay --verify` read back %d blocks", blocks)}
+	return outcome{pass, fmt.Sprintf("`replay --verify` read back %d blocks, and passed %d cross-stream checks", blocks, checks)}
 }
 
 func runSoak(ctx context.Context, s *session) outcome {
