@@ -72,7 +72,9 @@ func TestS37_VendorsHandlersAreRepaired(t *testing.T) {
 				raise(t, unix.SIGTERM)
 				require.Equal(t, unix.SIGTERM, <-caught)
 
-				require.Equal(t, own, handlerOf(t, unix.SIGINT))
+				if spec != "cuda:0" { // whose Open has allocated already, for a trial mapping
+					require.Equal(t, own, handlerOf(t, unix.SIGINT))
+				}
 				addr, err := dev.Alloc(512)
 				require.NoError(t, err)
 				require.NotEqual(t, own, handlerOf(t, unix.SIGINT), "the lazy handler is in place")

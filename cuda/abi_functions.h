@@ -16,9 +16,9 @@
 	X(cuCtxPopCurrent_v2, (CUcontext *context)) \
 	X(cuMemAlloc_v2, (CUdeviceptr *addr, size_t size)) \
 	X(cuMemFree_v2, (CUdeviceptr addr)) \
-	X(cuMemcpyHtoD_v2, (CUdeviceptr dst, const void *src, size_t size)) \
-	X(cuMemcpyDtoH_v2, (void *dst, CUdeviceptr src, size_t size)) \
-	X(cuMemcpyDtoD_v2, (CUdeviceptr dst, CUdeviceptr src, size_t size)) \
+	X(cuMemcpyHtoDAsync_v2, (CUdeviceptr dst, const void *src, size_t size, CUstream stream)) \
+	X(cuMemcpyDtoHAsync_v2, (void *dst, CUdeviceptr src, size_t size, CUstream stream)) \
+	X(cuMemcpyDtoDAsync_v2, (CUdeviceptr dst, CUdeviceptr src, size_t size, CUstream stream)) \
 	X(cuStreamCreate, (CUstream *stream, unsigned int flags)) \
 	X(cuStreamDestroy_v2, (CUstream stream)) \
 	X(cuStreamSynchronize, (CUstream stream)) \
@@ -42,9 +42,8 @@
 	X(cuPointerGetAttributes, (unsigned int count, CUpointer_attribute *attributes, void **data, CUdeviceptr addr)) \
 	X(cuMemGetAddressRange_v2, (CUdeviceptr *base, size_t *size, CUdeviceptr addr)) \
 	X(cuMemsetD8Async, (CUdeviceptr dst, unsigned char value, size_t size, CUstream stream)) \
-	X(cuMemcpyHtoDAsync_v2, (CUdeviceptr dst, const void *src, size_t size, CUstream stream)) \
-	X(cuMemcpyDtoHAsync_v2, (void *dst, CUdeviceptr src, size_t size, CUstream stream)) \
-	X(cuMemcpyDtoDAsync_v2, (CUdeviceptr dst, CUdeviceptr src, size_t size, CUstream stream)) \
+	X(cuDeviceCanAccessPeer, (int *can, CUdevice user, CUdevice owner)) \
+	X(cuCtxEnablePeerAccess, (CUcontext owner, unsigned int flags)) \
 	X(cuMemcpyPeerAsync, (CUdeviceptr dst, CUcontext to, CUdeviceptr src, CUcontext from, size_t size, CUstream stream)) \
 	X(cuMemHostAlloc, (void **memory, size_t size, unsigned int flags)) \
 	X(cuMemFreeHost, (void *memory)) \

@@ -54,8 +54,22 @@ var (
 	vendorName = regexp.MustCompile(`(struct )?\bCU\w+`)
 	structure  = regexp.MustCompile(`(?s)typedef struct[\w ]*\{(.*?)\} (CU\w+);`)
 	field      = regexp.MustCompile(`(\w+)(?:\[\w+\])?[;,]`)
+	inner      = regexp.MustCompile(`(?s)struct \{(.*?)\} (\w+);`)
 	scalar     = regexp.MustCompile(`typedef [\w ]+ \*?(CU\w+);`)
 )
+
+// fieldsOf names the fields in a struct's body, and those of the structs within it.
+func fieldsOf(body string) (names []string) {
+	for _, m := range inner.FindAllStringSubmatch(body, -1) {
+		for _, name := range fieldsOf(m[1]) {
+			names = append(names, m[2]+"."+name)
+		}
+	}
+	for _, m := range field.FindAllStringSubmatch(inner.ReplaceAllString(body, "$2;"), -1) {
+		names = append(names, m[1])
+	}
+	return names
+}
 
 // typeChecks returns C that compiles only if everything that a header declares
 // under one of NVIDIA's names agrees with cuda.h. The header's own declarations
@@ -79,9 +93,9 @@ func typeChecks(header string) string {
 	}
 	for _, m := range structure.FindAllStringSubmatch(header, -1) {
 		check(m[2], m[2], "sizeof(our_@) == sizeof(@) && _Alignof(our_@) == _Alignof(@)")
-		for _, f := range field.FindAllStringSubmatch(m[1], -1) {
-			check(m[2], m[2]+"."+f[1], fmt.Sprintf(
-				"offsetof(our_@, %[1]s) == offsetof(@, %[1]s) && sizeof(((our_@ *)0)->%[1]s) == sizeof(((@ *)0)->%[1]s)", f[1]))
+		for _, f := range fieldsOf(m[1]) {
+			check(m[2], m[2]+"."+f, fmt.Sprintf(
+				"offsetof(our_@, %[1]s) == offsetof(@, %[1]s) && sizeof(((our_@ *)0)->%[1]s) == sizeof(((@ *)0)->%[1]s)", f))
 		}
 	}
 	// Every other name must be a constant, so nothing escapes unchecked.
@@ -153,12 +167,13 @@ func TestABIChecksCatchMistakes(t *testing.T) {
 	for subject, source := range map[string]string{
 		"CUdeviceptr":             typeChecks(spoil(types, "unsigned long long CUdeviceptr", "unsigned int CUdeviceptr")),
 		"CU_EVENT_DISABLE_TIMING": typeChecks(spoil(types, "TIMING = 2", "TIMING = 4")),
-		"CUmemAllocationProp":     typeChecks(spoil(types, "allocFlags[8]", "allocFlags[16]")),
-		"CUmemLocation.id":        typeChecks(spoil(types, "unsigned int type;\n\tint id;", "int id;\n\tunsigned int type;")),
-		"cuMemMap":                functionChecks(spoil(functions, "size_t offset, ", "")),
-		"cuStreamWaitEvent":       functionChecks(spoil(functions, "CUstream stream, CUevent event", "CUevent event, CUstream stream")),
-		"cuMemFree":               functionChecks(spoil(functions, "cuMemFree_v2", "cuMemFree")),
-		"CUDA_ERROR_ASSERT":       spoil(statusChecks(), "== 710", "== 711"),
+		"CUmemAllocationProp":     typeChecks(spoil(types, "reserved[4]", "reserved[12]")),
+		"CUmemAllocationProp.allocFlags.gpuDirectRDMACapable": typeChecks(spoil(types, "unsigned char compressionType;", "")),
+		"CUmemLocation.id":  typeChecks(spoil(types, "unsigned int type;\n\tint id;", "int id;\n\tunsigned int type;")),
+		"cuMemMap":          functionChecks(spoil(functions, "size_t offset, ", "")),
+		"cuStreamWaitEvent": functionChecks(spoil(functions, "CUstream stream, CUevent event", "CUevent event, CUstream stream")),
+		"cuMemFree":         functionChecks(spoil(functions, "cuMemFree_v2", "cuMemFree")),
+		"CUDA_ERROR_ASSERT": spoil(statusChecks(), "== 710", "== 711"),
 	} {
 		assert.ErrorContains(t, compileAgainst(header, source), `failed: "wrong: `+subject+`"`)
 	}

@@ -109,6 +109,11 @@ sl_result sl_cuda_attribute(const sl_card *c, CUdevice_attribute attribute) {
 	RETURN(c, 0, has, cuDeviceGetAttribute, &has, attribute, c->device);
 }
 
+sl_result sl_cuda_can_reach(const sl_card *c, CUdevice user, CUdevice owner) {
+	int can = 0;
+	RETURN(c, 0, can, cuDeviceCanAccessPeer, &can, user, owner);
+}
+
 sl_result sl_cuda_retain(const sl_card *c) {
 	CUcontext context = NULL;
 	RETURN(c, RELAXED, (uintptr_t)context, cuDevicePrimaryCtxRetain, &context, c->device);
@@ -161,6 +166,13 @@ sl_result sl_cuda_free_pinned(const sl_card *c, uint8_t *memory) {
 	RETURN(c, BOUND | RELAXED, 0, cuMemFreeHost, memory);
 }
 
+sl_result sl_cuda_enable_peer(const sl_card *c, const sl_card *owner) {
+	call k = begin(c, BOUND | RELAXED);
+	if (k.result.status == CUDA_SUCCESS)
+		asked(&k, SL_cuCtxEnablePeerAccess, RAW(&k, cuCtxEnablePeerAccess, (CUcontext)owner->context, 0), CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED);
+	return end(&k, 0);
+}
+
 sl_result sl_cuda_memory_info(const sl_card *c) {
 	size_t available = 0, total = 0;
 	call k = begin(c, BOUND | RELAXED);
@@ -171,29 +183,30 @@ sl_result sl_cuda_memory_info(const sl_card *c) {
 
 // Copies.
 
-// The driver's "synchronous" upload and device copy may return while the data
-// is still on its way, queued on the null stream. If the wait fails, the copy
-// still counts as acted.
-static sl_result land(call *k) {
+// Go's memory may be given to a queued copy only because the wait comes before
+// the call returns. If the wait fails, the copy still counts as acted.
+static sl_result land(call *k, uintptr_t stream) {
 	if (k->result.acted)
-		MUST(k, cuStreamSynchronize, NULL);
+		MUST(k, cuStreamSynchronize, (CUstream)stream);
 	return end(k, 0);
 }
 
-sl_result sl_cuda_upload(const sl_card *c, CUdeviceptr dst, const uint8_t *src, size_t size) {
+sl_result sl_cuda_upload(const sl_card *c, uintptr_t stream, CUdeviceptr dst, const uint8_t *src, size_t size) {
 	call k = begin(c, BOUND | RELAXED);
-	ACT(&k, cuMemcpyHtoD_v2, dst, src, size);
-	return land(&k);
+	ACT(&k, cuMemcpyHtoDAsync_v2, dst, src, size, (CUstream)stream);
+	return land(&k, stream);
 }
 
-sl_result sl_cuda_download(const sl_card *c, uint8_t *dst, CUdeviceptr src, size_t size) {
-	RETURN(c, BOUND | RELAXED, 0, cuMemcpyDtoH_v2, dst, src, size);
+sl_result sl_cuda_download(const sl_card *c, uintptr_t stream, uint8_t *dst, CUdeviceptr src, size_t size) {
+	call k = begin(c, BOUND | RELAXED);
+	ACT(&k, cuMemcpyDtoHAsync_v2, dst, src, size, (CUstream)stream);
+	return land(&k, stream);
 }
 
-sl_result sl_cuda_copy(const sl_card *c, CUdeviceptr dst, CUdeviceptr src, size_t size) {
+sl_result sl_cuda_copy(const sl_card *c, uintptr_t stream, CUdeviceptr dst, CUdeviceptr src, size_t size) {
 	call k = begin(c, BOUND | RELAXED);
-	ACT(&k, cuMemcpyDtoD_v2, dst, src, size);
-	return land(&k);
+	ACT(&k, cuMemcpyDtoDAsync_v2, dst, src, size, (CUstream)stream);
+	return land(&k, stream);
 }
 
 sl_result sl_cuda_queue_upload(const sl_card *c, uintptr_t stream, CUdeviceptr dst, const uint8_t *src, size_t size) {
@@ -292,11 +305,15 @@ sl_result sl_cuda_capturing(const sl_card *c, uintptr_t stream) {
 	return end(&k, status == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT || state != CU_STREAM_CAPTURE_STATUS_NONE);
 }
 
-// cuStreamGetDevice would say more, but it ruins a capture on the stream.
+// Asking a capturing stream for its context or its device may ruin the capture,
+// so such a stream is taken on trust.
 sl_result sl_cuda_foreign_stream(const sl_card *c, uintptr_t stream) {
 	CUcontext context = NULL;
+	CUstreamCaptureStatus state = CU_STREAM_CAPTURE_STATUS_NONE;
 	call k = begin(c, BOUND | RELAXED);
-	if (k.result.status != CUDA_SUCCESS)
+	if (HAS(&k, cuStreamIsCapturing))
+		(void)TRY(&k, cuStreamIsCapturing, (CUstream)stream, &state);
+	if (k.result.status != CUDA_SUCCESS || state != CU_STREAM_CAPTURE_STATUS_NONE)
 		return end(&k, 0);
 	CUresult status = RAW(&k, cuStreamGetCtx, (CUstream)stream, &context);
 	asked(&k, SL_cuStreamGetCtx, status, CUDA_ERROR_NOT_SUPPORTED);
@@ -378,17 +395,20 @@ sl_result sl_cuda_locate(const sl_card *c, CUdeviceptr addr, size_t size) {
 
 // Virtual memory.
 
-static CUmemLocation location(const sl_card *c) {
-	return (CUmemLocation){.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = c->ordinal};
+static CUmemLocation location(int ordinal) {
+	return (CUmemLocation){.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = ordinal};
 }
 
-static CUmemAllocationProp device_memory(const sl_card *c) {
-	return (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED, .location = location(c)};
+static CUmemAllocationProp device_memory(const sl_card *c, sl_properties p) {
+	return (CUmemAllocationProp){
+		.type = CU_MEM_ALLOCATION_TYPE_PINNED, .location = location(c->ordinal),
+		.requestedHandleTypes = p.handle_types, .allocFlags.gpuDirectRDMACapable = p.rdma,
+	};
 }
 
-sl_result sl_cuda_granularity(const sl_card *c) {
+sl_result sl_cuda_granularity(const sl_card *c, sl_properties properties) {
 	size_t size = 0;
-	CUmemAllocationProp kind = device_memory(c);
+	CUmemAllocationProp kind = device_memory(c, properties);
 	RETURN(c, BOUND | RELAXED, size, cuMemGetAllocationGranularity, &size, &kind, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
 }
 
@@ -401,9 +421,9 @@ sl_result sl_cuda_unreserve(const sl_card *c, CUdeviceptr addr, size_t size) {
 	RETURN(c, BOUND | RELAXED, 0, cuMemAddressFree, addr, size);
 }
 
-sl_result sl_cuda_create_handle(const sl_card *c, size_t size) {
+sl_result sl_cuda_create_handle(const sl_card *c, size_t size, sl_properties properties) {
 	CUmemGenericAllocationHandle handle = 0;
-	CUmemAllocationProp kind = device_memory(c);
+	CUmemAllocationProp kind = device_memory(c, properties);
 	RETURN(c, BOUND | RELAXED, handle, cuMemCreate, &handle, size, &kind, 0);
 }
 
@@ -415,9 +435,11 @@ sl_result sl_cuda_map(const sl_card *c, CUdeviceptr addr, size_t size, CUmemGene
 	RETURN(c, BOUND | RELAXED, 0, cuMemMap, addr, size, 0, handle, 0);
 }
 
-sl_result sl_cuda_set_access(const sl_card *c, CUdeviceptr addr, size_t size) {
-	CUmemAccessDesc access = {.location = location(c), .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-	RETURN(c, BOUND | RELAXED, 0, cuMemSetAccess, addr, size, &access, 1);
+sl_result sl_cuda_set_access(const sl_card *c, CUdeviceptr addr, size_t size, const int *ordinals, size_t count) {
+	CUmemAccessDesc access[count];
+	for (size_t i = 0; i < count; i++)
+		access[i] = (CUmemAccessDesc){.location = location(ordinals[i]), .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+	RETURN(c, BOUND | RELAXED, 0, cuMemSetAccess, addr, size, access, count);
 }
 
 sl_result sl_cuda_unmap(const sl_card *c, CUdeviceptr addr, size_t size) {

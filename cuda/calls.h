@@ -43,6 +43,7 @@ sl_result sl_cuda_device(const sl_card *c);
 sl_result sl_cuda_name(const sl_card *c, char *name, int size);
 sl_result sl_cuda_capacity(const sl_card *c);
 sl_result sl_cuda_attribute(const sl_card *c, CUdevice_attribute attribute);
+sl_result sl_cuda_can_reach(const sl_card *c, CUdevice user, CUdevice owner);
 sl_result sl_cuda_retain(const sl_card *c);
 sl_result sl_cuda_release(const sl_card *c);
 
@@ -56,11 +57,14 @@ sl_result sl_cuda_queue_alloc(const sl_card *c, uintptr_t stream, size_t size);
 sl_result sl_cuda_queue_free(const sl_card *c, uintptr_t stream, CUdeviceptr addr);
 sl_result sl_cuda_alloc_pinned(const sl_card *c, size_t size);
 sl_result sl_cuda_free_pinned(const sl_card *c, uint8_t *memory);
+sl_result sl_cuda_enable_peer(const sl_card *c, const sl_card *owner);
 sl_result sl_cuda_memory_info(const sl_card *c); // free, total
 
-sl_result sl_cuda_upload(const sl_card *c, CUdeviceptr dst, const uint8_t *src, size_t size);
-sl_result sl_cuda_download(const sl_card *c, uint8_t *dst, CUdeviceptr src, size_t size);
-sl_result sl_cuda_copy(const sl_card *c, CUdeviceptr dst, CUdeviceptr src, size_t size);
+// These three wait for the stream.
+sl_result sl_cuda_upload(const sl_card *c, uintptr_t stream, CUdeviceptr dst, const uint8_t *src, size_t size);
+sl_result sl_cuda_download(const sl_card *c, uintptr_t stream, uint8_t *dst, CUdeviceptr src, size_t size);
+sl_result sl_cuda_copy(const sl_card *c, uintptr_t stream, CUdeviceptr dst, CUdeviceptr src, size_t size);
+
 sl_result sl_cuda_queue_upload(const sl_card *c, uintptr_t stream, CUdeviceptr dst, const uint8_t *src, size_t size);
 sl_result sl_cuda_queue_download(const sl_card *c, uintptr_t stream, uint8_t *dst, CUdeviceptr src, size_t size);
 sl_result sl_cuda_queue_copy(const sl_card *c, uintptr_t stream, CUdeviceptr dst, CUdeviceptr src, size_t size);
@@ -85,13 +89,19 @@ sl_result sl_cuda_locate(const sl_card *c, CUdeviceptr addr, size_t size);
 sl_result sl_cuda_foreign_stream(const sl_card *c, uintptr_t stream);
 sl_result sl_cuda_capturing(const sl_card *c, uintptr_t stream);
 
-sl_result sl_cuda_granularity(const sl_card *c);
+// What a physical handle is made ready for.
+typedef struct {
+	unsigned int handle_types;
+	bool rdma;
+} sl_properties;
+
+sl_result sl_cuda_granularity(const sl_card *c, sl_properties properties);
 sl_result sl_cuda_reserve(const sl_card *c, size_t size, size_t align);
 sl_result sl_cuda_unreserve(const sl_card *c, CUdeviceptr addr, size_t size);
-sl_result sl_cuda_create_handle(const sl_card *c, size_t size);
+sl_result sl_cuda_create_handle(const sl_card *c, size_t size, sl_properties properties);
 sl_result sl_cuda_release_handle(const sl_card *c, CUmemGenericAllocationHandle handle);
 sl_result sl_cuda_map(const sl_card *c, CUdeviceptr addr, size_t size, CUmemGenericAllocationHandle handle);
-sl_result sl_cuda_set_access(const sl_card *c, CUdeviceptr addr, size_t size);
+sl_result sl_cuda_set_access(const sl_card *c, CUdeviceptr addr, size_t size, const int *ordinals, size_t count);
 sl_result sl_cuda_unmap(const sl_card *c, CUdeviceptr addr, size_t size);
 
 typedef struct {

@@ -58,9 +58,9 @@ func operations(dev device.Device) map[string]operation {
 		"StreamAlloc.Free": {func() error { return c.StreamAlloc.Free(s, 16) }, bound("cuMemFreeAsync"), ""},
 		"MemoryInfo":       {func() error { _, _, err := c.MemoryInfo(); return err }, relaxed("cuMemGetInfo_v2"), ""},
 
-		"Upload":         {func() error { return dev.Upload(16, b) }, relaxed("cuMemcpyHtoD_v2", "cuStreamSynchronize(0)"), ""},
-		"Download":       {func() error { return dev.Download(b, 16) }, relaxed("cuMemcpyDtoH_v2"), ""},
-		"Copy":           {func() error { return dev.Copy(16, 24, 8) }, relaxed("cuMemcpyDtoD_v2", "cuStreamSynchronize(0)"), ""},
+		"Upload":         {func() error { return dev.Upload(16, b) }, relaxed("cuMemcpyHtoDAsync_v2", "cuStreamSynchronize(5)"), ""},
+		"Download":       {func() error { return dev.Download(b, 16) }, relaxed("cuMemcpyDtoHAsync_v2", "cuStreamSynchronize(5)"), ""},
+		"Copy":           {func() error { return dev.Copy(16, 24, 8) }, relaxed("cuMemcpyDtoDAsync_v2", "cuStreamSynchronize(5)"), ""},
 		"Async.Upload":   {func() error { return c.Async.Upload(s, 16, b) }, bound("cuMemcpyHtoDAsync_v2"), ""},
 		"Async.Download": {func() error { return c.Async.Download(s, b, 16) }, bound("cuMemcpyDtoHAsync_v2"), ""},
 		"Async.Copy":     {func() error { return c.Async.Copy(s, 16, 24, 8) }, bound("cuMemcpyDtoDAsync_v2"), ""},
@@ -82,13 +82,13 @@ func operations(dev device.Device) map[string]operation {
 		"WaitEvent":        {func() error { return dev.WaitEvent(e) }, relaxed("cuEventSynchronize"), ""},
 		"QueryEvent":       {func() error { return backendtest.ErrOf(c.QueryEvent(e)) }, relaxed("cuEventQuery"), ""},
 
-		"CheckStream": {func() error { return c.CheckStream(s) }, relaxed("cuStreamGetCtx"), ""},
+		"CheckStream": {func() error { return c.CheckStream(s) }, relaxed("cuStreamIsCapturing", "cuStreamGetCtx"), ""},
 		"Capturing":   {func() error { return backendtest.ErrOf(c.Capturing(s)) }, bound("cuStreamIsCapturing"), ""},
 		"CheckAddr":   {func() error { return c.CheckAddr(unit, 8) }, relaxed("cuPointerGetAttributes(8)", "cuMemGetAddressRange_v2"), ""},
 
 		"Reserve":   {func() error { return backendtest.ErrOf(v.Reserve(unit)) }, relaxed("cuMemAddressReserve"), "cuMemAddressFree"},
 		"Unreserve": {func() error { return v.Unreserve(unit, unit) }, relaxed("cuMemAddressFree"), ""},
-		"Create":    {func() error { return backendtest.ErrOf(v.Create(unit)) }, relaxed("cuMemCreate(type=1,at=1:0)"), "cuMemRelease"},
+		"Create":    {func() error { return backendtest.ErrOf(v.Create(unit)) }, relaxed("cuMemCreate(type=1,at=1:0,export=9,rdma=1)"), "cuMemRelease"},
 		"Release":   {func() error { return v.Release(9) }, relaxed("cuMemRelease"), ""},
 		"Map":       {func() error { return v.Map(unit, unit, 9) }, relaxed("cuMemMap"), "cuMemUnmap"},
 		"SetAccess": {func() error { return v.SetAccess(unit, unit) }, relaxed("cuMemSetAccess(flags=3,at=1:0,count=1)"), ""},
@@ -171,7 +171,7 @@ func TestFreeThatActedIsFatal(t *testing.T) {
 func TestCopyThatMayStillRunIsFatal(t *testing.T) {
 	r := newRecorder(t)
 	ops := operations(r.open(0))
-	for name, symbol := range map[string]string{"Upload": "cuMemcpyHtoD_v2", "Copy": "cuMemcpyDtoD_v2"} {
+	for name, symbol := range map[string]string{"Upload": "cuMemcpyHtoDAsync_v2", "Download": "cuMemcpyDtoHAsync_v2", "Copy": "cuMemcpyDtoDAsync_v2"} {
 		r.Fail(symbol, 0, 999)
 		assert.NotErrorIs(t, ops[name].do(), device.ErrDeviceLost, "%s never began", name)
 		r.Fail("cuStreamSynchronize", 0, 999)
@@ -249,7 +249,7 @@ func TestCloseLeavesTheContextToAnOpenBinding(t *testing.T) {
 	r.Fail(release, 0, 4)
 	assert.ErrorContains(t, dev.Unbind(binding), release)
 	assert.ErrorIs(t, dev.Unbind(binding), device.ErrUnavailable)
-	assert.Equal(t, []string{pop, relax, release, unrelax}, r.Calls())
+	assert.Equal(t, slices.Concat([]string{pop}, relaxed("cuStreamDestroy_v2"), []string{relax, release, unrelax}), r.Calls())
 }
 
 func TestCheckStreamTrustsADriverThatCannotSay(t *testing.T) {

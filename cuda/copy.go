@@ -13,21 +13,27 @@ func (g *gpu) Upload(dst device.Addr, src []byte) error {
 	if ok, err := g.EnterCopy("Upload", int64(len(src)), nil); !ok {
 		return err
 	}
-	return g.leaveCopy(C.sl_cuda_upload(&g.card, C.CUdeviceptr(dst), first(src), C.size_t(len(src))))
+	return g.ExitCopy(g.copies.run(func(s C.uintptr_t) C.sl_result {
+		return C.sl_cuda_upload(&g.card, s, C.CUdeviceptr(dst), first(src), C.size_t(len(src)))
+	}))
 }
 
 func (g *gpu) Download(dst []byte, src device.Addr) error {
 	if ok, err := g.EnterCopy("Download", int64(len(dst)), nil); !ok {
 		return err
 	}
-	return g.leaveCopy(C.sl_cuda_download(&g.card, first(dst), C.CUdeviceptr(src), C.size_t(len(dst))))
+	return g.ExitCopy(g.copies.run(func(s C.uintptr_t) C.sl_result {
+		return C.sl_cuda_download(&g.card, s, first(dst), C.CUdeviceptr(src), C.size_t(len(dst)))
+	}))
 }
 
 func (g *gpu) Copy(dst, src device.Addr, size int64) error {
 	if ok, err := g.EnterCopy("Copy", size, g.CheckApart("Copy", dst, src, size)); !ok {
 		return err
 	}
-	return g.leaveCopy(C.sl_cuda_copy(&g.card, C.CUdeviceptr(dst), C.CUdeviceptr(src), C.size_t(size)))
+	return g.ExitCopy(g.copies.run(func(s C.uintptr_t) C.sl_result {
+		return C.sl_cuda_copy(&g.card, s, C.CUdeviceptr(dst), C.CUdeviceptr(src), C.size_t(size))
+	}))
 }
 
 func (g *gpu) queueUpload(s device.Stream, dst device.Addr, src []byte) error {

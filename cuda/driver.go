@@ -136,14 +136,19 @@ func (d *driver) open(index int) (device.Device, error) {
 		return nil, err
 	}
 	card.context = r.value
-	g := &gpu{driver: d, card: card, info: info}
+	g := &gpu{driver: d, card: card, info: info, access: cards.join(&card)}
+	g.copies = newCopyStreams(g)
 	g.Guard = backend.NewGuard(info.Spec(), g.releaseContext)
 	if err = failure(index, r); err == nil {
+		g.copies.prepare()
 		err = g.findCapabilities(d)
+	}
+	if err == nil {
+		opened.Add(index, g.Guard, g)
+		err = g.meetPeers()
 	}
 	if err != nil {
 		return nil, errors.Join(err, g.Close())
 	}
-	opened.Add(index, g.Guard, g)
 	return g, nil
 }

@@ -104,7 +104,7 @@ func TestS40_EachMissingSymbol(t *testing.T) {
 		"cuCtxGetStreamPriorityRange": "", "cuStreamCreateWithPriority": "",
 		"cuMemGetInfo_v2": "MemoryInfo", "cuEventQuery": "QueryEvent", "cuStreamQuery": "QueryStream",
 		"cuStreamWaitEvent": "StreamWaitEvent", "cuMemsetD8Async": "Fill", "cuMemcpyPeerAsync": "Peer",
-		"cuMemcpyHtoDAsync_v2": "Async", "cuMemcpyDtoHAsync_v2": "Async", "cuMemcpyDtoDAsync_v2": "Async",
+		"cuDeviceCanAccessPeer": "", "cuCtxEnablePeerAccess": "",
 		"cuStreamGetCtx": "", "cuStreamIsCapturing": "Capturing",
 		"cuPointerGetAttributes": "CheckAddr", "cuMemGetAddressRange_v2": "CheckAddr",
 		"cuMemHostAlloc": "Pinned", "cuMemFreeHost": "Pinned",
@@ -143,7 +143,17 @@ func TestCardWithoutVirtualMemory(t *testing.T) {
 	assert.Equal(t, "VirtualStreamAlloc", absentCapabilities(r.open(1)), "the attributes are 0")
 	r.Fail("cuDeviceGetAttribute", 0, 1)
 	assert.Equal(t, "Virtual", absentCapabilities(r.open(0)), "the attribute is unknown")
-	r.Fail("cuMemGetAllocationGranularity", 0, 801)
-	assert.Equal(t, "Virtual", absentCapabilities(r.open(0)), "the granularity is refused")
 	assert.Empty(t, absentCapabilities(r.open(0)))
+	r.Fail("cuMemGetAllocationGranularity", 0, 801, 801)
+	r.Lasting = 1
+	assert.Equal(t, "Virtual", absentCapabilities(r.open(0)), "the granularity is refused")
+}
+
+// The recorder's RDMA-capable handles come in 2 MiB, and its others in 1 MiB.
+func TestGranularitySuitsEveryKindOfHandleThatMayBeUsed(t *testing.T) {
+	r := newRecorder(t)
+	for status, want := range map[int32]int64{0: 2 << 20, 999: 1 << 20, 2: 2 << 20} {
+		r.Fail("cuMemSetAccess", 0, status, status)
+		assert.Equal(t, want, r.open(0).Capabilities().Virtual.Granularity, "when trials with RDMA give %d", status)
+	}
 }

@@ -17,6 +17,8 @@ type gpu struct {
 	card   C.sl_card
 	info   device.Info
 	caps   device.Capabilities
+	access *access
+	copies *copyStreams
 
 	allocs, launched backend.Backoff
 }
@@ -49,20 +51,27 @@ func (g *gpu) findCapabilities(d *driver) (err error) {
 	if d.Has(C.SL_cuMemsetD8Async) {
 		g.caps.Fill = g.queueFill
 	}
-	if d.Has(C.SL_cuMemcpyHtoDAsync_v2, C.SL_cuMemcpyDtoHAsync_v2, C.SL_cuMemcpyDtoDAsync_v2) {
-		g.caps.Async = &device.AsyncCopy{Upload: g.queueUpload, Download: g.queueDownload, Copy: g.queueCopy}
-	}
+	g.caps.Async = &device.AsyncCopy{Upload: g.queueUpload, Download: g.queueDownload, Copy: g.queueCopy}
 	if d.Has(C.SL_cuMemHostAlloc, C.SL_cuMemFreeHost) {
 		g.caps.Pinned = &device.PinnedMemory{Alloc: g.allocPinned, Free: g.freePinned, Portable: true}
 	}
 	if d.Has(C.SL_cuMemcpyPeerAsync) {
-		g.caps.Peer = &device.PeerCopy{Copy: g.queuePeerCopy, SharedEvents: g.caps.StreamWaitEvent != nil}
+		g.caps.Peer = &device.PeerCopy{Copy: g.queuePeerCopy, SharedEvents: g.caps.StreamWaitEvent != nil, Reaches: g.reaches}
 	}
 	if g.caps.Virtual, err = g.findVirtual(d); err != nil {
 		return err
 	}
 	g.caps.StreamAlloc, err = g.findStreamAllocator(d)
 	return err
+}
+
+// has asks for a feature. A driver that is older than the attribute lacks it.
+func (g *gpu) has(attribute C.CUdevice_attribute) (bool, error) {
+	r := C.sl_cuda_attribute(&g.card, attribute)
+	if r.status == C.CUDA_ERROR_INVALID_VALUE {
+		return false, nil
+	}
+	return r.value != 0, g.failure(r)
 }
 
 // leave ends a call that reached the driver.
@@ -77,14 +86,19 @@ func (g *gpu) leaveQuery(r C.sl_result) (bool, error) {
 	return err == nil && r.value != 0, err
 }
 
-// leaveMade ends a call that makes something. If that worked but the thread
-// could not be restored, the caller gets only an error, so undo takes it back.
-func (g *gpu) leaveMade(r C.sl_result, undo func() C.sl_result) (uint64, error) {
+// undoFailed is failure for a call that makes something. If that worked but the
+// thread could not be restored, the caller gets only an error, so undo takes it back.
+func (g *gpu) undoFailed(r C.sl_result, undo func() C.sl_result) error {
 	err := g.failure(r)
 	if err != nil && r.acted {
 		err = errors.Join(err, g.failure(undo()))
 	}
-	if err := g.Exit(err); err != nil {
+	return err
+}
+
+// leaveMade ends a call that makes something.
+func (g *gpu) leaveMade(r C.sl_result, undo func() C.sl_result) (uint64, error) {
+	if err := g.Exit(g.undoFailed(r, undo)); err != nil {
 		return 0, err
 	}
 	return uint64(r.value), nil
@@ -119,4 +133,7 @@ func (g *gpu) Close() error {
 	return g.Guard.Close()
 }
 
-func (g *gpu) releaseContext() error { return g.failure(C.sl_cuda_release(&g.card)) }
+func (g *gpu) releaseContext() error {
+	cards.leave(g.access)
+	return errors.Join(g.copies.close(), g.failure(C.sl_cuda_release(&g.card)))
+}

@@ -16,6 +16,7 @@ func (g *gpu) Alloc(size int64) (device.Addr, error) {
 		return 0, err
 	}
 	defer g.allocs.Repair()
+	g.copies.prepare()
 	r := C.sl_cuda_alloc(&g.card, C.size_t(size))
 	addr, err := g.leaveMade(r, func() C.sl_result { return C.sl_cuda_free(&g.card, C.CUdeviceptr(r.value)) })
 	return device.Addr(addr), err
@@ -33,11 +34,7 @@ func (g *gpu) findStreamAllocator(d *driver) (*device.StreamAllocator, error) {
 	if !d.Has(C.SL_cuDeviceGetAttribute, C.SL_cuMemAllocAsync, C.SL_cuMemFreeAsync) {
 		return nil, nil
 	}
-	r := C.sl_cuda_attribute(&g.card, C.CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)
-	if r.status == C.CUDA_ERROR_INVALID_VALUE {
-		return nil, nil // the driver is older than the attribute
-	}
-	if err := g.failure(r); err != nil || r.value == 0 {
+	if ok, err := g.has(C.CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED); !ok {
 		return nil, err
 	}
 	return &device.StreamAllocator{Alloc: g.queueAlloc, Free: g.queueFree}, nil

@@ -13,8 +13,8 @@ import (
 // opened finds another card's context, and keeps it alive during a copy.
 var opened backend.Registry[*gpu]
 
-// queuePeerCopy leaves peer access as it finds it, since enabling it would
-// affect all of the process's memory. Without it the driver stages the copy.
+// queuePeerCopy works between any two cards. Where they cannot reach each
+// other, the driver stages the copy through the host.
 func (g *gpu) queuePeerCopy(s device.Stream, dst, src device.PeerAddr, size int64) error {
 	const op = "Peer.Copy"
 	refused := g.checkStream(op, s)

@@ -223,12 +223,13 @@ func TestS5_CheckStream(t *testing.T) {
 	card, dev := openSimulated(t)
 	otherCard, other := openSimulated(t)
 	check, ours, theirs := dev.Capabilities().CheckStream, newStream(t, dev), newStream(t, other)
-	endOurs, endTheirs := card.Capture(ours), otherCard.Capture(theirs)
 	assert.NoError(t, errors.Join(check(0), check(1), check(ours)))
 	for s, why := range map[device.Stream]string{2: "a different stream on each thread", theirs: "another card"} {
 		assert.ErrorIs(t, check(s), device.ErrInvalid)
 		assert.ErrorContains(t, check(s), why)
 	}
+	endOurs, endTheirs := card.Capture(ours), otherCard.Capture(theirs)
+	assert.NoError(t, errors.Join(check(ours), check(theirs)), "a capturing stream cannot be asked")
 	assert.True(t, endOurs())
 	assert.True(t, endTheirs())
 }
@@ -338,7 +339,7 @@ func TestCallsDuringACaptureAreOnRecord(t *testing.T) {
 	require.NoError(t, err)
 	p, err := v.Create(unit)
 	require.NoError(t, errors.Join(err, v.Map(addr, unit, p)))
-	end, before := card.Capture(newStream(t, dev)), len(card.Log())
+	end, before, counted := card.Capture(newStream(t, dev)), len(card.Log()), card.Ledger().Calls
 	require.NoError(t, errors.Join(exercise(dev, 1), v.Unmap(addr, unit), v.Release(p), v.Unreserve(addr, unit)))
 	assert.True(t, end())
 
@@ -346,8 +347,9 @@ func TestCallsDuringACaptureAreOnRecord(t *testing.T) {
 	for _, r := range card.Log()[before:] {
 		logged[r.Call]++
 	}
-	for _, call := range []fake.Call{fake.Free, fake.Unmap, fake.Release, fake.StreamWait, fake.EventWait, fake.EventQuery} {
-		assert.EqualValues(t, 1, logged[call], call)
-		assert.EqualValues(t, 1, card.Ledger().Calls[call], call)
+	// Download waits for a stream too.
+	for call, want := range map[fake.Call]int64{fake.Free: 1, fake.Unmap: 1, fake.Release: 1, fake.StreamWait: 2, fake.EventWait: 1, fake.EventQuery: 1} {
+		assert.Equal(t, want, logged[call], call)
+		assert.Equal(t, want, card.Ledger().Calls[call]-counted[call], call)
 	}
 }

@@ -14,7 +14,14 @@ func statusError(index int, call string, code int) *device.Error {
 }
 
 func explain(index int, r C.sl_result) *device.Error {
-	return statusError(index, symbols[r.function], int(r.status))
+	err := statusError(index, symbols[r.function], int(r.status))
+	switch r.function {
+	case C.SL_cuMemAddressReserve, C.SL_cuMemCreate, C.SL_cuMemMap, C.SL_cuMemSetAccess:
+		if r.status == C.CUDA_ERROR_NOT_READY {
+			err.Kind, err.Text = device.ErrOutOfMemory, "CUDA_ERROR_NOT_READY: out of memory, as WSL reports it"
+		}
+	}
+	return err
 }
 
 // failure returns the error of a result, or nil.

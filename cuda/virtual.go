@@ -14,29 +14,28 @@ import (
 type virtual struct {
 	*gpu
 	granularity int64
+	handles     *handleChoice
 }
 
-// findVirtual returns nil if the driver or the card has no virtual memory.
+// findVirtual returns nil if the driver or the card has no virtual memory that works.
 func (g *gpu) findVirtual(d *driver) (*device.VirtualMemory, error) {
 	if !d.Has(C.SL_cuDeviceGetAttribute, C.SL_cuMemGetAllocationGranularity,
 		C.SL_cuMemAddressReserve, C.SL_cuMemAddressFree, C.SL_cuMemCreate, C.SL_cuMemRelease,
 		C.SL_cuMemMap, C.SL_cuMemSetAccess, C.SL_cuMemUnmap) {
 		return nil, nil
 	}
-	r := C.sl_cuda_attribute(&g.card, C.CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED)
-	if r.status == C.CUDA_ERROR_INVALID_VALUE {
-		return nil, nil // the driver is older than the attribute
-	}
-	if r.value != 0 {
-		r = C.sl_cuda_granularity(&g.card)
-	}
-	if r.status == C.CUDA_ERROR_NOT_SUPPORTED {
-		return nil, nil
-	}
-	if err := g.failure(r); err != nil || r.value == 0 {
+	if ok, err := g.has(C.CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED); !ok {
 		return nil, err
 	}
-	v := &virtual{gpu: g, granularity: int64(r.value)}
+	kinds, err := g.claimedKinds()
+	if err != nil {
+		return nil, err
+	}
+	handles := &handleChoice{gpu: g, open: kinds}
+	if err := handles.try(); err != nil || handles.granularity() == 0 {
+		return nil, err
+	}
+	v := &virtual{gpu: g, granularity: handles.granularity(), handles: handles}
 	return &device.VirtualMemory{
 		Granularity: v.granularity,
 		Reserve:     v.reserve,
@@ -80,7 +79,12 @@ func (v *virtual) create(size int64) (device.Physical, error) {
 		return 0, err
 	}
 	defer v.allocs.Repair()
-	r := C.sl_cuda_create_handle(&v.card, C.size_t(size))
+	v.copies.prepare()
+	properties, err := v.handles.properties()
+	if err != nil {
+		return 0, v.Exit(err)
+	}
+	r := C.sl_cuda_create_handle(&v.card, C.size_t(size), properties)
 	p, err := v.leaveMade(r, func() C.sl_result {
 		return C.sl_cuda_release_handle(&v.card, C.CUmemGenericAllocationHandle(r.value))
 	})
@@ -99,6 +103,9 @@ func (v *virtual) mapHandle(addr device.Addr, size int64, p device.Physical) err
 		return err
 	}
 	r := C.sl_cuda_map(&v.card, C.CUdeviceptr(addr), C.size_t(size), C.CUmemGenericAllocationHandle(p))
+	if r.status == C.CUDA_SUCCESS {
+		v.access.mappings.add(addr, size)
+	}
 	_, err := v.leaveMade(r, func() C.sl_result { return C.sl_cuda_unmap(&v.card, C.CUdeviceptr(addr), C.size_t(size)) })
 	return err
 }
@@ -107,12 +114,26 @@ func (v *virtual) setAccess(addr device.Addr, size int64) error {
 	if err := v.Enter(v.checkGranular("SetAccess", addr, size)); err != nil {
 		return err
 	}
-	return v.leave(C.sl_cuda_set_access(&v.card, C.CUdeviceptr(addr), C.size_t(size)))
+	a := v.access
+	a.granting.RLock()
+	r := v.grant(addr, size, *a.users.Load())
+	if r.acted {
+		a.mappings.markAccessible(addr, size, v.granularity)
+	}
+	a.granting.RUnlock()
+	return v.leave(r)
 }
 
 func (v *virtual) unmap(addr device.Addr, size int64) error {
 	if err := v.Enter(v.checkGranular("Unmap", addr, size)); err != nil {
 		return err
 	}
-	return v.leave(C.sl_cuda_unmap(&v.card, C.CUdeviceptr(addr), C.size_t(size)))
+	a := v.access
+	a.granting.RLock()
+	r := C.sl_cuda_unmap(&v.card, C.CUdeviceptr(addr), C.size_t(size))
+	if r.acted {
+		a.mappings.remove(addr, size, v.granularity)
+	}
+	a.granting.RUnlock()
+	return v.leave(r)
 }

@@ -20,7 +20,7 @@ const (
 	HostFree                    // free it
 	Copy                        // any copy, queued or synchronous
 	Fill                        // queue a fill
-	Launch                      // queue a [Kernel]
+	Launch                      // queue a [Kernel] or a PTX kernel
 	StreamCreate                // make a stream
 	StreamDestroy               // destroy one
 	StreamWait                  // the host blocks on a stream
@@ -41,10 +41,11 @@ const (
 	SetAccess                   // make a mapping usable
 	Unmap                       // remove mappings
 	Capture                     // begin, end or ask about a graph capture
-	Describe                    // ask about the device itself, or whose a stream or an address is
+	Describe                    // ask about the device itself, or whose a stream or an address is; also manage a module
 	Open                        // take hold of the device
 	Close                       // let go of it
 	Bind                        // make the device current, which backends do around every call
+	EnablePeer                  // open another card's allocations to this one
 )
 
 var callNames = [sim.CallKinds]string{
@@ -52,7 +53,7 @@ var callNames = [sim.CallKinds]string{
 	"StreamCreate", "StreamDestroy", "StreamWait", "StreamQuery", "StreamWaitEvent",
 	"EventCreate", "EventDestroy", "EventRecord", "EventQuery", "EventWait", "DeviceWait", "MemInfo",
 	"Reserve", "Unreserve", "Create", "Release", "Map", "SetAccess", "Unmap",
-	"Capture", "Describe", "Open", "Close", "Bind",
+	"Capture", "Describe", "Open", "Close", "Bind", "EnablePeer",
 }
 
 func (c Call) valid() bool { return c >= 0 && int(c) < len(callNames) }

@@ -56,6 +56,8 @@ type Config struct {
 	AddressSpace int64
 	// NoVirtualMemory makes a CUDA device that lacks virtual memory.
 	NoVirtualMemory bool
+	// Sharing is what CUDA's physical handles can be made ready for.
+	Sharing Sharing
 	// MaxMappings is how many of CUDA's mappings can be accessible at once.
 	// Beyond it, setting access answers out of memory. 0 means 520,000, which is
 	// where an H100 is reported to do so.
@@ -102,6 +104,7 @@ func (c Config) check() error {
 	}{
 		{"AddressSpace", c.AddressSpace != 0, cuda},
 		{"NoVirtualMemory", c.NoVirtualMemory, cuda},
+		{"Sharing", c.Sharing != 0, cuda},
 		{"MaxMappings", c.MaxMappings != 0, cuda},
 		{"MappingCost", c.MappingCost != 0, cuda},
 		{"L3", c.L3 != 0, xpu},
@@ -133,6 +136,8 @@ func (c Config) check() error {
 	switch {
 	case c.AddressSpace < 0:
 		return fmt.Errorf("AddressSpace (%d) is negative", c.AddressSpace)
+	case c.Sharing < ShareLocally || c.Sharing > ShareNothing:
+		return fmt.Errorf("%d is no kind of Sharing", c.Sharing)
 	case c.MaxMappings < 0:
 		return fmt.Errorf("MaxMappings (%d) is negative", c.MaxMappings)
 	case c.MappingCost < 0 || c.MappingCost > time.Second:
@@ -150,7 +155,7 @@ func (c Config) check() error {
 func (c Config) raw() sim.Config {
 	return sim.Config{
 		Face: sim.Face(c.Face), Memory: c.Memory, Seed: c.Seed, Manual: c.Manual, BlockingFree: c.BlockingFree,
-		HandleBytes: c.HandleBytes, MaxMappings: c.MaxMappings, MappingCost: c.MappingCost,
+		HandleBytes: c.HandleBytes, MaxMappings: c.MaxMappings, MappingCost: c.MappingCost, Sharing: int(c.Sharing),
 		AddressSpace: c.AddressSpace, NoVirtualMemory: c.NoVirtualMemory, L3: c.L3,
 		NoEventQuery: c.NoEventQuery, NoAsyncCopy: c.NoAsyncCopy, NoStreamWait: c.NoStreamWait,
 		Minimal: c.Minimal, Synchronous: c.Synchronous, Alignment: c.Alignment, Padding: c.Padding,

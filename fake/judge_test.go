@@ -326,7 +326,8 @@ var programs = []struct {
 	}},
 
 	{"Go memory in a queued copy", fake.PageableCopy, func(s scene, right bool) {
-		s.refused(right, s.caps.Async.Upload(s.a, s.x, pick(right, s.pinned(64), make([]byte, 64))))
+		s.ok(s.caps.Async.Upload(s.a, s.x, pick(right, s.pinned(64), make([]byte, 64))))
+		s.wait(s.a) // too late, as the binding has returned to Go
 	}},
 	{"wait for a capturing stream", fake.BrokenCapture, func(s scene, right bool) {
 		end := s.Capture(s.a)
@@ -364,8 +365,8 @@ func TestViolationNamesBothSides(t *testing.T) {
 	s := newScene(t, fake.Config{})
 	s.fill(s.a, s.x, 1, 4096)
 	s.read(s.b, s.x+16, 8)
-	want := fmt.Sprintf("race: %[1]s: kernel reading %#[2]x+8 on stream #2 (%#[3]x) of %[1]s is not ordered after "+
-		"cuMemsetD8Async writing %#[4]x+4096 on stream #1 (%#[5]x) of %[1]s", s.Spec(), s.x+16, s.b, s.x, s.a)
+	want := fmt.Sprintf("race: %[1]s: kernel reading %#[2]x+8 on stream #3 (%#[3]x) of %[1]s is not ordered after "+
+		"cuMemsetD8Async writing %#[4]x+4096 on stream #2 (%#[5]x) of %[1]s", s.Spec(), s.x+16, s.b, s.x, s.a)
 	got := s.Violations()
 	require.Len(t, got, 1)
 	require.Equal(t, want, got[0].String())

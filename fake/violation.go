@@ -15,11 +15,13 @@ const (
 	// bounds, or a virtual-memory call on a range in the wrong state.
 	BadAddress Kind = "bad address"
 	// WrongDevice is a use of a stream, an event or memory from another device.
+	// On CUDA, using memory that was not opened to the device also kills it.
 	WrongDevice Kind = "wrong device"
 	// DeadHandle is a use of a stream, event or physical handle that is gone,
 	// or of a null one that a plugin never gave out.
 	DeadHandle Kind = "dead handle"
-	// PageableCopy is a queued copy whose host memory is not pinned.
+	// PageableCopy is a queued copy whose host memory is not pinned. CUDA allows
+	// one if the thread's very next call waits for the stream.
 	PageableCopy Kind = "pageable copy"
 	// BrokenCapture is a call that a graph capture forbids.
 	BrokenCapture Kind = "broken capture"

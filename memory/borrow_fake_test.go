@@ -181,13 +181,14 @@ func TestWhatWouldRuinACaptureIsPutOffOrRefused(t *testing.T) {
 	r.free(r.alloc(e.Stream, mib))
 	r.sim.Occupy(20 * mib)
 
-	end := r.sim.Capture(e.Handle())
+	harmful := func() int64 { return r.calls(fake.Release) + r.calls(fake.Unmap) + r.calls(fake.StreamWait) }
+	end, before := r.sim.Capture(e.Handle()), harmful()
 	r.free(r.alloc(e.Stream, mib)) // which needs no clearing
 	require.ErrorIs(t, errorOf(r.Alloc(e.Stream, 3*mib)), memory.ErrCapturing)
 	require.ErrorIs(t, s.Upload(r.ctx, x, make([]byte, kib)), memory.ErrCapturing, "it would use the null stream")
 	require.ErrorIs(t, errorOf(r.Alloc(s, 85*mib)), device.ErrOutOfMemory)
 	require.ErrorIs(t, r.Close(), memory.ErrCapturing)
-	require.Zero(t, r.calls(fake.Release)+r.calls(fake.Unmap)+r.calls(fake.StreamWait))
+	require.Equal(t, before, harmful())
 	require.True(t, end())
 
 	r.free(x)

@@ -148,7 +148,7 @@ func TestS8_BufferOutlivesAStreamWithPendingWork(t *testing.T) {
 		require.NoError(t, user.Fill(x, 2))
 		require.NoError(t, home.Close())
 		require.NoError(t, user.Close())
-		require.Equal(t, 1, r.sim.Ledger().Streams) // naming either now is a violation
+		require.Equal(t, 2, r.sim.Ledger().Streams) // one is the Device's; naming either closed one now is a violation
 		r.free(x)
 		require.EqualValues(t, 60*mib, r.Stats().Pending)
 

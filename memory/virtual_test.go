@@ -121,8 +121,9 @@ func TestS6_TrimUnmapsBetweenLiveBuffersOnceWorkHasRun(t *testing.T) {
 	resume := r.pause()
 	teeth := r.comb(s, 4)
 	r.free(r.filled(s, 16*mib, 2))
+	before := r.calls(fake.Unmap)
 	r.requireBlocks(r.Trim)
-	require.Zero(t, r.calls(fake.Unmap))
+	require.Equal(t, before, r.calls(fake.Unmap))
 
 	resume()
 	require.NoError(t, r.Trim(r.ctx))

@@ -34,7 +34,7 @@ CUresult cuMemcpyPeerAsync(CUdeviceptr dst, CUcontext to, CUdeviceptr src, CUcon
 }
 
 CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest) { *least = 0, *greatest = -5; return NOTE(""); }
-CUresult cuStreamCreate(CUstream *stream, unsigned flags) { return NOTE("(flags=%u)", flags); }
+CUresult cuStreamCreate(CUstream *stream, unsigned flags) { *stream = (CUstream)5; return NOTE("(flags=%u)", flags); }
 CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priority) { return NOTE("(flags=%u,%d)", flags, priority); }
 CUresult cuStreamSynchronize(CUstream stream) { return NOTE("(%zu)", (size_t)stream); }
 CUresult cuEventCreate(CUevent *event, unsigned flags) { return NOTE("(flags=%u)", flags); }
@@ -56,11 +56,12 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *which, void
 }
 
 CUresult cuMemGetAllocationGranularity(size_t *size, const CUmemAllocationProp *kind, CUmemAllocationGranularity_flags which) {
-	*size = 2 << 20;
+	*size = kind->allocFlags.gpuDirectRDMACapable ? 2 << 20 : 1 << 20;
 	return NOTE("");
 }
 CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size, const CUmemAllocationProp *kind, unsigned long long flags) {
-	return NOTE("(type=%u,at=%u:%d)", kind->type, kind->location.type, kind->location.id);
+	return NOTE("(type=%u,at=%u:%d,export=%u,rdma=%u)", kind->type, kind->location.type, kind->location.id,
+		kind->requestedHandleTypes, kind->allocFlags.gpuDirectRDMACapable);
 }
 CUresult cuMemSetAccess(CUdeviceptr addr, size_t size, const CUmemAccessDesc *access, size_t count) {
 	return NOTE("(flags=%u,at=%u:%d,count=%zu)", access->flags, access->location.type, access->location.id, count);

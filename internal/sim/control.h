@@ -18,14 +18,19 @@ typedef enum {
 	SIM_DEVICE_WAIT, SIM_MEM_INFO,
 	SIM_RESERVE, SIM_UNRESERVE, SIM_CREATE, SIM_RELEASE, SIM_MAP, SIM_SET_ACCESS, SIM_UNMAP,
 	SIM_CAPTURE, SIM_DESCRIBE, SIM_OPEN, SIM_CLOSE, SIM_BIND,
+	SIM_ENABLE_PEER,
 	SIM_CALL_KINDS
 } sim_call_kind;
+
+// In the order of fake.Sharing.
+typedef enum { SIM_SHARE_LOCALLY, SIM_SHARE_FABRIC, SIM_SHARE_FABRIC_DENIED, SIM_SHARE_BROKEN_RDMA, SIM_SHARE_NOTHING } sim_sharing;
 
 // Described at fake.Config.
 typedef struct {
 	int64_t memory, address_space, l3, alignment, padding;
 	int64_t handle_bytes, max_mappings, mapping_ns;
 	uint64_t seed;
+	sim_sharing sharing;
 	bool manual, blocking_free, no_virtual_memory;
 	bool xre4;
 	bool no_event_query, no_async_copy, no_stream_wait, minimal, synchronous, misaligned, overlapping;
@@ -123,6 +128,9 @@ void sim_ctl_kernel_done(sim_work *w);
 void *sim_cu_lookup(const char *name);
 void *sim_xpu_lookup(int card, const char *name);
 void *sim_plugin_lookup(const char *type);
+
+// Gives one CUDA device a route to the memory of another.
+bool sim_cu_connect(uint32_t user, uint32_t owner);
 
 // A global-mode capture by a thread that is none of the process's own.
 // Beginning returns its number, or 0; ending says whether it stayed valid.

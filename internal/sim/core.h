@@ -39,6 +39,7 @@ typedef struct sim_stream sim_stream;
 typedef struct sim_history sim_history;
 typedef struct sim_rule sim_rule;
 typedef struct sim_call sim_call;
+typedef struct sim_block sim_block;
 
 // base.c
 
@@ -157,6 +158,9 @@ typedef struct {
 	// Begins the call of a kernel, and leaves *s NULL if it is not to run; sleeps.
 	int (*begin_launch)(sim_call *c, sim_stream **s);
 	const char *(*explain)(int code, sim_status *meaning);
+	// Says whether all such blocks are open to another card. It is set where cards
+	// share one address space, and there a card dies if it touches what is not open.
+	bool (*peer_enabled)(const sim_device *user, const sim_block *b);
 } sim_face;
 
 typedef enum { SIM_STREAMS, SIM_EVENTS, SIM_BLOCKS, SIM_TABLES, SIM_CONTEXT = SIM_TABLES } sim_handle_kind;
@@ -259,7 +263,7 @@ typedef enum {
 	SIM_PINNED, SIM_STAGED, SIM_BORROWED, // on the host
 } sim_block_kind;
 
-typedef struct {
+struct sim_block {
 	sim_block_kind kind;
 	sim_device *device; // whose ledger it is on, if any
 	uint64_t size, handle;
@@ -269,11 +273,13 @@ typedef struct {
 	bool pooled;        // SIM_ALLOCATED: by a stream-ordered allocator
 	bool registered;    // SIM_PINNED: the bytes are the caller's
 	bool unified;       // SIM_PINNED: it passes for device memory too
+	bool rdma;          // SIM_PHYSICAL
+	int handle_types;   // SIM_PHYSICAL: how it may be exported
 	uint8_t *bytes;
 	sim_spans fills;    // ranges that hold one value, not yet written to bytes
 	sim_spans shadow;   // the judge's histories
 	size_t sweep_at;
-} sim_block;
+};
 
 sim_block *sim_block_new(sim_block_kind kind, sim_device *d, uint64_t size);
 void sim_block_unref(sim_block *b);
@@ -454,6 +460,8 @@ typedef struct {
 sim_place sim_on_host(const void *p);
 sim_place sim_on_device(sim_device *user, uint64_t addr);
 
+// Refuses a range as work on it would be refused, and queues nothing.
+sim_status sim_check_range(sim_call *c, sim_stream *s, sim_place place, sim_range r);
 // A synchronous copy takes pageable memory, and has read it when it returns.
 sim_status sim_copy(sim_call *c, sim_stream *s, sim_place dst, sim_place src, uint64_t size, bool synchronous);
 sim_status sim_fill(sim_call *c, sim_stream *s, sim_place dst, uint8_t value, uint64_t size);

@@ -93,6 +93,12 @@ int sim_cu_capture_wait(sim_call *c, sim_stream *s) {
 	return r ? r : sim_cu_unsafe(c);
 }
 
+// NVIDIA's own code avoids such questions, and cuStreamGetDevice is known to ruin a capture.
+int sim_cu_capture_query(sim_call *c, const sim_stream *s) {
+	capture *k = capture_of(s);
+	return k ? ruin(c, k, CU_STREAM_CAPTURE_UNSUPPORTED, "asks about a stream that is capturing") : CU_SUCCESS;
+}
+
 int sim_cu_capture_event(sim_call *c, const sim_event *e) {
 	if (!e->capture) return sim_cu_unsafe(c);
 	return ruin(c, numbered(e->capture), CU_CAPTURED_EVENT, "asks about an event that was last recorded in a capture");
@@ -150,7 +156,7 @@ API cuStreamIsCapturing(uint64_t stream, int *status) {
 	sim_call c = CALL(SIM_CAPTURE, .stream = stream);
 	sim_stream *s = NULL;
 	sim_lock();
-	int r = sim_cu_begin_stream(&c, &s);
+	int r = sim_cu_begin_any_stream(&c, &s);
 	if (!r && !status) r = CU_INVALID_VALUE;
 	if (!r && blocking_capture(s)) r = CU_STREAM_CAPTURE_IMPLICIT;
 	if (!r) {

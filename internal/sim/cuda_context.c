@@ -25,7 +25,7 @@ const sim_face sim_cu_face = {
 	.portable_pinned = true, .queues_synchronous_copies = true,
 	.invalid = CU_INVALID_VALUE, .not_ready = CU_NOT_READY, .no_pinned_memory = CU_OUT_OF_MEMORY,
 	.no_memory = CU_OUT_OF_MEMORY, .failed = CU_UNKNOWN, .lost = CU_ILLEGAL_ADDRESS,
-	.current = current_since, .begin_launch = sim_cu_begin_work, .explain = sim_cu_explain,
+	.current = current_since, .begin_launch = sim_cu_begin_work, .explain = sim_cu_explain, .peer_enabled = sim_cu_peer_enabled,
 };
 
 uint32_t sim_ctl_new_cuda(sim_config config) { return sim_device_claim(&sim_cu_face, sim_cu_face.name, config); }
@@ -40,11 +40,13 @@ sim_device *sim_cu_context(uint64_t context) {
 }
 
 int sim_cu_begin(sim_call *c, sim_device *d) {
+	sim_cu_next_call(c);
 	if (!initialised) return CU_NOT_INITIALIZED;
 	return d ? sim_call_begin(c, d) : CU_INVALID_DEVICE;
 }
 
 int sim_cu_begin_current(sim_call *c) {
+	sim_cu_next_call(c);
 	if (!initialised) return CU_NOT_INITIALIZED;
 	if (!stack.depth) return CU_INVALID_CONTEXT;
 	sim_device *d = sim_cu_current();
@@ -106,7 +108,7 @@ API cuDeviceTotalMem_v2(size_t *size, int device) {
 }
 
 // Any other feature is absent.
-static int attribute_of(const sim_device *d, int attribute) {
+int sim_cu_attribute(const sim_device *d, int attribute) {
 	enum { MULTIPROCESSORS = 16, MAPS_HOST = 19, UNIFIED_ADDRESSING = 41, MAJOR = 75, PRIORITIES = 78, VIRTUAL_MEMORY = 102, MEMORY_POOLS = 115 };
 	switch (attribute) {
 	case MULTIPROCESSORS: return 108;
@@ -116,6 +118,11 @@ static int attribute_of(const sim_device *d, int attribute) {
 	case MEMORY_POOLS:
 	case PRIORITIES: return 1;
 	case VIRTUAL_MEMORY: return sim_cu_virtual_symbols[0].name && !d->config.no_virtual_memory;
+	case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED:
+	case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED:
+		return sim_cu_attribute(d, VIRTUAL_MEMORY) && d->config.sharing != SIM_SHARE_NOTHING;
+	case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED:
+		return d->config.sharing == SIM_SHARE_FABRIC || d->config.sharing == SIM_SHARE_FABRIC_DENIED;
 	default: return 0;
 	}
 }
@@ -124,15 +131,7 @@ API cuDeviceGetAttribute(int *value, int attribute, int device) {
 	enum { ATTRIBUTES = 148 };
 	sim_call c = CALL(SIM_DESCRIBE);
 	int r = begin_describing(&c, device, attribute > 0 && attribute < ATTRIBUTES ? value : NULL);
-	if (!r) *value = attribute_of(c.device, attribute);
-	return sim_end(&c, r);
-}
-
-API cuDeviceCanAccessPeer(int *can, int device, int peer) {
-	sim_call c = CALL(SIM_DESCRIBE);
-	int r = begin_describing(&c, device, can);
-	if (!r && !sim_cu_device(peer)) r = CU_INVALID_DEVICE;
-	if (!r) *can = device != peer;
+	if (!r) *value = sim_cu_attribute(c.device, attribute);
 	return sim_end(&c, r);
 }
 
@@ -158,6 +157,7 @@ API cuDevicePrimaryCtxRelease_v2(int device) {
 		sim_device_report_leaks(c.device, false, "when the device was closed");
 		sim_cu_capture_forget(c.device, NULL);
 		sim_cu_modules_forget(c.device);
+		sim_cu_peers_forget(c.device);
 		sim_device_reset(c.device);
 	}
 	return sim_end(&c, r);
@@ -192,6 +192,7 @@ API cuCtxPushCurrent_v2(uint64_t context) { return bind(&CALL(SIM_BIND), context
 
 API cuCtxPopCurrent_v2(uint64_t *context) {
 	uint64_t top;
+	sim_cu_next_call_unlocked();
 	int r = cuCtxGetCurrent(&top);
 	if (r) return r;
 	if (context) *context = top;
@@ -235,7 +236,7 @@ API cuCtxSynchronize(void) {
 
 const sim_symbol sim_cu_context_symbols[] = {
 	SYMBOL(cuInit), SYMBOL(cuDriverGetVersion), SYMBOL(cuDeviceGetCount), SYMBOL(cuDeviceGet),
-	SYMBOL(cuDeviceGetName), SYMBOL(cuDeviceTotalMem_v2), SYMBOL(cuDeviceGetAttribute), SYMBOL(cuDeviceCanAccessPeer),
+	SYMBOL(cuDeviceGetName), SYMBOL(cuDeviceTotalMem_v2), SYMBOL(cuDeviceGetAttribute),
 	SYMBOL(cuDevicePrimaryCtxRetain), SYMBOL(cuDevicePrimaryCtxRelease_v2),
 	SYMBOL(cuCtxGetCurrent), SYMBOL(cuCtxSetCurrent), SYMBOL(cuCtxPushCurrent_v2), SYMBOL(cuCtxPopCurrent_v2),
 	SYMBOL(cuCtxGetDevice), SYMBOL(cuCtxGetStreamPriorityRange), SYMBOL(cuCtxSynchronize),

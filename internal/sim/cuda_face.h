@@ -23,6 +23,7 @@
 	X(INVALID_IMAGE, 200, "the image is no module") \
 	X(INVALID_CONTEXT, 201, "no valid context is current") \
 	X(ECC_UNCORRECTABLE, 214, "a memory error could not be corrected") \
+	X(PEER_ACCESS_UNSUPPORTED, 217, "the devices cannot reach each other") \
 	X(INVALID_PTX, 218, "the PTX does not compile") \
 	X(JIT_COMPILER_NOT_FOUND, 221, "there is no PTX compiler") \
 	X(UNSUPPORTED_PTX_VERSION, 222, "the PTX is too new") \
@@ -32,9 +33,11 @@
 	X(NOT_READY, 600, "the work has not run yet") \
 	X(ILLEGAL_ADDRESS, 700, "a kernel used a bad address") \
 	X(LAUNCH_TIMEOUT, 702, "a kernel ran for too long") \
+	X(PEER_ACCESS_ALREADY_ENABLED, 704, "peer access is on already") \
 	X(CONTEXT_IS_DESTROYED, 709, "the current context has been released") \
 	X(ASSERT, 710, "an assertion failed in a kernel") \
 	X(LAUNCH_FAILED, 719, "a kernel failed") \
+	X(NOT_PERMITTED, 800, "the process may not do this") \
 	X(NOT_SUPPORTED, 801, "the device cannot do this") \
 	X(STREAM_CAPTURE_UNSUPPORTED, 900, "not allowed during a capture") \
 	X(STREAM_CAPTURE_INVALIDATED, 901, "an earlier error ruined the capture") \
@@ -62,6 +65,14 @@ enum {
 	CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE = 17,
 };
 
+enum {
+	CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED = 103,
+	CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED = 110,
+	CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED = 128,
+};
+
+enum { CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR = 1, CU_MEM_HANDLE_TYPE_FABRIC = 8 };
+
 enum { CU_JIT_ERROR_LOG_BUFFER = 5, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES = 6 };
 
 enum { CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8 };
@@ -70,10 +81,19 @@ enum { CU_LAUNCH_PARAM_END = 0, CU_LAUNCH_PARAM_BUFFER_POINTER = 1, CU_LAUNCH_PA
 
 // Each ends with an empty entry.
 extern const sim_symbol sim_cu_context_symbols[], sim_cu_memory_symbols[], sim_cu_virtual_symbols[],
-	sim_cu_stream_symbols[], sim_cu_capture_symbols[], sim_cu_pointer_symbols[], sim_cu_module_symbols[];
+	sim_cu_stream_symbols[], sim_cu_capture_symbols[], sim_cu_pointer_symbols[], sim_cu_module_symbols[],
+	sim_cu_peer_symbols[];
+
+// cuda_awaited.c
+
+int sim_cu_queue_copy(sim_call *c, sim_stream *s, sim_place dst, sim_place src);
+void sim_cu_next_call(const sim_call *c); // judges the thread's last copy, unless c waits for it
+void sim_cu_next_call_unlocked(void);     // for a call that does not take the lock
+int sim_cu_await_copy(sim_stream *s);     // before a wait for s, which is NULL if the wait has failed
 
 // cuda_context.c
 
+int sim_cu_attribute(const sim_device *d, int attribute);
 sim_device *sim_cu_device(int ordinal);
 sim_device *sim_cu_current(void);
 sim_device *sim_cu_context(uint64_t context);
@@ -89,6 +109,12 @@ int sim_cu_begin_work(sim_call *c, sim_stream **s); // leaves *s NULL if the wor
 // cuda_module.c
 
 void sim_cu_modules_forget(const sim_device *d);
+
+// cuda_peer.c
+
+bool sim_cu_can_reach(const sim_device *user, const sim_device *owner);
+bool sim_cu_peer_enabled(const sim_device *user, const sim_block *b);
+void sim_cu_peers_forget(const sim_device *d); // its context is gone
 
 // cuda_ptx.c
 
@@ -124,12 +150,14 @@ const char *sim_cu_explain(int code, sim_status *meaning);
 // cuda_stream.c
 
 int sim_cu_begin_stream(sim_call *c, sim_stream **s); // the one that c names
+int sim_cu_begin_any_stream(sim_call *c, sim_stream **s); // it may be of another device than the current one
 
 // cuda_capture.c: each returns the error that a capture causes, if any.
 
 int sim_cu_unsafe(sim_call *c); // the call is one that capture modes restrict
 int sim_cu_capture_work(sim_call *c, sim_stream *s, uint64_t *capture); // sets *capture if s takes work into a graph
 int sim_cu_capture_wait(sim_call *c, sim_stream *s); // the host asks about s, or about the device if NULL
+int sim_cu_capture_query(sim_call *c, const sim_stream *s); // the host asks for a property of s
 int sim_cu_capture_event(sim_call *c, const sim_event *e); // the host asks about e
 int sim_cu_capture_isolation(sim_call *c, uint64_t of_stream, uint64_t of_event);
 void sim_cu_capture_forget(const sim_device *d, const sim_stream *s); // NULL for all its streams

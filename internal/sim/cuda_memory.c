@@ -62,10 +62,6 @@ static int begin_work(sim_call *c, sim_stream **s) {
 	return sim_cu_begin_work(c, s);
 }
 
-static int queue_copy(sim_call *c, sim_stream *s, sim_place dst, sim_place src, bool synchronous) {
-	return sim_code(c, sim_copy(c, s, dst, src, c->record.size, synchronous));
-}
-
 // The stream-ordered allocator has no pool here, and its free waits for the stream.
 API cuMemAllocAsync(uint64_t *addr, size_t size, uint64_t stream) {
 	sim_call c = CALL(SIM_MALLOC, .stream = stream, .size = size);
@@ -89,7 +85,7 @@ API cuMemcpyHtoDAsync_v2(uint64_t dst, const void *src, size_t size, uint64_t st
 	sim_call c = CALL(SIM_COPY, .stream = stream, .addr = dst, .size = size);
 	sim_stream *s;
 	int r = begin_work(&c, &s);
-	if (s) r = queue_copy(&c, s, sim_on_device(c.device, dst), sim_on_host(src), false);
+	if (s) r = sim_cu_queue_copy(&c, s, sim_on_device(c.device, dst), sim_on_host(src));
 	return sim_end(&c, r);
 }
 
@@ -97,7 +93,7 @@ API cuMemcpyDtoHAsync_v2(void *dst, uint64_t src, size_t size, uint64_t stream) 
 	sim_call c = CALL(SIM_COPY, .stream = stream, .addr = src, .size = size);
 	sim_stream *s;
 	int r = begin_work(&c, &s);
-	if (s) r = queue_copy(&c, s, sim_on_host(dst), sim_on_device(c.device, src), false);
+	if (s) r = sim_cu_queue_copy(&c, s, sim_on_host(dst), sim_on_device(c.device, src));
 	return sim_end(&c, r);
 }
 
@@ -105,7 +101,7 @@ API cuMemcpyDtoDAsync_v2(uint64_t dst, uint64_t src, size_t size, uint64_t strea
 	sim_call c = CALL(SIM_COPY, .stream = stream, .addr = dst, .size = size);
 	sim_stream *s;
 	int r = begin_work(&c, &s);
-	if (s) r = queue_copy(&c, s, sim_on_device(c.device, dst), sim_on_device(c.device, src), false);
+	if (s) r = sim_cu_queue_copy(&c, s, sim_on_device(c.device, dst), sim_on_device(c.device, src));
 	return sim_end(&c, r);
 }
 
@@ -115,7 +111,7 @@ API cuMemcpyPeerAsync(uint64_t dst, uint64_t dst_context, uint64_t src, uint64_t
 	int r = begin_work(&c, &s);
 	sim_device *to = sim_cu_context(dst_context), *from = sim_cu_context(src_context);
 	if (!r && !(to && to->opens && from && from->opens)) r = CU_INVALID_CONTEXT;
-	if (!r && s) r = queue_copy(&c, s, sim_on_device(to, dst), sim_on_device(from, src), false);
+	if (!r && s) r = sim_cu_queue_copy(&c, s, sim_on_device(to, dst), sim_on_device(from, src));
 	return sim_end(&c, r);
 }
 
@@ -136,7 +132,7 @@ static int begin_synchronous(sim_call *c) {
 }
 
 static int copy_synchronous(sim_call *c, sim_place dst, sim_place src) {
-	return queue_copy(c, sim_stream_default(c->device), dst, src, true);
+	return sim_code(c, sim_copy(c, sim_stream_default(c->device), dst, src, c->record.size, true));
 }
 
 static int wait_legacy(sim_call *c) { return sim_code(c, sim_stream_wait(sim_stream_default(c->device))); }

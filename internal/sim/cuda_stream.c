@@ -8,18 +8,28 @@ static int dead(sim_call *c, const char *what, uint64_t handle) {
 	return CU_INVALID_HANDLE;
 }
 
-// The real driver lets some calls through with another device current. Here
-// all are refused, as each shows that the caller has lost track of its device.
-int sim_cu_begin_stream(sim_call *c, sim_stream **s) {
+static int find_stream(sim_call *c, sim_stream **s) {
 	uint64_t handle = c->record.stream;
-	const sim_device *current = sim_cu_current();
-	if (sim_misplaced(c, SIM_STREAMS, current)) return current ? CU_INVALID_HANDLE : CU_INVALID_CONTEXT;
-	int r = sim_cu_begin_current(c);
-	if (r) return r;
 	if (handle <= CU_STREAM_LEGACY) *s = sim_stream_default(c->device);
 	else if (handle == CU_STREAM_PER_THREAD) *s = sim_stream_of_thread(c->device);
 	else *s = sim_handle_get(c->device, SIM_STREAMS, handle);
 	return *s ? CU_SUCCESS : dead(c, "stream", handle);
+}
+
+// The real driver lets some calls through with another device current. Here
+// all are refused, as each shows that the caller has lost track of its device.
+int sim_cu_begin_stream(sim_call *c, sim_stream **s) {
+	const sim_device *current = sim_cu_current();
+	if (sim_misplaced(c, SIM_STREAMS, current)) return current ? CU_INVALID_HANDLE : CU_INVALID_CONTEXT;
+	int r = sim_cu_begin_current(c);
+	return r ? r : find_stream(c, s);
+}
+
+// The exceptions are the two calls that it takes to find a stream's owner.
+int sim_cu_begin_any_stream(sim_call *c, sim_stream **s) {
+	sim_device *owner = sim_device_find(sim_handle_device(c->record.stream, SIM_STREAMS));
+	int r = sim_cu_begin_on(c, owner && owner->face == &sim_cu_face ? owner : NULL);
+	return r ? r : find_stream(c, s);
 }
 
 static sim_device *event_device(const sim_call *c) { return sim_device_find(sim_handle_device(c->record.event, SIM_EVENTS)); }
@@ -65,15 +75,12 @@ API cuStreamDestroy_v2(uint64_t stream) {
 	return sim_end(&c, r);
 }
 
-// Its purpose is to find the owner, so it alone takes another device's stream.
 API cuStreamGetCtx(uint64_t stream, uint64_t *context) {
 	sim_call c = CALL(SIM_DESCRIBE, .stream = stream);
+	sim_stream *s = NULL;
 	sim_lock();
-	sim_device *owner = sim_device_find(sim_handle_device(stream, SIM_STREAMS));
-	if (owner && owner->face != &sim_cu_face) owner = NULL;
-	int r = sim_cu_begin_on(&c, owner);
-	if (!r && stream > CU_STREAM_PER_THREAD && !sim_handle_get(c.device, SIM_STREAMS, stream)) r = dead(&c, "stream", stream);
-	if (!r && !context) r = CU_INVALID_VALUE;
+	int r = sim_cu_begin_any_stream(&c, &s);
+	if (!r) r = context ? sim_cu_capture_query(&c, s) : CU_INVALID_VALUE;
 	if (!r) *context = sim_handle_of(c.device->id, SIM_CONTEXT, 0);
 	return sim_end(&c, r);
 }
@@ -83,7 +90,8 @@ static int ask_stream(sim_call *c, sim_status (*ask)(sim_stream *)) {
 	sim_lock();
 	int r = sim_cu_begin_stream(c, &s);
 	if (!r) r = sim_cu_capture_wait(c, s);
-	if (!r) r = sim_code(c, ask(s));
+	int copied = sim_cu_await_copy(r ? NULL : s);
+	if (!r) r = copied ? copied : sim_code(c, ask(s));
 	return sim_end(c, r);
 }
 

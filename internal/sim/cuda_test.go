@@ -3,6 +3,7 @@
 package sim_test
 
 import (
+	"runtime"
 	"testing"
 	"unsafe"
 
@@ -223,12 +224,58 @@ func TestAccessNamesEachDevice(t *testing.T) {
 	c.peek(x)
 	require.Equal(t, invalidValue, fill())
 	require.Equal(t, []string{"bad address"}, c.kinds())
-	require.Equal(t, invalidValue, elsewhere(peer.context, fill))
-	require.Equal(t, []string{"wrong device"}, peer.kinds())
+	access := [3]int32{1, int32(peer.Device), 3}
+	require.Equal(t, 101, raw.CUDA("cuMemSetAccess", x, page, uintptr(unsafe.Pointer(&access)), 1), "it has no route")
+	require.True(t, peer.Connect(c.Device))
 	grant(peer, 3)
 	require.Zero(t, elsewhere(peer.context, fill))
 	grant(peer, 0)
 	require.Equal(t, []string{"free in use"}, c.kinds())
+
+	require.Zero(t, elsewhere(peer.context, func() int { return raw.CUDA("cuCtxEnablePeerAccess", c.context, 0) }))
+	require.Equal(t, 700, elsewhere(peer.context, fill), "enabling does nothing for a mapping")
+	peer.broke("wrong device")
+	require.Equal(t, 700, elsewhere(peer.context, tryAlloc))
+}
+
+func TestPeerAccessGoesOneWayAndEndsWithTheContext(t *testing.T) {
+	owner, c := newCard(t, sim.Config{}), newCard(t, sim.Config{})
+	enable := func() int { return raw.CUDA("cuCtxEnablePeerAccess", owner.context, 0) }
+	require.Equal(t, 217, enable())
+	require.True(t, c.Connect(owner.Device))
+	require.Zero(t, c.out("cuDeviceCanAccessPeer", uintptr(owner.Device), uintptr(c.Device)))
+	require.Equal(t, []int{0, 704}, []int{enable(), enable()})
+	require.Equal(t, noContext, raw.CUDA("cuCtxEnablePeerAccess", c.context, 0))
+
+	owner.must("cuDevicePrimaryCtxRelease_v2", uintptr(owner.Device))
+	owner.out("cuDevicePrimaryCtxRetain", uintptr(owner.Device))
+	require.Zero(t, enable())
+	x := c.out("cuMemAlloc_v2", 8)
+	require.Equal(t, 700, elsewhere(owner.context, func() int { return raw.CUDA("cuMemsetD8Async", x, 1, 8, 0) }))
+	owner.broke("wrong device")
+}
+
+func TestPageableCopyMustBeAwaitedAtOnce(t *testing.T) {
+	c := newCard(t, sim.Config{Manual: true})
+	x, s, other := c.out("cuMemAlloc_v2", 8), c.out("cuStreamCreate", nonBlocking), c.out("cuStreamCreate", nonBlocking)
+	source := new(byte)
+	for _, step := range []struct {
+		value byte
+		next  string
+		arg   uintptr
+		broke []string
+	}{
+		{7, "cuStreamSynchronize", s, nil},
+		{8, "cuStreamSynchronize", other, []string{"pageable copy"}},
+		{9, "cuStreamQuery", s, []string{"pageable copy"}},
+	} {
+		*source = step.value
+		c.must("cuMemcpyHtoDAsync_v2", x, uintptr(unsafe.Pointer(source)), 1, s)
+		c.must(step.next, step.arg)
+		c.broke(step.broke...)
+		require.EqualValues(t, 7, c.peek(x))
+	}
+	runtime.KeepAlive(source)
 }
 
 func TestCaptureModes(t *testing.T) {
@@ -306,6 +353,7 @@ func TestWhatRuinsACaptureEvenInRelaxedMode(t *testing.T) {
 	}{
 		{"cuStreamQuery", []uintptr{s}, 900},
 		{"cuStreamSynchronize", []uintptr{s}, 900},
+		{"cuStreamGetCtx", []uintptr{s, c.out("cuMemHostAlloc", 8, 0)}, 900},
 		{"cuEventQuery", []uintptr{inside}, 907},
 		{"cuEventSynchronize", []uintptr{inside}, 907},
 		{"cuStreamWaitEvent", []uintptr{s, outside, 0}, 905},

@@ -38,6 +38,7 @@ type Config struct {
 	Face                                         Face
 	Memory, AddressSpace, L3, Alignment, Padding int64
 	HandleBytes                                  int64
+	Sharing                                      int
 	MaxMappings                                  int
 	MappingCost                                  time.Duration
 	Seed                                         uint64
@@ -56,6 +57,7 @@ func New(cfg Config) (d Device, ok bool) {
 		alignment:         C.int64_t(cfg.Alignment),
 		padding:           C.int64_t(cfg.Padding),
 		handle_bytes:      C.int64_t(cfg.HandleBytes),
+		sharing:           C.sim_sharing(cfg.Sharing),
 		max_mappings:      C.int64_t(cfg.MaxMappings),
 		mapping_ns:        C.int64_t(cfg.MappingCost),
 		seed:              C.uint64_t(cfg.Seed),
@@ -239,4 +241,9 @@ func (d Device) TakeViolations() []Violation {
 		}
 		all = append(all, v)
 	}
+}
+
+// Connect gives d a route to the memory of owner, if they are two CUDA devices.
+func (d Device) Connect(owner Device) bool {
+	return bool(C.sim_cu_connect(C.uint32_t(d), C.uint32_t(owner)))
 }

@@ -42,6 +42,17 @@ static sim_status refuse(sim_call *c, const sim_stream *s, sim_range r, const ch
 	return SIM_INVALID;
 }
 
+static sim_status check_right(sim_call *c, const sim_stream *s, const sim_mapping *m, sim_device *user, sim_range r) {
+	if (sim_mapping_right(m, user) >= (r.write ? SIM_READ_WRITE : SIM_READ_ONLY)) return SIM_OK;
+	if (m->block->device == user) return refuse(c, s, r, SIM_BAD_ADDRESS, "that mapping has not been given such access");
+	const sim_face *face = user->face;
+	if (face->peer_enabled && face->peer_enabled(user, m->block)) return SIM_OK;
+	refuse(c, s, r, SIM_WRONG_DEVICE, "that memory is another device's");
+	if (!face->peer_enabled || user != s->device) return SIM_INVALID;
+	sim_device_kill(user, face->lost);
+	return SIM_LOST;
+}
+
 static sim_status resolve(sim_call *c, const sim_stream *s, sim_operand *o, sim_place place, sim_range r, bool synchronous) {
 	const sim_spans *space = place.space ? &place.space->mappings : &sim_pinned;
 	o->range = r;
@@ -52,10 +63,8 @@ static sim_status resolve(sim_call *c, const sim_stream *s, sim_operand *o, sim_
 		if (o->n && (!m || m->block->kind != SIM_PHYSICAL || o->at[0].block->kind != SIM_PHYSICAL))
 			return refuse(c, s, r, SIM_BAD_ADDRESS, "it runs past the end of its memory");
 		if (!m) return refuse(c, s, r, SIM_BAD_ADDRESS, "that memory is freed, unmapped or was never allocated");
-		if (sim_mapping_right(m, place.user) < (r.write ? SIM_READ_WRITE : SIM_READ_ONLY)) {
-			if (m->block->device != place.user) return refuse(c, s, r, SIM_WRONG_DEVICE, "that memory is another device's");
-			return refuse(c, s, r, SIM_BAD_ADDRESS, "that mapping has not been given such access");
-		}
+		sim_status right = check_right(c, s, m, place.user, r);
+		if (right) return right;
 		if (!place.space && !synchronous && !sim_pinned_for(m->block, s->device))
 			return refuse(c, s, r, SIM_WRONG_DEVICE, "that memory is pinned for another device");
 		if (!sim_block_back(m->block)) return SIM_NO_MEMORY;
@@ -97,6 +106,13 @@ static sim_status submit(sim_call *c, sim_stream *s, sim_work *w, sim_status res
 	}
 	sim_relieve(s);
 	return SIM_OK;
+}
+
+sim_status sim_check_range(sim_call *c, sim_stream *s, sim_place place, sim_range r) {
+	sim_work *w = sim_work_new(SIM_DO_COPY, 1);
+	sim_status status = resolve(c, s, w->operands, place, r, false);
+	sim_work_free(w);
+	return status;
 }
 
 sim_status sim_copy(sim_call *c, sim_stream *s, sim_place dst, sim_place src, uint64_t size, bool synchronous) {

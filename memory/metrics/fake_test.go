@@ -22,6 +22,7 @@ func newSimRig(t *testing.T) (rig, *fake.Sim) {
 
 func TestMetricsAgreeWithTheDriver(t *testing.T) {
 	r, sim := newSimRig(t)
+	ofOpen := sim.Ledger().Calls
 	x, err := r.Alloc(r.stream, 50*mib)
 	require.NoError(t, err)
 	got := r.scrape()
@@ -33,7 +34,7 @@ func TestMetricsAgreeWithTheDriver(t *testing.T) {
 	got = r.scrape()
 	for name, call := range map[string]fake.Call{"alloc": fake.Create, "free": fake.Release, "map": fake.Map, "unmap": fake.Unmap} {
 		require.Positive(t, got["driver_calls_total "+name], name)
-		require.Equal(t, sim.Ledger().Calls[call], got["driver_calls_total "+name], name)
+		require.Equal(t, sim.Ledger().Calls[call]-ofOpen[call], got["driver_calls_total "+name], name)
 	}
 }
 
