@@ -38,8 +38,9 @@ func TestSmokeChecksEverySimulatedCard(t *testing.T) {
 	}
 	assert.Equal(t, map[string][]string{
 		"cuda:0": {"L3"}, "cuda:1": {"L3"},
-		"xpu:0": {"fill", "virtual memory"}, "xpu:1": {"fill", "virtual memory"},
-		"fake:0": {"L3", "virtual memory", "peer copy"},
+		"xpu:0":  {"fill", "virtual memory", "kernel order", "kernel view", "peer kernel"},
+		"xpu:1":  {"fill", "virtual memory", "kernel order", "kernel view", "peer kernel"},
+		"fake:0": {"L3", "virtual memory", "peer copy", "kernel order", "kernel view", "peer kernel"},
 	}, skipped)
 }
 

@@ -150,7 +150,7 @@ func TestOnlyTheCallThatWaitsIsSaidTo(t *testing.T) {
 	stalls, err := c.timeStalls(t.Context())
 	require.NoError(t, err)
 	assert.Equal(t, "fill", stalls.Work)
-	assert.Contains(t, c.notes[0], "Fills stand in for kernels")
+	assert.Contains(t, c.notes[0], "measured with fills")
 	var names []string
 	for _, s := range stalls.Calls {
 		names = append(names, s.Name)

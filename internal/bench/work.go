@@ -41,7 +41,7 @@ func (c *card) newWork(s device.Stream) (work, error) {
 	case c.caps.Fill == nil:
 		return work{}, fmt.Errorf("the device has no queued fill, and %w", err)
 	}
-	c.note("Fills stand in for kernels, since %v.", err)
+	c.note("Stalls were measured with fills, since %v.", err)
 	return c.newFills(s)
 }
 

@@ -30,7 +30,13 @@ func TestTwoCardsPassEverything(t *testing.T) {
 	t.Parallel()
 	// The second is so small that its free memory is what bounds the checks.
 	sims := []*fake.Sim{fake.New(t, fake.Config{Seed: 1}), fake.New(t, fake.Config{Seed: 2, Memory: 2 * MinBytes})}
+	sims[0].Connect(sims[1])
+	sims[1].Connect(sims[0])
 	cfg := riggedConfig("", func(*rigged) {})
+	skipped := []string{"L3"}
+	if testing.Short() {
+		skipped = append(skipped, "kernel view") // buffers are too small for a view
+	}
 	cfg.MaxBytes, cfg.List = 2*MinBytes, listing(t, sims...)
 	report, err := Run(t.Context(), cfg)
 	require.NoError(t, err)
@@ -38,8 +44,8 @@ func TestTwoCardsPassEverything(t *testing.T) {
 	for i, d := range report.Devices {
 		assert.Equal(t, sims[i].Spec(), d.Device)
 		assert.True(t, d.Simulated)
-		assert.Len(t, named(d, Pass), len(checks))
-		assert.Equal(t, []string{"L3"}, named(d, Skip))
+		assert.Len(t, named(d, Pass), 1+len(checks)-len(skipped))
+		assert.Equal(t, skipped, named(d, Skip))
 	}
 	assert.LessOrEqual(t, sims[0].Ledger().PeakBytes, 2*MinBytes)
 	assert.LessOrEqual(t, sims[1].Ledger().PeakBytes, MinBytes)
@@ -90,49 +96,69 @@ func TestPeerCopyNoticesShortCopies(t *testing.T) {
 	assert.ErrorContains(t, err, "on "+other.Spec()+" after a copy to it")
 }
 
-// Each conflict needs one wait. The rig plays a card that ignores one of them,
-// and whose busy stream really is slower than the idle one.
+// overtakings are the failures of the conflicts, each of which needs one wait.
+var overtakings = []string{
+	"a read overtook the write", "a write overtook the write", "a write overtook the read", "freed memory was reused",
+}
+
+// forgetfulCard ignores one stream wait, and its busy stream really is slower
+// than the idle one.
+type forgetfulCard struct {
+	sim     *fake.Sim
+	ignored int    // which wait, counted from 1 among those inside races
+	resume  func() // set while the busy stream is held back
+}
+
+func (c *forgetfulCard) rig(d *rigged) {
+	wait, waits := d.caps.StreamWaitEvent, 0
+	d.caps.StreamWaitEvent = func(s device.Stream, e device.Event) error {
+		if c.resume != nil {
+			if waits++; waits == c.ignored {
+				return nil
+			}
+		}
+		return wait(s, e)
+	}
+}
+
+func (c *forgetfulCard) hold(s device.Stream) {
+	if c.resume == nil {
+		c.resume = c.sim.PauseStream(s)
+	}
+}
+
+// endRace replaces the stream query, which a check makes once both accesses are queued.
+func (c *forgetfulCard) endRace(device.Stream) (bool, error) {
+	c.sim.Drain()
+	c.resume()
+	c.resume = nil
+	return false, nil
+}
+
 func TestOrderNoticesEachMissingWait(t *testing.T) {
-	for nth, want := range []string{
-		"a read overtook the write", "a write overtook the write", "a write overtook the read", "freed memory was reused",
-	} {
+	for nth, want := range overtakings {
 		t.Run(want, func(t *testing.T) {
 			t.Parallel()
-			sim := fake.New(t, fake.Config{})
-			var resume func() // set while the busy stream is held back
-			tg := open(t, riggedConfig(sim.Spec(), func(d *rigged) {
-				fill, upload, wait := d.caps.Fill, d.caps.Async.Upload, d.caps.StreamWaitEvent
-				filled, waits := false, 0
+			card := &forgetfulCard{sim: fake.New(t, fake.Config{}), ignored: nth + 1}
+			tg := open(t, riggedConfig(card.sim.Spec(), func(d *rigged) {
+				card.rig(d)
+				fill, upload, filled := d.caps.Fill, d.caps.Async.Upload, false
 				d.caps.Fill = func(s device.Stream, a device.Addr, v byte, n int64) error {
 					filled = true
 					return fill(s, a, v, n)
 				}
 				// Uploads are the backlog, except those that time it before the first fill.
 				d.caps.Async.Upload = func(s device.Stream, a device.Addr, b []byte) error {
-					if filled && resume == nil {
-						resume = sim.PauseStream(s)
+					if filled {
+						card.hold(s)
 					}
 					return upload(s, a, b)
 				}
-				d.caps.StreamWaitEvent = func(s device.Stream, e device.Event) error {
-					if resume != nil {
-						if waits++; waits == nth+1 {
-							return nil
-						}
-					}
-					return wait(s, e)
-				}
 			}))
-			// The check asks this once both accesses are queued.
-			tg.caps.QueryStream = func(device.Stream) (bool, error) {
-				sim.Drain()
-				resume()
-				resume = nil
-				return false, nil
-			}
+			tg.caps.QueryStream = card.endRace
 			_, err := tg.order(t.Context())
 			assert.ErrorContains(t, err, want)
-			assert.NotEmpty(t, sim.Violations())
+			assert.NotEmpty(t, card.sim.Violations())
 		})
 	}
 }

@@ -1,5 +1,6 @@
 // Package smoke checks in a few seconds that a device, its backend and the
-// pool work together. It needs no kernels: all its work is copies and fills.
+// pool work together. Most of its work is copies and fills; on CUDA it runs a
+// few kernels too.
 package smoke
 
 import (
@@ -85,6 +86,10 @@ var checks = []check{
 	{"virtual memory", (*target).virtual},
 	{"peer copy", (*target).peerCopy},
 	{"serving", (*target).serving},
+	// These come last, since a kernel that faults takes the device with it.
+	{"kernel order", (*target).kernelOrder},
+	{"kernel view", (*target).kernelView},
+	{"peer kernel", (*target).peerKernel},
 }
 
 // skip is the reason why a check does not apply.

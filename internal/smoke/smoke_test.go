@@ -106,8 +106,8 @@ func TestHostPassesWithinMaxBytes(t *testing.T) {
 		require.NoError(t, err)
 		require.Len(t, report.Devices, 1)
 		assert.Equal(t, report.Devices[0].Checks, shown)
-		assert.Len(t, named(report.Devices[0], Pass), len(checks)-1)
-		assert.Equal(t, []string{"L3", "peer copy"}, named(report.Devices[0], Skip))
+		assert.Len(t, named(report.Devices[0], Pass), len(checks)-4)
+		assert.Equal(t, []string{"L3", "peer copy", "kernel order", "kernel view", "peer kernel"}, named(report.Devices[0], Skip))
 		assert.LessOrEqual(t, below.Read().PeakReserved, maxBytes)
 		assert.LessOrEqual(t, peakPinned, maxBytes)
 		assert.Zero(t, below.Read().Reserved)
@@ -118,7 +118,7 @@ func TestHostPassesWithinMaxBytes(t *testing.T) {
 func TestAbsentCapabilitiesAreSkipped(t *testing.T) {
 	report, err := Run(t.Context(), riggedConfig("host", func(d *rigged) { d.caps = device.Capabilities{} }))
 	require.NoError(t, err)
-	assert.Equal(t, []string{"fill", "pinned memory", "L3", "virtual memory", "peer copy"}, named(report.Devices[0], Skip))
+	assert.Equal(t, []string{"fill", "pinned memory", "L3", "virtual memory", "peer copy", "kernel order", "kernel view", "peer kernel"}, named(report.Devices[0], Skip))
 }
 
 func TestBudgetLeavesHalfOfFreeMemory(t *testing.T) {

@@ -33,6 +33,8 @@ type target struct {
 	caps    device.Capabilities
 	budget  int64 // the most device memory to hold; a multiple of unit
 	largest int64 // the largest buffer that one allocation holds
+
+	loadKernels func(device.Device) (kernels, error)
 }
 
 func openTarget(cfg Config, spec string) (*target, error) {
@@ -41,7 +43,7 @@ func openTarget(cfg Config, spec string) (*target, error) {
 		return nil, err
 	}
 	m := meter.New(dev, 1)
-	t := &target{cfg: cfg, dev: m, meter: m, info: m.Info(), caps: m.Capabilities()}
+	t := &target{cfg: cfg, dev: m, meter: m, info: m.Info(), caps: m.Capabilities(), loadKernels: loadTestKernels}
 	if err := errors.Join(t.setBudget(), t.setLargest()); err != nil {
 		return nil, errors.Join(err, dev.Close())
 	}
