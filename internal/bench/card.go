@@ -1,12 +1,9 @@
 package bench
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"fmt"
-	"os"
-	"strconv"
 	"time"
 
 	"github.com/sluice/sluice/device"
@@ -116,19 +113,10 @@ func (c *card) handleSize(size int64) (rounded int64, ok bool) {
 	return rounded, rounded <= c.budget
 }
 
-// mostMappings is the size of a batch. On the host each mapping counts toward
-// vm.max_map_count, and the Go runtime dies if it finds that used up.
+// mostMappings is the size of a batch. It leaves half of a known ceiling to others.
 func (c *card) mostMappings() int {
-	if c.dev.Info().Backend != "host" {
-		return c.plan.mappings
+	if ceiling := c.caps.Virtual.MaxMappings; ceiling > 0 {
+		return min(c.plan.mappings, ceiling/2)
 	}
-	text, err := os.ReadFile("/proc/sys/vm/max_map_count")
-	if err != nil {
-		return c.plan.mappings
-	}
-	limit, err := strconv.Atoi(string(bytes.TrimSpace(text)))
-	if err != nil {
-		return c.plan.mappings
-	}
-	return min(c.plan.mappings, limit/4)
+	return c.plan.mappings
 }

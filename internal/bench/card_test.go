@@ -80,10 +80,13 @@ func TestCoarseGranularityJoinsSizes(t *testing.T) {
 	assert.Equal(t, [][3]int{{16, 1, 1}, {16, 16, 4}, {32, 1, 1}, {32, 16, 2}}, shapes(results))
 }
 
-func TestBatchOnTheHostLeavesMostMappingsToTheRuntime(t *testing.T) {
+func TestBatchLeavesHalfOfAKnownCeiling(t *testing.T) {
 	c := smallCard(t, open(t, "host"))
-	c.plan.mappings = 1 << 40
-	assert.Less(t, c.mostMappings(), 1<<30)
+	c.caps.Virtual = new(*c.caps.Virtual)
+	c.caps.Virtual.MaxMappings = 12
+	results, err := c.timeMappings(t.Context())
+	require.NoError(t, err)
+	assert.Equal(t, [3]int{2, 6, 6}, shapes(results)[1])
 }
 
 func TestInterruptionInsideABatchLeavesNothing(t *testing.T) {
