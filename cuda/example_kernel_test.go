@@ -2,6 +2,7 @@ package cuda_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log"
 
@@ -37,26 +38,26 @@ func ExampleLoadModule() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	fmt.Println(sums) // [42 42 42 42]
+	fmt.Printf("%d\n", sums) // [42 42 42 42]
 }
 
-func addOnCard(index int) ([]byte, error) {
+func addOnCard(index int) (sums []byte, err error) {
 	dev, err := cuda.Open(index)
 	if err != nil {
 		return nil, err
 	}
-	defer dev.Close()
+	defer func() { err = errors.Join(err, dev.Close()) }()
 	pool, err := memory.New(dev, memory.Config{})
 	if err != nil {
 		return nil, err
 	}
-	defer pool.Close()
+	defer func() { err = errors.Join(err, pool.Close()) }()
 
 	module, err := cuda.LoadModule(dev, []byte(addPTX))
 	if err != nil {
 		return nil, err // a *cuda.CompileError has the compiler's log
 	}
-	defer module.Close()
+	defer func() { err = errors.Join(err, module.Close()) }()
 	add, err := module.Kernel("add")
 	if err != nil {
 		return nil, err
@@ -70,7 +71,7 @@ func addOnCard(index int) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer x.Free()
+	defer func() { err = errors.Join(err, x.Free()) }()
 	if err := s.Fill(x, 40); err != nil {
 		return nil, err
 	}
@@ -80,6 +81,6 @@ func addOnCard(index int) ([]byte, error) {
 	}, x.Write()); err != nil {
 		return nil, err
 	}
-	sums := make([]byte, 4)
+	sums = make([]byte, 4)
 	return sums, s.Download(context.Background(), sums, x)
 }

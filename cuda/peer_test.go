@@ -159,6 +159,22 @@ func TestLostPeerDoesNotFailOpen(t *testing.T) {
 	assert.NoError(t, touch(b, lastingView(t, b, 1), unit))
 }
 
+func TestPeerThatOpensDuringASetAccessGetsThatMapping(t *testing.T) {
+	cardA, cardB := connectedCards(t)
+	a := openWithout(t, cardA)
+	entered, release := cardA.Stall(fake.SetAccess)
+	mapped, peer := make(chan device.Addr), make(chan device.Device)
+	go func() { mapped <- lastingView(t, a, 1) }()
+	<-entered
+	go func() { peer <- openWithout(t, cardB) }()
+	// Go on once Open is waiting for the call in flight, or has passed it by.
+	for owner := a.(*gpu).access; len(*owner.users.Load()) == 1 && owner.granting.TryRLock(); runtime.Gosched() {
+		owner.granting.RUnlock()
+	}
+	release()
+	assert.NoError(t, touch(<-peer, <-mapped, unit))
+}
+
 func TestOpenRacesWithMapping(t *testing.T) {
 	cardA, cardB := connectedCards(t)
 	a := openWithout(t, cardA)

@@ -9,10 +9,12 @@ package raw
 #include <stddef.h>
 #include <stdint.h>
 
-// Every argument of the driver's functions travels in an integer register, so
-// one signature serves for all.
-static int call(void *f, uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, uintptr_t e, uintptr_t g) {
-	return ((int (*)(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t))f)(a, b, c, d, e, g);
+// Every argument of the driver's functions travels in an integer register or a
+// stack slot of that width, so one signature serves for all.
+typedef uintptr_t word;
+static int call(void *f, word *a) {
+	int (*function)(word, word, word, word, word, word, word, word, word, word, word) = f;
+	return function(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7], a[8], a[9], a[10]);
 }
 
 static void count(void *card, void *stream, int32_t *calls, int *status) {
@@ -48,7 +50,7 @@ func OnStack(s syscall.Signal) bool { return C.on_stack(C.int(s)) != 0 }
 //go:uintptrescapes
 func CUDA(name string, args ...uintptr) int { return Call(sim.LookupCUDA(name), args...) }
 
-// Call calls a function with up to six arguments and returns its status, or -1
+// Call calls a function with up to eleven arguments and returns its status, or -1
 // if f is nil. Convert pointers in the call expression itself.
 //
 //go:uintptrescapes
@@ -56,9 +58,9 @@ func Call(f unsafe.Pointer, args ...uintptr) int {
 	if f == nil {
 		return -1
 	}
-	var a [6]C.uintptr_t
+	var a [11]C.word
 	for i := range min(len(args), len(a)) {
-		a[i] = C.uintptr_t(args[i])
+		a[i] = C.word(args[i])
 	}
-	return int(C.call(f, a[0], a[1], a[2], a[3], a[4], a[5]))
+	return int(C.call(f, &a[0]))
 }
