@@ -152,7 +152,11 @@ func openMemory(user, owner *gpu) error {
 	}
 	// The driver's cost is for each mapping, so joining neighbours would save little.
 	for _, m := range a.mappings.accessible() {
-		if err := owner.failure(owner.grant(m.addr, m.size, []C.int{user.card.ordinal})); err != nil {
+		r := owner.grant(m.addr, m.size, []C.int{user.card.ordinal})
+		if refusesPeer(r) {
+			return nil
+		}
+		if err := owner.failure(r); err != nil {
 			return err
 		}
 	}
@@ -163,4 +167,15 @@ func openMemory(user, owner *gpu) error {
 // grant lets the cards read and write a mapped range, and leaves others' rights as they are.
 func (g *gpu) grant(addr device.Addr, size int64, users []C.int) C.sl_result {
 	return C.sl_cuda_set_access(&g.card, C.CUdeviceptr(addr), C.size_t(size), unsafe.SliceData(users), C.size_t(len(users)))
+}
+
+// refusesPeer reports whether a grant that named a peer failed in a way that
+// another try would not mend. Cards may claim to reach each other and still do so.
+func refusesPeer(r C.sl_result) bool {
+	switch r.status {
+	case C.CUDA_ERROR_INVALID_DEVICE, C.CUDA_ERROR_PEER_ACCESS_UNSUPPORTED, C.CUDA_ERROR_TOO_MANY_PEERS,
+		C.CUDA_ERROR_NOT_SUPPORTED, C.CUDA_ERROR_UNKNOWN:
+		return r.function == C.SL_cuMemSetAccess
+	}
+	return false
 }

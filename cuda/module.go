@@ -156,6 +156,8 @@ func (m *Module) find(name string) (*Kernel, error) {
 // unloads it. Later calls fail with [device.ErrUnavailable], except Close, which
 // does nothing. If one of its kernels was captured in a graph, which may be
 // replayed at any time, the code stays loaded for as long as the card's context.
+// So it does if the driver refused the event that follows a launch, and Close
+// does not wait for that launch.
 func (m *Module) Close() error {
 	m.using.Lock()
 	again := m.closed

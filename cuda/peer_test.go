@@ -13,6 +13,7 @@ import (
 
 	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/fake"
+	"github.com/sluice/sluice/memory"
 )
 
 func connectedCards(t *testing.T) (a, b *fake.Sim) {
@@ -132,7 +133,7 @@ func TestEnablingPeerAccessMayBeRefused(t *testing.T) {
 func TestOpenFailsRatherThanLeaveMemoryHalfOpen(t *testing.T) {
 	for says, fault := range map[string]fake.Fault{
 		"cuMemSetAccess: CUDA_ERROR_OUT_OF_MEMORY":        {Call: fake.SetAccess, Nth: 2, Code: 2},
-		"cuMemSetAccess: CUDA_ERROR_INVALID_DEVICE":       {Call: fake.SetAccess, Nth: 2, Code: 101},
+		"cuMemSetAccess: CUDA_ERROR_OPERATING_SYSTEM":     {Call: fake.SetAccess, Nth: 2, Code: 304},
 		"cuCtxEnablePeerAccess: CUDA_ERROR_OUT_OF_MEMORY": {Call: fake.EnablePeer, Nth: 1, Code: 2},
 	} {
 		cardA, cardB := connectedCards(t)
@@ -194,4 +195,47 @@ func TestOpenRacesWithMapping(t *testing.T) {
 		})
 	}
 	wg.Wait()
+}
+
+// peerRefusals are what cuMemSetAccess may answer for a peer that the card claims to have.
+var peerRefusals = []int{101, 217, 711, 801, 999}
+
+func TestPoolUsesPlainMemoryIfMappingsCannotBeOpenedToAPeer(t *testing.T) {
+	for _, code := range peerRefusals {
+		cardA, cardB := connectedCards(t)
+		a, b := openWithout(t, cardA), openWithout(t, cardB)
+		cardA.Inject(fake.Fault{Call: fake.SetAccess, Code: code})
+		pool, err := memory.New(a, memory.Config{})
+		require.NoError(t, err)
+		s, err := pool.NewStream(memory.StreamConfig{})
+		require.NoError(t, err)
+		if buffer, err := pool.Alloc(s, unit); assert.NoError(t, err, code) {
+			assert.NoError(t, errors.Join(touch(b, buffer.Addr(), unit), buffer.Free()), code)
+		}
+		assert.NoError(t, pool.Close())
+	}
+}
+
+func TestCardOpensThoughMappingsCannotBeOpenedToIt(t *testing.T) {
+	for _, code := range peerRefusals {
+		cardA, cardB := connectedCards(t)
+		a := openWithout(t, cardA)
+		addr := lastingView(t, a, 2)
+		cardA.Inject(fake.Fault{Call: fake.SetAccess, Code: code})
+		b, err := Open(ordinal(t, cardB))
+		if assert.NoError(t, err, code) {
+			assert.False(t, reaches(b, a), code)
+			assert.True(t, reaches(a, b), code)
+			assert.NoError(t, errors.Join(touch(a, addr, 2*unit), b.Close()), code)
+		}
+	}
+}
+
+func TestSetAccessWithNoPeerKeepsTheDriversError(t *testing.T) {
+	card, dev := openSimulated(t)
+	addr := lastingView(t, dev, 1)
+	card.Inject(fake.Fault{Call: fake.SetAccess, Code: 999})
+	err := dev.Capabilities().Virtual.SetAccess(addr, unit)
+	assert.ErrorContains(t, err, "cuMemSetAccess")
+	assert.NotErrorIs(t, err, device.ErrUnsupported)
 }

@@ -116,11 +116,18 @@ func (v *virtual) setAccess(addr device.Addr, size int64) error {
 	}
 	a := v.access
 	a.granting.RLock()
-	r := v.grant(addr, size, *a.users.Load())
+	users := *a.users.Load()
+	r := v.grant(addr, size, users)
 	if r.acted {
 		a.mappings.markAccessible(addr, size, v.granularity)
 	}
 	a.granting.RUnlock()
+	if len(users) > 1 && refusesPeer(r) {
+		// This turns the pool to plain allocations, which are open to the peers already.
+		err := explain(v.info.Index, r)
+		err.Kind = device.ErrUnsupported
+		return v.Exit(err)
+	}
 	return v.leave(r)
 }
 
