@@ -96,8 +96,10 @@ func (m *miss) shedViewsAndRetry(deadline time.Time) error {
 // shedViews unmaps all idle views, those of requests too, and reports whether
 // there is a point in calling it again.
 func (h *heap) shedViews(deadline time.Time, awaitWork bool) (again bool, err error) {
-	if h.pool.checkCaptures() != nil {
+	if err := h.pool.checkCaptures(); errors.Is(err, ErrCapturing) {
 		return false, nil
+	} else if err != nil {
+		return false, err
 	}
 	h = h.top
 	before := h.supply.unmaps.Load()
