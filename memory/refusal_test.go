@@ -33,10 +33,11 @@ func declaresCeiling(mappings int) mix {
 	}}
 }
 
-// churnRequests keeps up to running requests open, each with a buffer that grows,
+// churnRequests keeps up to eight requests open, each with a buffer that grows,
 // and ends them in random order, which scatters their memory.
-func (r simRig) churnRequests(total, running int, mostMiB int64) {
-	random, s := rand.New(rand.NewPCG(1, 2)), r.stream()
+func (r simRig) churnRequests(seed uint64, total int) {
+	const running, mostMiB = 8, 48
+	random, s := rand.New(rand.NewPCG(seed, 2)), r.stream()
 	var open []*memory.Scope
 	for i := range total {
 		size := (4 + random.Int64N(mostMiB-3)) * mib
@@ -62,33 +63,43 @@ func (r simRig) churnRequests(total, running int, mostMiB int64) {
 
 func TestIdleViewsStayWithinTheBudgetOfMappings(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const ceiling = 1000
+		const ceiling = 3000
 		r := newSimRigOn(t, fake.Config{Memory: 512 * mib}, declaresCeiling(ceiling), memory.Config{IdleTimeout: time.Minute})
-		r.churnRequests(300, 8, 48)
+		for seed := range uint64(15) {
+			r.churnRequests(seed, 20)
+			synctest.Wait() // for the unmaps, lest their backlog reach the ceiling
+		}
 		elapse(time.Minute / 2) // it prunes, but gives no memory back yet
 		l := r.sim.Ledger()
-		require.LessOrEqual(t, l.PeakMappings, ceiling)
 		require.InDelta(t, ceiling/4-15, l.Mappings-l.Handles, 15, "mappings of idle views")
 		require.EqualValues(t, l.Mappings, r.Stats().Mappings)
 	})
 }
 
+func TestMappingNeverRunsPastADeclaredCeiling(t *testing.T) {
+	const ceiling = 1000
+	r := newSimRigOn(t, fake.Config{Memory: 512 * mib}, declaresCeiling(ceiling), memory.Config{})
+	r.sim.Inject(fake.Fault{Call: fake.Unmap, Delay: time.Millisecond})
+	r.churnRequests(1, 100)
+	require.LessOrEqual(t, r.sim.Ledger().PeakMappings, ceiling)
+}
+
 func TestRequestsGoOnAtTheDriversCeilingOnMappings(t *testing.T) {
 	const ceiling = 700
 	r := newSimRigOn(t, fake.Config{Memory: 512 * mib, MaxMappings: ceiling}, everything, memory.Config{})
-	r.churnRequests(300, 8, 48)
+	r.churnRequests(1, 300)
 	require.Greater(t, r.sim.Ledger().PeakMappings, ceiling, "the driver never refused")
 }
 
 func TestRequestsGoOnWhenIdleViewsHoldAllAddresses(t *testing.T) {
 	r := newSimRigOn(t, fake.Config{Memory: 512 * mib, AddressSpace: 2048 * mib}, everything, memory.Config{})
-	r.churnRequests(300, 8, 48)
+	r.churnRequests(1, 300)
 }
 
 func TestRequestsFillADeviceThatHasFewMappings(t *testing.T) {
 	const ceiling = 60
 	r := newSimRigOn(t, fake.Config{Memory: 512 * mib, MaxMappings: ceiling}, declaresCeiling(ceiling), memory.Config{})
-	r.churnRequests(100, 8, 48)
+	r.churnRequests(1, 100)
 }
 
 func TestAdmitGetsAroundACeilingThatLiveRequestsReach(t *testing.T) {

@@ -50,7 +50,7 @@ func TestLinksLeadSomewhere(t *testing.T) {
 	for _, page := range pages {
 		assert.Contains(t, read(t, "README.md"), "("+page+")", "the README's table lists every page")
 	}
-	for _, page := range append(pages, "README.md", "examples/llamaserver/README.md") {
+	for _, page := range append(pages, "README.md", "examples/llamaserver/README.md", "examples/opencl/README.md") {
 		for _, l := range link.FindAllStringSubmatch(code.ReplaceAllString(read(t, page), ""), -1) {
 			target := page
 			if l[1] != "" {
