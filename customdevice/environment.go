@@ -1,16 +1,31 @@
 package customdevice
 
 // #cgo CFLAGS: -D_GNU_SOURCE
-// #include <dlfcn.h>
+// #include <link.h>
 // #include <stdlib.h>
 //
-// static void *sl_global_init_plugin(void) { return dlsym(RTLD_DEFAULT, "InitPlugin"); }
+// typedef struct { int skip; const char *name; } sl_search;
+//
+// static int sl_visit_library(struct dl_phdr_info *library, size_t size, void *data) {
+// 	sl_search *search = data;
+// 	if (search->skip-- == 0) search->name = library->dlpi_name;
+// 	return search->name != NULL;
+// }
+//
+// static const char *sl_loaded_library(int index) {
+// 	sl_search search = {index, NULL};
+// 	dl_iterate_phdr(sl_visit_library, &search);
+// 	return search.name;
+// }
 import "C"
 
 import (
 	"fmt"
 	"os"
+	"slices"
 	"unsafe"
+
+	"github.com/sluice/sluice/internal/dl"
 )
 
 // flag is a variable that a plugin must find in the C environment. A static
@@ -20,9 +35,9 @@ import (
 type flag struct {
 	name, value string
 
-	// tooLateFor is the InitPlugin of a library that was loaded with the program,
+	// tooLateFor is the libraries that were loaded before this package started,
 	// and so may have read another value.
-	tooLateFor unsafe.Pointer
+	tooLateFor []string
 }
 
 // Adding a variable can free the array that getenv is reading on another thread,
@@ -30,10 +45,20 @@ type flag struct {
 func init() {
 	for f := range allFlags {
 		if os.Getenv(f.name) != f.value {
-			f.tooLateFor = C.sl_global_init_plugin()
+			f.tooLateFor = loadedLibraries()
 		}
 	}
 	_ = setFlags() // a load tries again, and reports a failure
+}
+
+func loadedLibraries() (paths []string) {
+	for {
+		path := C.sl_loaded_library(C.int(len(paths)))
+		if path == nil {
+			return paths
+		}
+		paths = append(paths, C.GoString(path))
+	}
 }
 
 func allFlags(yield func(*flag) bool) {
@@ -69,8 +94,8 @@ func (f *flag) set() error {
 // checkFlags refuses a plugin that was loaded before its flags were set.
 func checkFlags(deviceType string, entry unsafe.Pointer) error {
 	for _, h := range habitsByType[deviceType] {
-		if f := h.flag; f != nil && f.tooLateFor == entry {
-			return fmt.Errorf("it was linked or preloaded into the program, which must then be started with %s=%s; otherwise %s", f.name, f.value, h.Problem)
+		if f := h.flag; f != nil && slices.Contains(f.tooLateFor, dl.FileOf(entry)) {
+			return fmt.Errorf("it was loaded before sluice started, so the program must be started with %s=%s; otherwise %s", f.name, f.value, h.Problem)
 		}
 	}
 	return nil

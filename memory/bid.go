@@ -56,24 +56,16 @@ func (b *bid) place() (full *Scope, err error) {
 	if b.lease == nil {
 		return b.charge(0, false, true)
 	}
-	granule := b.granule()
-	if full, err = b.placeIn(granule); granule > 0 && isMappingRefusal(err) {
+	granule := b.parent.pool.Granule()
+	if granule > 0 && b.from >= granule && b.lease.granules() == 0 { // it was admitted as a block
+		granule = 0
+	}
+	// A plain block needs far fewer mappings, but a buffer that grows in the request's
+	// granules could not go on into one.
+	if full, err = b.placeIn(granule); granule > 0 && isMappingRefusal(err) && b.lease.granules() == 0 {
 		return b.placeIn(0)
 	}
 	return full, err
-}
-
-// granule returns the unit of the request's memory, or zero if it must be one
-// plain block, which needs far fewer mappings.
-func (b *bid) granule() int64 {
-	main, g := b.lease.heap.top, b.parent.pool.Granule()
-	if g == 0 || !main.space.canMapRequests(main.leased.now.Load()+b.to-b.from) {
-		return 0
-	}
-	if b.from >= g && b.lease.granules() == 0 { // it was admitted as a block
-		return 0
-	}
-	return g
 }
 
 func (b *bid) placeIn(granule int64) (full *Scope, err error) {

@@ -33,7 +33,7 @@ func (p *Pool) BorrowStream(handle device.Stream) (*Stream, error) {
 	}
 	s := &Stream{pool: p, name: "borrowed", handle: handle, borrowed: true, destroyed: true}
 	p.hasBorrowed.Store(true)
-	if err := p.enlist(s); err != nil {
+	if err := p.enlist(s, p.allocDeadline()); err != nil {
 		return nil, err
 	}
 	return s, nil

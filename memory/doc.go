@@ -48,7 +48,7 @@ package memory
 //
 //	the pool      pool config close leak health errors kind
 //	streams       stream retire borrow
-//	operations    buffer launch copy transfer lend, all through operation; linger
+//	operations    buffer launch copy peer transfer lend, all through operation; linger
 //	a hit         alloc l3 issue free record heap credit gauge
 //	a miss        miss, whose steps are in reuse gather contention segments virtual
 //	              plan evict await; oom diagnose
@@ -114,5 +114,5 @@ package memory
 //	each Stream.mu, several only under heap.mu
 //	heap.commonMu
 //	one of Pool.mu, watch.mu and the mu of a space, a supply's ranges, a signal,
-//	    a tenure, a timeline or a Recorder
+//	    a tenure, failedRoutes, a timeline or a Recorder
 //	logbook.mu

@@ -41,7 +41,7 @@ func (sc *Scope) newLease() *lease {
 	l := &lease{heap: p.newHeap(main.supply, main), parent: sc}
 	l.heap.lease = l
 	if p.Granule() > 0 {
-		l.heap.space = &space{vm: main.space.vm, supply: main.supply, views: true}
+		l.heap.space = &space{vm: main.space.vm, supply: main.supply, views: true, inRequest: true}
 	}
 	return l
 }
@@ -69,8 +69,20 @@ func (l *lease) extend(sc *Scope, size int64, granular bool, patience time.Durat
 	if known.err != nil && time.Since(known.at) < refusalLife {
 		m.refusal, m.unavailable = known.err, max(0, main.supply.limit-known.reserved)
 	}
+	var granules int64
+	if granular {
+		granules = size / main.space.vm.Granularity
+		if err := main.promiseMappings(granules); isMappingRefusal(err) {
+			oom := main.newOOM(CauseFull, size)
+			oom.Refusal = err
+			return oom
+		} else if err != nil {
+			return err
+		}
+	}
 	b, err := m.serve(patience)
 	if err != nil {
+		main.supply.mappings.promised.Add(-granules)
 		if m.refusedAt > 0 {
 			*known = refusal{m.refusal, m.refusedAt - 1, time.Now()}
 		}

@@ -42,6 +42,7 @@ type miss struct {
 	extends       *view           // the growable view that needs the memory, if any
 	view          *view           // that the block is the first part of, if any
 	refused       int64           // the least growth that the driver refused in this attempt
+	created       int64           // the handles that this attempt made, and released again if it failed
 	built         bool            // it mapped a view
 	busy          timeline.Stamps // the work that stood in the way of the last search
 	nothingToShed bool            // unmapping idle views will not cure a refusal
@@ -160,7 +161,7 @@ func (m *miss) tryEverything() (b *block, hopeful bool, err error) {
 		return nil, false, err
 	}
 	frees := m.supply.frees.Load()
-	m.spared, m.refused = nil, math.MaxInt64
+	m.spared, m.refused, m.created = nil, math.MaxInt64, 0
 	// The miss before this one may have left room.
 	if b = m.takeReady(m.request); b != nil {
 		return b, false, nil
@@ -192,7 +193,7 @@ func (m *miss) tryEverything() (b *block, hopeful bool, err error) {
 		}
 	}
 	hopeful, err = m.explain()
-	return nil, hopeful || m.lease == nil && m.supply.frees.Load() != frees, err
+	return nil, hopeful || m.lease == nil && m.supply.frees.Load() > frees+m.created, err
 }
 
 func (m *miss) isVirtual() bool { return m.growsVirtually() && !m.request.Small() }

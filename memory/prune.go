@@ -160,7 +160,7 @@ func (h *heap) dropIdleViews(p *pruning) {
 
 // limitIdleMappingsLocked counts the views of requests too, since the driver does.
 func (h *heap) limitIdleMappingsLocked(p *pruning, budget int64) {
-	if h.supply.mappings.Load() <= budget {
+	if h.supply.mappings.now.Load() <= budget {
 		return
 	}
 	var views []idleView

@@ -35,11 +35,12 @@ func declaresCeiling(mappings int) mix {
 
 // churnRequests keeps up to eight requests open, each with a buffer that grows,
 // and ends them in random order, which scatters their memory.
-func (r simRig) churnRequests(seed uint64, total int) {
+func (r simRig) churnRequests(total int, between func()) {
 	const running, mostMiB = 8, 48
-	random, s := rand.New(rand.NewPCG(seed, 2)), r.stream()
+	random, s := rand.New(rand.NewPCG(1, 2)), r.stream()
 	var open []*memory.Scope
 	for i := range total {
+		between()
 		size := (4 + random.Int64N(mostMiB-3)) * mib
 		request, err := r.TryAdmit(r.ChargeGrowable(size))
 		require.NoError(r.t, err, "request %d", i)
@@ -63,13 +64,12 @@ func (r simRig) churnRequests(seed uint64, total int) {
 
 func TestIdleViewsStayWithinTheBudgetOfMappings(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const ceiling = 3000
-		r := newSimRigOn(t, fake.Config{Memory: 512 * mib}, declaresCeiling(ceiling), memory.Config{IdleTimeout: time.Minute})
-		for seed := range uint64(15) {
-			r.churnRequests(seed, 20)
-			synctest.Wait() // for the unmaps, lest their backlog reach the ceiling
-		}
-		elapse(time.Minute / 2) // it prunes, but gives no memory back yet
+		const ceiling = 4000
+		r := newSimRigOn(t, fake.Config{}, declaresCeiling(ceiling), memory.Config{IdleTimeout: time.Minute})
+		weights := r.alloc(r.stream(), 4<<30) // which make the views' budget of bytes ample
+		defer r.free(weights)
+		r.churnRequests(300, synctest.Wait) // for the unmaps, lest their backlog reach the ceiling
+		elapse(time.Minute / 2)             // it prunes, but gives no memory back yet
 		l := r.sim.Ledger()
 		require.InDelta(t, ceiling/4-15, l.Mappings-l.Handles, 15, "mappings of idle views")
 		require.EqualValues(t, l.Mappings, r.Stats().Mappings)
@@ -80,26 +80,26 @@ func TestMappingNeverRunsPastADeclaredCeiling(t *testing.T) {
 	const ceiling = 1000
 	r := newSimRigOn(t, fake.Config{Memory: 512 * mib}, declaresCeiling(ceiling), memory.Config{})
 	r.sim.Inject(fake.Fault{Call: fake.Unmap, Delay: time.Millisecond})
-	r.churnRequests(1, 100)
+	r.churnRequests(100, runtime.Gosched)
 	require.LessOrEqual(t, r.sim.Ledger().PeakMappings, ceiling)
 }
 
 func TestRequestsGoOnAtTheDriversCeilingOnMappings(t *testing.T) {
 	const ceiling = 700
 	r := newSimRigOn(t, fake.Config{Memory: 512 * mib, MaxMappings: ceiling}, everything, memory.Config{})
-	r.churnRequests(1, 300)
+	r.churnRequests(300, runtime.Gosched)
 	require.Greater(t, r.sim.Ledger().PeakMappings, ceiling, "the driver never refused")
 }
 
 func TestRequestsGoOnWhenIdleViewsHoldAllAddresses(t *testing.T) {
 	r := newSimRigOn(t, fake.Config{Memory: 512 * mib, AddressSpace: 2048 * mib}, everything, memory.Config{})
-	r.churnRequests(1, 300)
+	r.churnRequests(300, runtime.Gosched)
 }
 
 func TestRequestsFillADeviceThatHasFewMappings(t *testing.T) {
 	const ceiling = 60
 	r := newSimRigOn(t, fake.Config{Memory: 512 * mib, MaxMappings: ceiling}, declaresCeiling(ceiling), memory.Config{})
-	r.churnRequests(1, 100)
+	r.churnRequests(100, runtime.Gosched)
 }
 
 func TestAdmitGetsAroundACeilingThatLiveRequestsReach(t *testing.T) {
@@ -131,12 +131,52 @@ func TestGrowWaitsForTheMappingsOfAFreedBuffer(t *testing.T) {
 	resume()
 	require.NoError(t, <-grown)
 
-	held := r.Stats()
+	held, creates := r.Stats(), r.calls(fake.Create)
 	err := errorOf(kv.Grow(8 * mib))
+	require.Less(t, r.calls(fake.Create)-creates, int64(20), "it kept trying with nothing to wait for")
 	require.ErrorIs(t, err, device.ErrOutOfMemory)
 	require.ErrorContains(t, err, "cuMemSetAccess")
 	require.Equal(t, held.Allocated, r.Stats().Allocated)
 	r.free(kv)
+}
+
+func TestOthersLeaveARequestTheMappingsToGrow(t *testing.T) {
+	const ceiling = 100
+	r := newSimRigOn(t, fake.Config{MaxMappings: ceiling}, declaresCeiling(ceiling), memory.Config{})
+	s := r.stream()
+	request, err := r.TryAdmit(r.ChargeGrowable(20 * mib))
+	require.NoError(t, err)
+	kv, err := request.AllocGrowable(s, mib, 80*mib)
+	require.NoError(t, err)
+	for range ceiling {
+		defer r.free(r.alloc(s, 2*mib))
+	}
+	require.NoError(t, errorOf(kv.Grow(20*mib)))
+	require.ErrorContains(t, request.Resize(r.ChargeGrowable(80*mib)), "mappings", "a plain block is no use to a buffer that grows")
+	require.NoError(t, request.Close())
+}
+
+func TestAdmissionLearnsTheDriversCeiling(t *testing.T) {
+	r := newSimRigOn(t, fake.Config{MaxMappings: 100}, everything, memory.Config{})
+	s := r.stream()
+	probe := r.growable(s, mib, 1<<30)
+	for err := error(nil); err == nil; {
+		probe, err = probe.Grow(probe.Size() + 2*mib)
+	}
+	r.free(probe)
+	require.NoError(t, r.Trim(r.ctx))
+	var caches []memory.Buffer
+	for range 12 {
+		request, err := r.TryAdmit(r.ChargeGrowable(20 * mib))
+		require.NoError(t, err)
+		defer func() { require.NoError(t, request.Close()) }()
+		kv, err := request.AllocGrowable(s, mib, 20*mib)
+		require.NoError(t, err)
+		caches = append(caches, kv)
+	}
+	for _, kv := range caches {
+		require.NoError(t, errorOf(kv.Grow(20*mib)))
+	}
 }
 
 // useEveryWay takes memory in each way that needs virtual memory, and checks its bytes.
@@ -191,6 +231,12 @@ func TestUnsupportedVirtualMemoryIsNotTriedAgain(t *testing.T) {
 	require.Zero(t, r.Granule())
 }
 
+// fillCard takes all that is left of 100 MiB, of which each stream and event has 2.
+func (r simRig) fillCard(s *memory.Stream) memory.Buffer {
+	l := r.sim.Ledger()
+	return r.alloc(s, (100-2*int64(l.Streams+l.Events))*mib-kib)
+}
+
 // onFullCards gives test a card on which streams and events take memory, and a
 // stream with one buffer that leaves no room for another.
 func onFullCards(t *testing.T, test func(t *testing.T, r simRig, s *memory.Stream, all memory.Buffer)) {
@@ -198,8 +244,7 @@ func onFullCards(t *testing.T, test func(t *testing.T, r simRig, s *memory.Strea
 		t.Run(face.String(), func(t *testing.T) {
 			r := newSimRigOn(t, fake.Config{Face: face, Memory: 100 * mib, HandleBytes: 2 * mib}, everything, memory.Config{})
 			s := r.stream()
-			l := r.sim.Ledger()
-			test(t, r, s, r.alloc(s, (100-2*int64(l.Streams+l.Events))*mib-kib))
+			test(t, r, s, r.fillCard(s))
 		})
 	}
 }
@@ -238,14 +283,40 @@ func TestAFullCardStillRunsWaitsAndCloses(t *testing.T) {
 		r.expect(s, part, data)
 		require.NoError(t, r.Ping(r.ctx))
 
-		pinned, streams := r.allocHost(s, kib), r.sim.Ledger().Streams
+		pinned := r.allocHost(s, kib)
 		resume := r.pause()
-		require.NoError(t, s.Launch(noWork, pinned.Write())) // which takes the only event
+		require.NoError(t, s.Launch(noWork, pinned.Write())) // which takes the only spare event
 		require.NoError(t, s.Close())
 		resume()
 		r.free(all, pinned)
-		for r.sim.Ledger().Streams == streams {
-			require.NoError(t, r.Trim(r.ctx))
-		}
+		require.NoError(t, r.Trim(r.ctx))
+		require.Zero(t, r.Stats().Reserved)
 	})
+}
+
+func TestABorrowedStreamClosesOnAFullCardWithoutWaiting(t *testing.T) {
+	r := newSimRigOn(t, fake.Config{Memory: 100 * mib, HandleBytes: 2 * mib}, everything, memory.Config{})
+	handle, err := r.dev.NewStream(0)
+	require.NoError(t, err)
+	s, err := r.BorrowStream(handle)
+	require.NoError(t, err)
+	all, pinned := r.fillCard(s), r.allocHost(s, kib)
+	resume := r.pause()
+	require.NoError(t, s.Launch(noWork, pinned.Write())) // which takes the only spare event
+	require.NoError(t, s.Close())
+	require.Zero(t, r.calls(fake.StreamWait))
+	resume()
+	r.free(all, pinned)
+	require.NoError(t, r.dev.DestroyStream(handle))
+}
+
+func TestNewStreamUsesIdleMemoryBeforeItWaitsForAClosedStream(t *testing.T) {
+	card := fake.Config{Face: fake.Plugin, Memory: 100 * mib, HandleBytes: 2 * mib}
+	r := newSimRigOn(t, card, everything, memory.Config{AllocTimeout: time.Hour})
+	s, busy := r.stream(), r.stream()
+	r.free(r.fillCard(s))
+	require.NoError(t, s.Wait(r.ctx))
+	defer r.pauseStream(busy)()
+	require.NoError(t, busy.Close())
+	r.stream()
 }

@@ -28,24 +28,17 @@ func (s *Stream) shutDown() error {
 	return s.dismantle()
 }
 
+// dismantle leaves to Pool.Close a stream whose last event could not be
+// recorded. It must live on, to be asked about its work.
 func (s *Stream) dismantle() error {
 	s.pool.device.retire(s)
-	return s.seal()
-}
-
-// seal leaves for another try a stream whose last event could not be recorded. It
-// must live on, to be asked about its work.
-func (s *Stream) seal() error {
 	if err := s.line.Seal(); err != nil {
 		if s.borrowed { // its owner may destroy it next
 			if failure := s.line.Drain(); failure != nil {
 				s.line.Abandon(failure)
-				return err
+			} else {
+				s.sealed = true
 			}
-			s.sealed = true
-		}
-		if errors.Is(err, device.ErrOutOfMemory) { // the card is too full for another event
-			return nil
 		}
 		return err
 	}
@@ -58,16 +51,13 @@ func (s *Stream) seal() error {
 
 func (s *Stream) markDown() {
 	defer close(s.down)
-	if !s.line.Abandoned() {
+	if s.sealed {
 		s.pool.putBack(s)
 	}
 }
 
-// checkOn asks whether the work of a stream that is down has run, and if so destroys it.
+// checkOn asks whether a sealed stream's work has run, and if so destroys it.
 func (s *Stream) checkOn() error {
-	if !s.sealed {
-		return s.seal()
-	}
 	last := s.now()
 	if err := last.Poll(); err != nil || !last.Passed() {
 		return err
@@ -100,7 +90,7 @@ func (s *Stream) finish() error {
 	return nil
 }
 
-// reap checks on up to n streams that are down, and reports whether it destroyed any.
+// reap checks on up to n sealed streams, and reports whether it destroyed any.
 // Waiting for them instead would cost a thread each.
 func (p *Pool) reap(n int) (destroyed bool) {
 	p.mu.Lock()
@@ -117,9 +107,9 @@ func (p *Pool) reap(n int) (destroyed bool) {
 	return destroyed
 }
 
-// freeHandle destroys some closed stream, waiting a bounded time for its work,
+// freeHandle destroys some closed stream, waiting until the deadline for its work,
 // and reports whether there was one.
-func (p *Pool) freeHandle() bool {
+func (p *Pool) freeHandle(deadline time.Time) bool {
 	if p.caps.DestroyPending {
 		return false
 	}
@@ -135,11 +125,11 @@ func (p *Pool) freeHandle() bool {
 	if destroyed := p.reap(math.MaxInt); destroyed || len(pending) == 0 {
 		return destroyed
 	}
-	p.report(p.waitAny(time.Now().Add(p.config.AllocTimeout), nil, 0, pending))
+	p.report(p.waitAny(deadline, nil, 0, pending))
 	return p.reap(math.MaxInt)
 }
 
-// putBack forgets a stream that is down if nothing of it is left in the driver.
+// putBack forgets a sealed stream if nothing of it is left in the driver.
 func (p *Pool) putBack(s *Stream) {
 	gone := s.destroyed && s.line.Gone()
 	p.mu.Lock()

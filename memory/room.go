@@ -18,7 +18,9 @@ func (p *Pool) makeRoom(ctx context.Context) bool {
 	defer cancel()
 	h := p.device
 	before := h.supply.frees.Load()
-	p.beginRelease()
+	if !p.beginRelease() {
+		return false
+	}
 	for freed := h.freed.next(); h.isReleasing() && ctx.Err() == nil; freed = h.freed.next() {
 		select {
 		case <-freed:
@@ -30,24 +32,29 @@ func (p *Pool) makeRoom(ctx context.Context) bool {
 
 // beginRelease starts no release beside another, since each may hold a thread for
 // as long as the device is busy.
-func (p *Pool) beginRelease() {
+func (p *Pool) beginRelease() (begun bool) {
 	h := p.device
 	if h.isReleasing() || p.beginCall() != nil {
-		return
+		return false
 	}
 	defer p.calls.Done()
 	if p.checkCaptures() != nil {
-		return
+		return false
 	}
 	_, busy := h.idleStamps()
 	p.report(h.poll(busy))
 	offered := 0
-	if leaving := h.detach(func(spare) bool { offered++; return offered == 1 }); len(leaving) > 0 {
+	leaving := h.detach(func(spare) bool {
+		offered++
+		return offered == 1
+	})
+	if len(leaving) > 0 {
 		p.calls.Go(func() {
 			_, err := h.release(leaving)
 			p.report(err)
 		})
 	}
+	return len(leaving) > 0
 }
 
 func (h *heap) isReleasing() bool {
@@ -56,16 +63,18 @@ func (h *heap) isReleasing() bool {
 	return h.leaving > 0
 }
 
+func (p *Pool) allocDeadline() time.Time { return time.Now().Add(max(0, p.config.AllocTimeout)) }
+
 // withRoom repeats create while it fails for lack of memory that the pool can give
-// back. Like an allocation, it waits a bounded time for the work on that memory.
-func withRoom[H device.Stream | device.Event](p *Pool, create func() (H, error)) (H, error) {
-	deadline := time.Now().Add(p.config.AllocTimeout)
+// back. Like an allocation, it waits until the deadline for the work on that memory,
+// and a moment longer for the driver.
+func withRoom[H device.Stream | device.Event](p *Pool, deadline time.Time, create func() (H, error)) (H, error) {
 	for {
 		handle, err := create()
 		if !errors.Is(err, device.ErrOutOfMemory) {
 			return handle, p.health.Note(err)
 		}
-		if !p.awaitRoom(deadline) {
+		if time.Since(deadline) > grace || !p.awaitRoom(deadline) {
 			return handle, err
 		}
 	}

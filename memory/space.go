@@ -18,9 +18,10 @@ const maxRange = 2 << 40
 // physical memory that are at home in them. Like supply, it counts Reserved
 // where it calls the driver.
 type space struct {
-	vm     *device.VirtualMemory
-	supply *supply
-	views  bool // a handle may be mapped a second time
+	vm        *device.VirtualMemory
+	supply    *supply
+	views     bool // a handle may be mapped a second time
+	inRequest bool // it is a lease's, and may use the mappings that were promised
 
 	pruning atomic.Bool // views are being unmapped
 
@@ -123,20 +124,20 @@ func (s *space) release(h *handle) func() error {
 // mapAll maps handles side by side and opens them to the device. It returns
 // those that it mapped, also with an error.
 func (s *space) mapAll(addr uint64, handles []*handle) (mapped []*handle, err error) {
-	if err := s.checkCeiling(len(handles)); err != nil {
+	if err := s.checkCeiling(int64(len(handles)), s.ceiling()); err != nil {
 		return nil, err
 	}
 	var size int64
 	for i, h := range handles {
 		if err := s.vm.Map(device.Addr(addr)+device.Addr(size), h.size, h.physical); err != nil {
-			return handles[:i], s.mappingError(err)
+			return handles[:i], s.noteCeiling(err, 0)
 		}
 		h.counted().refs.Add(1)
 		s.supply.maps.Add(1)
-		s.supply.mappings.Add(1)
+		s.supply.mappings.now.Add(1)
 		size += h.size
 	}
-	return handles, s.mappingError(s.vm.SetAccess(device.Addr(addr), size))
+	return handles, s.noteCeiling(s.vm.SetAccess(device.Addr(addr), size), len(handles))
 }
 
 // unmapAll undoes mapAll.
@@ -149,7 +150,7 @@ func (s *space) unmapAll(addr uint64, handles []*handle) func() error {
 			return err
 		}
 		s.supply.unmaps.Add(1)
-		s.supply.mappings.Add(-int64(len(handles)))
+		s.supply.mappings.now.Add(-int64(len(handles)))
 		for _, h := range handles {
 			s.drop(h)
 		}

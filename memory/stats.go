@@ -87,7 +87,7 @@ func (p *Pool) Stats() Stats {
 	st.Reserved, st.PeakReserved = h.supply.reserved.read()
 	st.DriverAllocs, st.DriverFrees = h.supply.allocs.Load(), h.supply.frees.Load()
 	st.DriverMaps, st.DriverUnmaps = h.supply.maps.Load(), h.supply.unmaps.Load()
-	st.Mappings = h.supply.mappings.Load()
+	st.Mappings = h.supply.mappings.now.Load()
 	st.SetAside = h.leased.now.Load()
 	st.Pending = h.lentLocked()
 	for h := range h.withLeasesLocked {

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/internal/timeline"
@@ -54,30 +55,33 @@ func (p *Pool) NewStream(config StreamConfig) (*Stream, error) {
 	}
 	defer p.calls.Done()
 	p.reap(2) // more than one, so that closed streams cannot pile up
-	handle, err := withRoom(p, func() (device.Stream, error) {
-		handle, err := p.dev.NewStream(config.Priority)
-		for err != nil && p.freeHandle() { // a device may have only so many
-			handle, err = p.dev.NewStream(config.Priority)
-		}
-		return handle, err
-	})
+	deadline := p.allocDeadline()
+	create := func() (device.Stream, error) { return p.dev.NewStream(config.Priority) }
+	handle, err := withRoom(p, deadline, create)
+	for err != nil && p.freeHandle(deadline) { // a device may have only so many
+		handle, err = withRoom(p, deadline, create)
+	}
 	if err != nil {
 		return nil, err
 	}
 	s := &Stream{pool: p, name: config.Name, handle: handle}
-	if err := p.enlist(s); err != nil {
+	if err := p.enlist(s, deadline); err != nil {
 		return nil, join(err, p.dev.DestroyStream(handle))
 	}
 	return s, nil
 }
 
 // enlist completes a new stream, and makes it one of the pool's.
-func (p *Pool) enlist(s *Stream) error {
-	event, err := withRoom(p, p.dev.NewEvent)
+func (p *Pool) enlist(s *Stream, deadline time.Time) error {
+	first, err := withRoom(p, deadline, p.dev.NewEvent)
 	if err != nil {
 		return err
 	}
-	s.line = timeline.New(p.dev, s.handle, event, p.health, timeline.Owner{Report: p.report, MakeRoom: p.makeRoom})
+	last, err := withRoom(p, deadline, p.dev.NewEvent)
+	if err != nil {
+		return join(err, p.dev.DestroyEvent(first))
+	}
+	s.line = timeline.New(p.dev, s.handle, first, last, p.health, timeline.Owner{Report: p.report, MakeRoom: p.makeRoom})
 	if s.borrowed {
 		s.line.Borrow()
 	}
@@ -94,7 +98,7 @@ func (p *Pool) enlist(s *Stream) error {
 	p.mu.Unlock()
 	if closed {
 		p.device.retire(s)
-		return join(errPoolClosed, p.dev.DestroyEvent(event))
+		return join(errPoolClosed, join(p.dev.DestroyEvent(first), p.dev.DestroyEvent(last)))
 	}
 	return nil
 }

@@ -43,7 +43,7 @@ type supply struct {
 	reserved      gauge
 	allocs, frees atomic.Int64
 	maps, unmaps  atomic.Int64
-	mappings      atomic.Int64  // that exist now
+	mappings      mappingBudget
 	viewsBuilt    atomic.Uint64 // the clock by which views note their last use
 	noVirtual     atomic.Bool   // the driver has said that virtual memory does not work after all
 }

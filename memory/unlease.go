@@ -50,6 +50,9 @@ func (l *lease) tryEnd() bool {
 		l.returnLocked(c, stamps)
 	}
 	l.chunks = nil
+	if h.space != nil {
+		h.supply.mappings.promised.Add(-int64(len(h.space.handles)))
+	}
 	l.countLocked(-l.size())
 	delete(main.leases, l)
 	main.unlockAll()
@@ -166,6 +169,7 @@ func (l *lease) punchLocked(c *chunk, r run, hole span) {
 	for _, handle := range handles {
 		c.giveBack(h.top, handle.origin.span, &stamps)
 	}
+	h.supply.mappings.promised.Add(-int64(len(handles)))
 	i := h.space.index(hole.addr)
 	h.space.handles = slices.Delete(h.space.handles, i, i+len(handles))
 }

@@ -140,6 +140,7 @@ func (m *miss) mapGaps(g *growth, undo *[]chore) (fresh []*handle, err error) {
 				m.noteRefusal(home.size, err)
 				return nil, err
 			}
+			m.created++
 			fresh, addr = append(fresh, h), h.end()
 			*undo = append(*undo, inOrder(h.size, s.release(h)))
 		}

@@ -49,10 +49,19 @@ static call bound(const sl_xpu *c) {
 	return k;
 }
 
+// The look-alike needs a context on the thread. A thread that never chose a card
+// reports card 0 and has none, so the card is chosen even if it seems current.
+static call chosen(const sl_xpu *c) {
+	call k = unbound(c);
+	if (TRY(&k, xpu_current_device, &k.earlier) && TRY(&k, xpu_set_device, c->id))
+		k.switched = k.earlier != c->id;
+	return k;
+}
+
 // For a call that allocates, frees or waits. In the default mode, such a call
 // ruins a graph that any other thread is capturing.
 static call relaxed(const sl_xpu *c) {
-	call k = bound(c);
+	call k = c->captures ? chosen(c) : bound(c);
 	k.mode = SL_MODE_RELAXED;
 	k.relaxed = c->captures && TRY(&k, cuThreadExchangeStreamCaptureMode, &k.mode);
 	return k;
@@ -255,15 +264,6 @@ sl_outcome sl_xpu_query_event(const sl_xpu *c, uintptr_t event) {
 }
 
 // Graph capture.
-
-// The look-alike needs a context on the thread. A thread that never chose a card
-// reports card 0 and has none, so the card is chosen even if it seems current.
-static call chosen(const sl_xpu *c) {
-	call k = unbound(c);
-	if (TRY(&k, xpu_current_device, &k.earlier) && TRY(&k, xpu_set_device, c->id))
-		k.switched = k.earlier != c->id;
-	return k;
-}
 
 // IMPLICIT is the default stream's answer while a stream that is ordered with it captures.
 static bool captures(call *k, uintptr_t stream) {

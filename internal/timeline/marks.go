@@ -138,7 +138,9 @@ func (t *Timeline) blankMark() (*mark, error) {
 		return m, nil
 	}
 	event, err := t.dev.NewEvent()
-	if t.note(err) != nil {
+	if errors.Is(t.note(err), device.ErrOutOfMemory) {
+		return nil, noEvent{err}
+	} else if err != nil {
 		return nil, err
 	}
 	t.mu.Lock()

@@ -3,38 +3,47 @@ package timeline
 import (
 	"context"
 	"errors"
-	"runtime"
-
-	"github.com/sluice/sluice/device"
+	"time"
 )
 
-// An event takes device memory, so a full card may refuse to make one. A timeline
-// starts with one event, and can always go on by waiting to record that one again.
+// noEvent is the driver's refusal to make an event, which takes device memory. A
+// timeline can go on by waiting to record one of its own again.
+type noEvent struct{ error }
 
-func lacksEvent(err error) bool { return errors.Is(err, device.ErrOutOfMemory) }
+func (e noEvent) Unwrap() error { return e.error }
 
-// withRoom repeats record while it lacks an event and the pool can make room for one.
-func (t *Timeline) withRoom(ctx context.Context, record func() error) error {
-	for {
-		if err := record(); !lacksEvent(err) || !t.owner.MakeRoom(ctx) {
-			return err
-		}
-	}
-}
+func lacksEvent(err error) bool { return errors.As(err, new(noEvent)) }
 
 // awaitSpareEvent returns once one of the timeline's events may be free to record
 // again. If it has none, it returns refusal.
 func (t *Timeline) awaitSpareEvent(ctx context.Context, refusal error) error {
 	t.mu.Lock()
 	oldest, events := t.oldestLocked(), t.events
+	if t.forSeal != nil {
+		events--
+	}
 	t.mu.Unlock()
-	switch {
-	case oldest != nil:
+	if oldest != nil {
 		defer t.release(oldest)
 		return t.await(ctx, oldest, t.health.Lost())
-	case events == 0:
+	}
+	if events == 0 {
 		return refusal
 	}
-	runtime.Gosched() // the events are done, and their last users are letting go
-	return ctx.Err()
+	// The events are done, but driver calls that name them have yet to return.
+	select {
+	case <-time.After(time.Millisecond):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// spareLastEvent gives up the event that was kept for the end.
+func (t *Timeline) spareLastEvent() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.forSeal != nil {
+		t.spare, t.forSeal = append(t.spare, t.forSeal), nil
+	}
 }

@@ -84,6 +84,7 @@ type Timeline struct {
 	mu      sync.Mutex           // never held across a driver call
 	marks   []*mark              // not known to be done, oldest first
 	spare   []*mark              // done, with an event to record again
+	forSeal *mark                // kept until Seal or Drain
 	events  int                  // made and not yet discarded
 	refused []device.Event       // the driver would not destroy them
 	wanted  uint64               // the waiter goroutine runs until this has passed
@@ -100,11 +101,12 @@ type Owner struct {
 	MakeRoom func(context.Context) bool
 }
 
-// New starts following stream, and takes over an event that was never recorded.
-func New(dev device.Device, stream device.Stream, first device.Event, health *Health, owner Owner) *Timeline {
+// New starts following stream. It takes over two new events, so that it can mark
+// work and be sealed even if the card will make no more.
+func New(dev device.Device, stream device.Stream, first, last device.Event, health *Health, owner Owner) *Timeline {
 	t := &Timeline{
 		dev: dev, card: dev.Info(), caps: dev.Capabilities(), stream: stream, health: health, owner: owner,
-		turn: make(chan struct{}, 1), finished: make(chan struct{}), spare: []*mark{{event: first}}, events: 1,
+		turn: make(chan struct{}, 1), finished: make(chan struct{}), spare: []*mark{{event: first}}, forSeal: &mark{event: last}, events: 2,
 	}
 	t.now.Store(1) // count 0 stands for no work, and has passed
 	return t
@@ -139,11 +141,10 @@ func (t *Timeline) note(err error) error { return t.health.Note(err) }
 // would make whoever needs it wait for unrelated work as well. That costs only
 // time, so Mark does nothing if the card is too full for an event.
 func (t *Timeline) Mark(ctx context.Context, forHost bool) error {
-	var m *mark
-	err := t.withRoom(ctx, func() (err error) {
+	m, err := t.acquireNow(ctx, t.Now())
+	for lacksEvent(err) && t.owner.MakeRoom(ctx) {
 		m, err = t.acquireNow(ctx, t.Now())
-		return err
-	})
+	}
 	if lacksEvent(err) {
 		return nil
 	}
@@ -159,11 +160,10 @@ func (t *Timeline) Mark(ctx context.Context, forHost bool) error {
 // Seal records the last event, which answers for every stamp, future ones too.
 // The stream must get no more work, and may be destroyed once Seal succeeds.
 // The event is destroyed when a Poll or Wait finds it done.
-func (t *Timeline) Seal() error { return t.withRoom(context.Background(), t.seal) }
-
-func (t *Timeline) seal() error {
+func (t *Timeline) Seal() error {
 	t.turn <- struct{}{}
 	defer t.endTurn()
+	t.spareLastEvent()
 	last, err := t.record(0)
 	if err != nil {
 		return err
@@ -194,6 +194,7 @@ func (t *Timeline) Drain() error {
 
 func (t *Timeline) sealInTurn() {
 	t.giveBack()
+	t.spareLastEvent()
 	t.mu.Lock()
 	spare := t.spare
 	t.sealed, t.spare = true, nil
