@@ -32,10 +32,11 @@ func TestLeakFailsTheTest(t *testing.T) {
 				r.ok(r.dev.Close())
 			}
 			report := strings.Join(r.owner.end(), "\n")
-			if !closed { // an open Device has a stream of its own, for copies
-				report = strings.NewReplacer("1 stream(s)", "", "2 stream(s)", "1 stream(s)").Replace(report)
+			if !closed && want == "1 stream(s)" { // an open Device has one of its own, for copies
+				require.Contains(t, report, "2 stream(s)")
+			} else {
+				require.Contains(t, report, want)
 			}
-			require.Contains(t, report, want)
 			require.Contains(t, report, "fake (seed 42): leak: "+r.Spec())
 		}
 	}

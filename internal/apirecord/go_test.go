@@ -46,7 +46,7 @@ func listPackages(t *testing.T, env ...string) (lines []string) {
 		fields := strings.SplitN(strings.TrimSuffix(line, "\n"), " ", 3)
 		path := fields[0]
 		compiled[path] = fields[2]
-		if strings.HasPrefix(path, module) && fields[1] != "main" && !strings.Contains(path, "/internal") {
+		if strings.HasPrefix(path, module) && fields[1] != "main" && !strings.Contains(path, "/internal") && !strings.Contains(path, "/examples/") {
 			public = append(public, path)
 		}
 	}
