@@ -18,10 +18,10 @@ func (driver) open(int) (device.Device, error) { return nil, errNoCgo }
 func (driver) list() ([]device.Info, error)    { return nil, errNoCgo }
 
 // Module is compiled code on one card. Without cgo there is none.
-type Module struct{}
+type Module struct{ _ [0]func() } // not comparable, as with cgo
 
 // Kernel is an entry point of a [Module].
-type Kernel struct{}
+type Kernel struct{ _ [0]func() }
 
 // LoadModule needs cgo, and fails with [device.ErrUnavailable].
 func LoadModule(dev device.Device, image []byte) (*Module, error) { return nil, errNoCgo }
