@@ -189,7 +189,7 @@ func TestReplay(t *testing.T) {
 		"peak_live": 12582912, "smallest_device": 12582912, "verified_blocks": 0, "cross_stream_checks": 0,
 		"format": "native", "trace_device": 0, "trace_devices": [0], "notes": [],
 		"passes": [{"peak_reserved": 12582912, "driver_calls": 6, "modelled_driver_ms": 0.461, "ns_per_op": 0,
-			"calls": {"malloc": 0, "free": 0, "create": 2, "release": 0, "map": 2, "unmap": 0, "set_access": 2}}]}`,
+			"calls": {"malloc": 0, "free": 0, "create": 2, "release": 0, "map": 2, "unmap": 0, "set_access": 2, "set_access_mappings": 2, "unmap_mappings": 0}}]}`,
 		timing.ReplaceAllString(stdout, `"ns_per_op": 0`))
 
 	code, stdout, stderr = execute(testApp(), "replay", "-", "--device", "host", "--verify", "--no-vmm", "--passes", "2")
