@@ -36,6 +36,7 @@
 	X(cuMemGetInfo_v2, (size_t *available, size_t *total)) \
 	X(cuEventQuery, (CUevent event)) \
 	X(cuStreamQuery, (CUstream stream)) \
+	X(cuCtxSynchronize, (void)) \
 	X(cuStreamWaitEvent, (CUstream stream, CUevent event, unsigned int flags)) \
 	X(cuStreamIsCapturing, (CUstream stream, CUstreamCaptureStatus *status)) \
 	X(cuStreamGetCtx, (CUstream stream, CUcontext *context)) \

@@ -253,6 +253,10 @@ sl_result sl_cuda_wait_stream(const sl_card *c, uintptr_t stream) {
 	RETURN(c, BOUND | RELAXED, 0, cuStreamSynchronize, (CUstream)stream);
 }
 
+sl_result sl_cuda_wait_device(const sl_card *c) {
+	RETURN(c, BOUND | RELAXED, 0, cuCtxSynchronize);
+}
+
 static sl_result answer(call *k, int function, CUresult status) {
 	asked(k, function, status, CUDA_ERROR_NOT_READY);
 	return end(k, status == CUDA_SUCCESS);

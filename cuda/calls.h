@@ -74,6 +74,7 @@ sl_result sl_cuda_queue_fill(const sl_card *c, uintptr_t stream, CUdeviceptr dst
 sl_result sl_cuda_new_stream(const sl_card *c, int priority); // lower is more urgent
 sl_result sl_cuda_destroy_stream(const sl_card *c, uintptr_t stream);
 sl_result sl_cuda_wait_stream(const sl_card *c, uintptr_t stream);
+sl_result sl_cuda_wait_device(const sl_card *c);
 sl_result sl_cuda_query_stream(const sl_card *c, uintptr_t stream);
 sl_result sl_cuda_stream_wait_event(const sl_card *c, uintptr_t stream, uintptr_t event);
 sl_result sl_cuda_new_event(const sl_card *c);

@@ -74,6 +74,7 @@ func operations(dev device.Device) map[string]operation {
 		"NewStream least":  {stream(math.MinInt), relaxed("cuCtxGetStreamPriorityRange", "cuStreamCreateWithPriority(flags=1,0)"), "cuStreamDestroy_v2"},
 		"DestroyStream":    {func() error { return dev.DestroyStream(s) }, relaxed("cuStreamDestroy_v2"), ""},
 		"WaitStream":       {func() error { return dev.WaitStream(s) }, relaxed("cuStreamSynchronize(7)"), ""},
+		"WaitDevice":       {c.WaitDevice, relaxed("cuCtxSynchronize"), ""},
 		"QueryStream":      {func() error { return backendtest.ErrOf(c.QueryStream(s)) }, relaxed("cuStreamQuery"), ""},
 		"StreamWaitEvent":  {func() error { return c.StreamWaitEvent(s, e) }, relaxed("cuStreamWaitEvent"), ""},
 		"NewEvent":         {func() error { return backendtest.ErrOf(dev.NewEvent()) }, relaxed("cuEventCreate(flags=3)"), "cuEventDestroy_v2"},

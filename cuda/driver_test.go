@@ -104,7 +104,7 @@ func TestS40_EachMissingSymbol(t *testing.T) {
 		"cuCtxGetStreamPriorityRange": "", "cuStreamCreateWithPriority": "",
 		"cuMemGetInfo_v2": "MemoryInfo", "cuEventQuery": "QueryEvent", "cuStreamQuery": "QueryStream",
 		"cuStreamWaitEvent": "StreamWaitEvent", "cuMemsetD8Async": "Fill", "cuMemcpyPeerAsync": "Peer",
-		"cuDeviceCanAccessPeer": "", "cuCtxEnablePeerAccess": "",
+		"cuDeviceCanAccessPeer": "", "cuCtxEnablePeerAccess": "", "cuCtxSynchronize": "WaitDevice",
 		"cuStreamGetCtx": "", "cuStreamIsCapturing": "Capturing",
 		"cuPointerGetAttributes": "CheckAddr", "cuMemGetAddressRange_v2": "CheckAddr",
 		"cuMemHostAlloc": "Pinned", "cuMemFreeHost": "Pinned",

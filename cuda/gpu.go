@@ -48,6 +48,9 @@ func (g *gpu) findCapabilities(d *driver) (err error) {
 	if d.Has(C.SL_cuStreamWaitEvent) {
 		g.caps.StreamWaitEvent = g.streamWaitEvent
 	}
+	if d.Has(C.SL_cuCtxSynchronize) {
+		g.caps.WaitDevice = g.waitDevice
+	}
 	if d.Has(C.SL_cuMemsetD8Async) {
 		g.caps.Fill = g.queueFill
 	}

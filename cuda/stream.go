@@ -47,6 +47,13 @@ func (g *gpu) WaitStream(s device.Stream) error {
 	return g.leaveWait(C.sl_cuda_wait_stream(&g.card, C.uintptr_t(s)))
 }
 
+func (g *gpu) waitDevice() error {
+	if err := g.Enter(nil); err != nil {
+		return err
+	}
+	return g.leaveWait(C.sl_cuda_wait_device(&g.card))
+}
+
 func (g *gpu) queryStream(s device.Stream) (bool, error) {
 	if err := g.Enter(g.checkStream("QueryStream", s)); err != nil {
 		return false, err

@@ -132,12 +132,16 @@ sl_outcome sl_plugin_destroy_stream(sl_plugin_card *c, uintptr_t stream) {
 	ONLY(destroy_stream, as_stream(stream));
 }
 
+sl_outcome sl_plugin_wait_device(sl_plugin_card *c) {
+	return on(c, [&](sl_outcome &out) { SL_CALL(out.failed, c->plugin, synchronize_device, &c->device); });
+}
+
 sl_outcome sl_plugin_wait_stream(sl_plugin_card *c, uintptr_t stream) {
 	const sluice_plugin_table &table = c->plugin->table;
 	if (table.synchronize_stream != nullptr)
 		ONLY(synchronize_stream, as_stream(stream));
 	if (table.synchronize_device != nullptr && table.create_stream == nullptr)
-		return on(c, [&](sl_outcome &out) { SL_CALL(out.failed, c->plugin, synchronize_device, &c->device); });
+		return sl_plugin_wait_device(c);
 	// Every plugin has events, and one does not wait for the other streams.
 	return on(c, [&](sl_outcome &out) {
 		sluice_event event = nullptr;

@@ -97,6 +97,7 @@ sl_outcome sl_plugin_queue_peer_copy(sl_plugin_card *c, uintptr_t stream, sl_plu
 
 sl_outcome sl_plugin_new_stream(sl_plugin_card *c);
 sl_outcome sl_plugin_destroy_stream(sl_plugin_card *c, uintptr_t stream);
+sl_outcome sl_plugin_wait_device(sl_plugin_card *c);
 sl_outcome sl_plugin_wait_stream(sl_plugin_card *c, uintptr_t stream);
 sl_outcome sl_plugin_query_stream(sl_plugin_card *c, uintptr_t stream);
 sl_outcome sl_plugin_stream_wait_event(sl_plugin_card *c, uintptr_t stream, uintptr_t event);

@@ -36,6 +36,7 @@ func TestEveryFailureReachesTheCaller(t *testing.T) {
 		{96, "record_event", nil, func() error { return dev.RecordEvent(e, s) }},
 		{104, "destroy_event", device.ErrDeviceLost, func() error { return dev.DestroyEvent(e) }},
 		{112, "query_event", nil, func() error { return backendtest.ErrOf(caps.QueryEvent(e)) }},
+		{120, "synchronize_device", nil, caps.WaitDevice},
 		{128, "synchronize_stream", nil, func() error { return dev.WaitStream(s) }},
 		{136, "synchronize_event", nil, func() error { return dev.WaitEvent(e) }},
 		{144, "stream_wait_event", nil, func() error { return caps.StreamWaitEvent(s, e) }},

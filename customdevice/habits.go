@@ -111,7 +111,8 @@ var habitsByType = map[string][]habit{
 				r.tableWriters = []C.int{C.SL_create_stream, C.SL_destroy_stream}
 				// Allocations and blocking copies use the first stream of the list.
 				r.tableReaders = []C.int{
-					C.SL_synchronize_stream, C.SL_query_stream, C.SL_device_memory_allocate, C.SL_device_memory_deallocate,
+					C.SL_synchronize_device, C.SL_synchronize_stream, C.SL_query_stream,
+					C.SL_device_memory_allocate, C.SL_device_memory_deallocate,
 					C.SL_memory_copy_h2d, C.SL_memory_copy_d2h, C.SL_memory_copy_d2d,
 					C.SL_async_memory_copy_h2d, C.SL_async_memory_copy_d2h, C.SL_async_memory_copy_d2d,
 				}

@@ -65,6 +65,9 @@ func (h *handle) findCapabilities() {
 	if has(C.SL_stream_wait_event) {
 		h.caps.StreamWaitEvent = h.streamWaitEvent
 	}
+	if has(C.SL_synchronize_device) {
+		h.caps.WaitDevice = h.waitDevice
+	}
 	if has(C.SL_create_stream) {
 		h.caps.CheckStream = h.checkStream
 	}

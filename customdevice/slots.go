@@ -26,6 +26,7 @@ var optionalSlots = []struct {
 	{C.SL_destroy_stream, "a closed stream is never given back to the plugin"},
 	{C.SL_query_stream, "whether a stream is idle can only be learnt from an event"},
 	{C.SL_query_event, "a blocked thread must tell when work is done, so other streams reuse memory later"},
+	{C.SL_synchronize_device, "work on a borrowed stream cannot be waited for once that stream is closed"},
 	{C.SL_synchronize_stream, "waiting for a stream takes an event, or a wait for the whole device"},
 	{C.SL_stream_wait_event, "the host waits whenever one stream depends on another"},
 	{C.SL_device_memory_set, "a fill is an upload"},

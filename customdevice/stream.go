@@ -74,6 +74,13 @@ func (c *card) waitStream(s device.Stream) C.sl_outcome {
 	return c.inTurn(c.lib.streamWaitSlot, func() C.sl_outcome { return C.sl_plugin_wait_stream(c.c, C.uintptr_t(s)) })
 }
 
+func (h *handle) waitDevice() error {
+	if err := h.Enter(nil); err != nil {
+		return err
+	}
+	return h.ExitWait(h.failure(h.inTurn(C.SL_synchronize_device, func() C.sl_outcome { return C.sl_plugin_wait_device(h.c) })))
+}
+
 func (h *handle) queryStream(s device.Stream) (bool, error) {
 	if err := h.Enter(nil); err != nil {
 		return false, err

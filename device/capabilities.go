@@ -16,6 +16,10 @@ type Capabilities struct {
 	// StreamWaitEvent holds back later work on s until the work that e stands
 	// for now has run. It does not block the host.
 	StreamWaitEvent func(s Stream, e Event) error
+	// WaitDevice blocks the thread until all work queued so far on every stream
+	// of the card has run, streams of other libraries and destroyed ones included.
+	// While any stream of the card captures a graph, it fails and ruins that capture.
+	WaitDevice func() error
 
 	// DestroyPending says that a stream or event may be destroyed at once
 	// while it has work pending. That work still runs, the stream's events

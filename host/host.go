@@ -63,6 +63,7 @@ func (m *machine) open() *cpu {
 		QueryEvent:      c.queryEvent,
 		QueryStream:     c.queryStream,
 		StreamWaitEvent: c.streamWaitEvent,
+		WaitDevice:      c.checkOpen,
 		DestroyPending:  true,
 		CheckStream:     func(s device.Stream) error { return c.checkStream("CheckStream", s) },
 		CheckAddr:       c.checkAddr,

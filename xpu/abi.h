@@ -37,10 +37,12 @@
 	X(xpu_event_query, (void *event)) \
 	X(xpu_memcpy_async, (void *dst, const void *src, uint64_t size, int direction, void *stream))
 
-// Of libxpucuda, XRE 5's look-alike of CUDA's driver. Its codes are CUDA's.
+// Of libxpucuda, XRE 5's look-alike of CUDA's driver. Its codes are CUDA's. It may
+// lack the last.
 #define SL_LOOK_ALIKE(X) \
 	X(cuStreamIsCapturing, (void *stream, int *state)) \
-	X(cuThreadExchangeStreamCaptureMode, (int *mode))
+	X(cuThreadExchangeStreamCaptureMode, (int *mode)) \
+	X(cuCtxSynchronize, (void))
 
 typedef struct {
 	struct {

@@ -232,6 +232,10 @@ sl_outcome sl_xpu_wait_stream(const sl_xpu *c, uintptr_t stream) {
 	RETURN(relaxed(c), 0, xpu_wait, (void *)stream);
 }
 
+sl_outcome sl_xpu_wait_device(const sl_xpu *c) {
+	RETURN(relaxed(c), 0, cuCtxSynchronize);
+}
+
 sl_outcome sl_xpu_queue_wait(const sl_xpu *c, uintptr_t stream, uintptr_t event) {
 	RETURN(bound(c), 0, xpu_stream_wait_event, (void *)stream, (void *)event);
 }

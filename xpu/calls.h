@@ -81,7 +81,8 @@ sl_outcome sl_xpu_record_event(const sl_xpu *c, uintptr_t event, uintptr_t strea
 sl_outcome sl_xpu_wait_event(const sl_xpu *c, uintptr_t event);
 sl_outcome sl_xpu_query_event(const sl_xpu *c, uintptr_t event); // whether it is done
 
-sl_outcome sl_xpu_try_look_alike(const sl_xpu *c); // calls each of its functions
+sl_outcome sl_xpu_try_look_alike(const sl_xpu *c); // calls its functions for capture
+sl_outcome sl_xpu_wait_device(const sl_xpu *c);
 sl_outcome sl_xpu_capturing(const sl_xpu *c, uintptr_t stream);
 
 #endif

@@ -10,10 +10,10 @@ import "github.com/sluice/sluice/device"
 // names may be NVIDIA's, whose libraries would crash on an XPU's stream.
 var lookAlikeFiles = []string{"libxpucuda.so.1", "libxpucuda.so", "libxpucuda.so.*"}
 
-// findCapturing offers Capturing if the look-alike is there and answers for this
-// card. The card is as usable without it, so no failure here is an error.
-func (c *card) findCapturing() {
-	if !bool(c.target.xre5) || !c.loadCompanion(lookAlikeFiles, C.SL_FIRST_LOOK_ALIKE, C.SL_FIRST_MANAGEMENT) {
+// findLookAlike offers Capturing and WaitDevice if the look-alike is there and answers
+// for this card. The card is as usable without it, so no failure here is an error.
+func (c *card) findLookAlike() {
+	if !bool(c.target.xre5) || !c.loadCompanion(lookAlikeFiles, C.SL_FIRST_LOOK_ALIKE, C.SL_cuCtxSynchronize) {
 		return
 	}
 	c.target.captures = true
@@ -22,6 +22,16 @@ func (c *card) findCapturing() {
 		return
 	}
 	c.caps.Capturing = c.capturing
+	if c.loadCompanion(lookAlikeFiles, C.SL_cuCtxSynchronize, C.SL_FIRST_MANAGEMENT) {
+		c.caps.WaitDevice = c.waitDevice
+	}
+}
+
+func (c *card) waitDevice() error {
+	if err := c.Enter(nil); err != nil {
+		return err
+	}
+	return c.leaveWait(C.sl_xpu_wait_device(&c.target))
 }
 
 func (c *card) capturing(s device.Stream) (bool, error) {

@@ -41,7 +41,7 @@ func (c *card) findCapabilities() error {
 		// The kernel driver pins memory for one card, so it is not portable.
 		c.caps.Pinned = &device.PinnedMemory{Alloc: c.allocPinned, Free: c.freePinned}
 	}
-	c.findCapturing()
+	c.findLookAlike()
 	c.findMemoryInfo()
 	size, err := d.capacity(c.info.Index, C.SL_L3_CAPACITY)
 	if size > 0 {

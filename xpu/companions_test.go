@@ -51,11 +51,11 @@ func TestFreeMemoryIsThatOfTheCardWithTheSameID(t *testing.T) {
 }
 
 func TestACompanionThatDoesNotAnswerIsAbsent(t *testing.T) {
-	for call, lacks := range map[fake.Call]string{fake.MemInfo: "MemoryInfo", fake.Capture: "Capturing"} {
+	for call, lacks := range map[fake.Call][]string{fake.MemInfo: {"MemoryInfo"}, fake.Capture: {"Capturing", "WaitDevice"}} {
 		sim := fake.New(t, fake.Config{Face: fake.XPU5})
 		sim.Inject(fake.Fault{Call: call})
 		dev := openCard(t, sim)
-		assert.ElementsMatch(t, offeredByWholeXRE5, append(backendtest.Offered(dev), lacks))
+		assert.ElementsMatch(t, offeredByWholeXRE5, append(backendtest.Offered(dev), lacks...))
 		assert.NoError(t, exercise(dev, 1))
 	}
 }

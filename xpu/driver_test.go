@@ -77,7 +77,7 @@ var (
 
 	// With XPUML and the CUDA look-alike beside the runtime.
 	offeredByWholeXRE4 = slices.Concat(offeredByXRE4, []string{"MemoryInfo"})
-	offeredByWholeXRE5 = slices.Concat(offeredByXRE5, []string{"MemoryInfo", "Capturing"})
+	offeredByWholeXRE5 = slices.Concat(offeredByXRE5, []string{"MemoryInfo", "Capturing", "WaitDevice"})
 )
 
 func TestS46_EachMissingSymbol(t *testing.T) {

@@ -61,6 +61,8 @@ var checks = []struct {
 	{"WaitStream", checkWaitStream},
 	{"QueryStream", checkQueryStream},
 	{"DestroyBusyStream", checkDestroyBusyStream},
+	{"WaitDevice", checkWaitDevice},
+	{"WaitDeviceAfterDestroy", checkWaitDeviceAfterDestroy},
 	{"WaitEvent", checkWaitEvent},
 	{"QueryEvent", checkQueryEvent},
 	{"StreamWaitEvent", checkStreamWaitEvent},

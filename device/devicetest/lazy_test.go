@@ -2,6 +2,7 @@ package devicetest_test
 
 import (
 	"bytes"
+	"errors"
 	"sync"
 
 	"github.com/sluice/sluice/device"
@@ -42,6 +43,7 @@ func newLazy(host device.Device) *lazy {
 	l.caps.QueryStream = func(s device.Stream) (bool, error) { return true, l.WaitStream(s) }
 	l.caps.QueryEvent = func(e device.Event) (bool, error) { return true, l.WaitEvent(e) }
 	l.caps.StreamWaitEvent = func(s device.Stream, e device.Event) error { return l.push(s, 0, l.event(e)) }
+	l.caps.WaitDevice = l.waitDevice
 	l.caps.Fill = nil // so that the suite must queue its work as copies
 	l.caps.Async = &device.AsyncCopy{
 		Upload: func(s device.Stream, dst device.Addr, src []byte) error {
@@ -130,6 +132,14 @@ func (l *lazy) WaitStream(s device.Stream) error {
 		return err
 	}
 	return l.queue(s).runner()()
+}
+
+func (l *lazy) waitDevice() error {
+	err := l.Device.Capabilities().WaitDevice()
+	for _, q := range l.queues {
+		err = errors.Join(err, q.runner()())
+	}
+	return err
 }
 
 func (l *lazy) RecordEvent(e device.Event, s device.Stream) error {

@@ -201,6 +201,9 @@ func checkClose(f *fixture) {
 	if caps.StreamWaitEvent != nil {
 		closed("StreamWaitEvent", caps.StreamWaitEvent(s, e))
 	}
+	if caps.WaitDevice != nil {
+		closed("WaitDevice", caps.WaitDevice())
+	}
 	if caps.CheckStream != nil {
 		closed("CheckStream", caps.CheckStream(s))
 	}

@@ -133,6 +133,29 @@ func checkDestroyBusyStream(f *fixture) {
 	work.hasRun("after an event of a destroyed stream")
 }
 
+func checkWaitDevice(f *fixture) {
+	f.need(f.caps.WaitDevice != nil, "WaitDevice")
+	f.must("WaitDevice", f.caps.WaitDevice())
+	first, second := f.pending(), f.pending()
+	first.queue(f.stream())
+	second.queue(f.stream())
+	f.must("WaitDevice", f.caps.WaitDevice())
+	first.hasRun("after WaitDevice, on the first stream")
+	second.hasRun("after WaitDevice, on the second stream")
+}
+
+func checkWaitDeviceAfterDestroy(f *fixture) {
+	f.need(f.caps.WaitDevice != nil, "WaitDevice")
+	f.need(f.caps.DestroyPending, "DestroyPending")
+	work := f.pending()
+	s, err := f.dev.NewStream(0)
+	f.must("NewStream", err)
+	work.queue(s)
+	f.must("DestroyStream", f.dev.DestroyStream(s))
+	f.must("WaitDevice", f.caps.WaitDevice())
+	work.hasRun("after WaitDevice, on a destroyed stream")
+}
+
 func checkWaitEvent(f *fixture) {
 	work, e, a, b := f.pending(), f.event(), f.stream(), f.stream()
 	for i, s := range []device.Stream{a, a, b} {

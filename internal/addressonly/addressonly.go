@@ -56,6 +56,7 @@ func (d *addressOnly) Capabilities() device.Capabilities {
 		QueryEvent:      func(device.Event) (bool, error) { return true, nil },
 		QueryStream:     func(device.Stream) (bool, error) { return true, nil },
 		StreamWaitEvent: func(device.Stream, device.Event) error { return nil },
+		WaitDevice:      func() error { return nil },
 		DestroyPending:  true,
 		Virtual:         d.virtual(),
 	}

@@ -19,8 +19,13 @@ int sim_xpu_capture_isolation(sim_call *c, uint64_t of_stream, uint64_t of_event
 
 void sim_xpu_capture_forget(const sim_stream *s) { sim_cu_capture_forget(s->device, s); }
 
-// The look-alike's cuStreamIsCapturing, which answers in CUDA's codes. The shared
-// build has the CUDA face's function under that name.
+// The look-alike's functions answer in CUDA's codes. The shared build has the CUDA
+// face's functions under their names.
+static int look_alike_code(const sim_call *c, int r) {
+	if (!r) return CU_SUCCESS;
+	return c->device && c->device->sticky ? CU_LAUNCH_FAILED : r == XPU_INVALID_PARAM ? CU_INVALID_HANDLE : CU_UNKNOWN;
+}
+
 API xpucuda_cuStreamIsCapturing(uint64_t stream, int *status) {
 	enum { NONE, ACTIVE, INVALIDATED };
 	sim_call c = CALL(SIM_CAPTURE, .stream = stream);
@@ -29,13 +34,23 @@ API xpucuda_cuStreamIsCapturing(uint64_t stream, int *status) {
 	sim_xpu_lock();
 	int r = sim_xpu_begin(&c);
 	if (!r) r = sim_find_stream(&c, true, &s);
-	if (r) return sim_end(&c, c.device && c.device->sticky ? CU_LAUNCH_FAILED : r == XPU_INVALID_PARAM ? CU_INVALID_HANDLE : CU_UNKNOWN);
+	if (r) return sim_end(&c, look_alike_code(&c, r));
 	if (!status) return sim_end(&c, CU_INVALID_VALUE);
 	*status = sim_cu_capture_work(&c, s, &capture) ? INVALIDATED : capture ? ACTIVE : NONE;
 	return sim_end(&c, CU_SUCCESS);
 }
 
+API xpucuda_cuCtxSynchronize(void) {
+	sim_call c = CALL(SIM_DEVICE_WAIT);
+	sim_xpu_lock();
+	int r = look_alike_code(&c, sim_xpu_begin(&c));
+	if (!r) r = sim_cu_capture_wait(&c, NULL);
+	if (!r) r = look_alike_code(&c, sim_code(&c, sim_device_wait(c.device)));
+	return sim_end(&c, r);
+}
+
 void *sim_xpu_look_alike_lookup(const char *name) {
+	if (!strcmp(name, "cuCtxSynchronize")) return (void *)xpucuda_cuCtxSynchronize;
 	if (!strcmp(name, "cuStreamIsCapturing")) return (void *)xpucuda_cuStreamIsCapturing;
 	return strcmp(name, "cuThreadExchangeStreamCaptureMode") ? NULL : sim_cu_lookup(name);
 }

@@ -9,3 +9,5 @@ int cuStreamIsCapturing(void *stream, int *status) {
 }
 
 int cuThreadExchangeStreamCaptureMode(int *mode) { return ((int (*)(int *))of_runtime(__func__))(mode); }
+
+int cuCtxSynchronize(void) { return ((int (*)(void))of_runtime("xpucuda_cuCtxSynchronize"))(); }
