@@ -1,5 +1,5 @@
 // Package apirecord holds a test's listing of some public names against the record
-// of them in api/.
+// of them in api/. docs/compatibility.md has the rules.
 package apirecord
 
 import (
@@ -11,27 +11,52 @@ import (
 	"strings"
 )
 
-// Check fails if a line of the record at path is missing from now, which breaks
-// users, or if now has one that is not recorded. With SLUICE_RECORD_API set it adds
-// those instead. It never takes a line away.
+// Check fails unless the record at path has exactly the lines of now. With
+// SLUICE_RECORD_API set it updates the record instead. Either way, a recorded line
+// that is missing from now is an error unless the changelog's newest section names it.
 func Check(path string, now []string) error {
 	text, err := os.ReadFile(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	recorded := strings.FieldsFunc(string(text), func(r rune) bool { return r == '\n' })
-	if gone := without(recorded, now); len(gone) > 0 {
-		return fmt.Errorf("breaking change: %s promises these, which are gone or changed:\n%s", path, strings.Join(gone, "\n"))
+	gone, added := without(recorded, now), without(now, recorded)
+	if len(gone) > 0 {
+		if err := checkAnnounced(path, gone); err != nil {
+			return err
+		}
 	}
-	added := without(now, recorded)
 	switch {
-	case len(added) == 0:
+	case len(gone) == 0 && len(added) == 0:
 		return nil
 	case os.Getenv("SLUICE_RECORD_API") == "":
-		return fmt.Errorf("%s lacks these; if they are meant for good, run \"make api\":\n%s", path, strings.Join(added, "\n"))
+		return fmt.Errorf("%s is out of date; if these changes are meant, run \"make api\":%s%s", path, listed("-", gone), listed("+", added))
 	}
 	all := slices.Compact(slices.Sorted(slices.Values(now)))
 	return os.WriteFile(path, []byte(strings.Join(all, "\n")+"\n"), 0o644)
+}
+
+func checkAnnounced(path string, gone []string) error {
+	changelog, err := readChangelog(path)
+	if err != nil {
+		return err
+	}
+	unannounced := without(gone, removedLines(changelog))
+	if len(unannounced) == 0 {
+		return nil
+	}
+	return fmt.Errorf("breaking change: lines of %s are gone or changed. Restore them, or write the upgrade step in the "+
+		"newest section of %s, put this block under it, and run \"make api\":\n%s%s\n%s",
+		path, changelogName, removedFence, listed("", unannounced), fence)
+}
+
+// listed starts a new line for each of lines.
+func listed(prefix string, lines []string) string {
+	var text strings.Builder
+	for _, line := range lines {
+		text.WriteString("\n" + prefix + line)
+	}
+	return text.String()
 }
 
 func without(lines, others []string) []string {
