@@ -68,16 +68,13 @@ func TestS37_VendorsHandlersAreRepaired(t *testing.T) {
 				own := handlerOf(t, unix.SIGTERM)
 				dev, err := Open(spec)
 				require.NoError(t, err)
-				require.NotEqual(t, own, handlerOf(t, unix.SIGTERM), "the driver's handler is in place")
+				require.Equal(t, own, handlerOf(t, unix.SIGTERM), "Go's handler is back")
 				raise(t, unix.SIGTERM)
 				require.Equal(t, unix.SIGTERM, <-caught)
 
-				if spec != "cuda:0" { // whose Open has allocated already, for a trial mapping
-					require.Equal(t, own, handlerOf(t, unix.SIGINT))
-				}
 				addr, err := dev.Alloc(512)
 				require.NoError(t, err)
-				require.NotEqual(t, own, handlerOf(t, unix.SIGINT), "the lazy handler is in place")
+				require.Equal(t, own, handlerOf(t, unix.SIGINT), "Go's handler is back after the lazy one")
 				raise(t, unix.SIGINT)
 				require.Equal(t, unix.SIGINT, <-caught)
 				require.NoError(t, dev.Free(addr, 512))

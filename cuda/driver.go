@@ -48,7 +48,7 @@ func loadDriver() (*driver, error) {
 }
 
 func newDriver(resolve dl.Resolver) (*driver, error) {
-	defer signals.Repair()
+	defer signals.Protect()()
 	functions, err := resolve.Table(symbols, requiredSymbols)
 	if err != nil {
 		return nil, fmt.Errorf("cuda: %w: %s %w", device.ErrUnavailable, libraryName, err)
@@ -119,7 +119,7 @@ func (d *driver) describe(index int) (C.sl_card, device.Info, error) {
 }
 
 func (d *driver) open(index int) (device.Device, error) {
-	defer signals.Repair()
+	defer signals.Protect()()
 	card, info, err := d.describe(index)
 	if errors.Is(err, device.ErrUnavailable) {
 		return nil, fmt.Errorf("%w; %s", err, backend.Inventory(d.list()))

@@ -61,7 +61,7 @@ func (g *gpu) allocPinned(size int64) ([]byte, error) {
 	if err := g.Enter(g.CheckRequest("Pinned.Alloc", size)); err != nil {
 		return nil, err
 	}
-	defer signals.Repair()
+	defer signals.Protect()()
 	r := C.sl_cuda_alloc_pinned(&g.card, C.size_t(size))
 	if _, err := g.leaveMade(r, func() C.sl_result { return C.sl_cuda_free_pinned(&g.card, (*C.uint8_t)(r.memory)) }); err != nil {
 		return nil, err

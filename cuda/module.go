@@ -75,7 +75,7 @@ func (g *gpu) loadModule(ptx []byte) (*Module, error) {
 		// The driver is given no length, and would read past a truncated binary.
 		return nil, g.Invalid(op, "the image holds a NUL byte, so it is not PTX text; a cubin or fatbin is not accepted")
 	}
-	defer signals.Repair()
+	defer signals.Protect()()
 	text := C.CString(string(ptx))
 	defer C.free(unsafe.Pointer(text))
 	log := make([]byte, compilerLogSize)

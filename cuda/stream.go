@@ -22,7 +22,7 @@ func (g *gpu) NewStream(priority int) (device.Stream, error) {
 	if err := g.Enter(nil); err != nil {
 		return 0, err
 	}
-	defer signals.Repair()
+	defer signals.Protect()()
 	// To the driver, a lower number is more urgent.
 	r := C.sl_cuda_new_stream(&g.card, C.int(-min(max(priority, -math.MaxInt32), math.MaxInt32)))
 	s, err := g.leaveMade(r, func() C.sl_result { return C.sl_cuda_destroy_stream(&g.card, r.value) })

@@ -132,7 +132,7 @@ func (l *library) ids() ([]int, error) {
 }
 
 func (l *library) list() ([]device.Info, error) {
-	defer signals.Repair()
+	defer signals.Protect()()
 	ids, err := l.ids()
 	if err != nil {
 		return nil, err
@@ -147,7 +147,7 @@ func (l *library) list() ([]device.Info, error) {
 }
 
 func (l *library) open(index int) (device.Device, error) {
-	defer signals.Repair()
+	defer signals.Protect()()
 	// A plugin need not check an id itself.
 	ids, err := l.ids()
 	if err != nil {

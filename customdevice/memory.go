@@ -57,7 +57,7 @@ func (h *handle) Alloc(size int64) (device.Addr, error) {
 	if err := h.Enter(refused); err != nil {
 		return 0, err
 	}
-	defer signals.Repair()
+	defer signals.Protect()()
 	alloc := h.alloc
 	if h.trustFree {
 		alloc = h.allocIfFree
@@ -125,7 +125,7 @@ func (h *handle) allocPinned(size int64) ([]byte, error) {
 	if err := h.Enter(refused); err != nil {
 		return nil, err
 	}
-	defer signals.Repair()
+	defer signals.Protect()()
 	r := C.sl_plugin_alloc_pinned(h.c, C.size_t(size))
 	if r.memory == nil {
 		if err := h.leave(r); err != nil {

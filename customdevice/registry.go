@@ -87,7 +87,6 @@ func mapFile(path string, info fs.FileInfo) (unsafe.Pointer, error) {
 	if err != nil {
 		return nil, errors.New(printable(strings.TrimPrefix(err.Error(), path+": ")))
 	}
-	signals.Repair()
 	entry := resolve("InitPlugin")
 	registry.files = append(registry.files, mappedFile{info, entry})
 	return entry, nil
@@ -120,7 +119,7 @@ func start(entry unsafe.Pointer, path string) (*Plugin, error) {
 }
 
 func register(entry unsafe.Pointer, path string) (*Plugin, error) {
-	defer signals.Repair()
+	defer signals.Protect()()
 	builtin := path == ""
 	lib, err := newLibrary(entry, builtin)
 	if err != nil {

@@ -13,7 +13,7 @@ func (h *handle) NewStream(int) (device.Stream, error) {
 	if err := h.Enter(nil); err != nil {
 		return 0, err
 	}
-	defer signals.Repair()
+	defer signals.Protect()()
 	r := h.inTurn(C.SL_create_stream, func() C.sl_outcome {
 		r := C.sl_plugin_new_stream(h.c)
 		if r.failed.status == C.SLUICE_SUCCESS {

@@ -55,7 +55,7 @@ func loadDriver(index int) (*driver, error) {
 }
 
 func newDriver(resolve dl.Resolver) (*driver, error) {
-	defer signals.Repair()
+	defer signals.Protect()()
 	functions, err := resolve.Table(runtimeSymbols, requiredSymbols)
 	if err != nil {
 		return nil, fmt.Errorf("xpu: %w: libxpurt %w", device.ErrUnavailable, err)
@@ -157,7 +157,7 @@ func (d *driver) capacity(index int, attribute C.int) (int64, error) {
 }
 
 func (d *driver) open(index int) (device.Device, error) {
-	defer signals.Repair()
+	defer signals.Protect()()
 	info, err := d.describe(index)
 	if errors.Is(err, device.ErrUnavailable) {
 		return nil, fmt.Errorf("%w; %s", err, backend.Inventory(d.list()))

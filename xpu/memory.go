@@ -21,7 +21,7 @@ func (c *card) Alloc(size int64) (device.Addr, error) {
 	if err := c.Enter(c.CheckRequest("Alloc", size)); err != nil {
 		return 0, err
 	}
-	defer signals.Repair()
+	defer signals.Protect()()
 	addr, err := c.malloc("Alloc", size, C.SL_MAIN)
 	if errors.Is(err, device.ErrOutOfMemory) && size > pageSize {
 		if across, second := c.malloc("Alloc", size, C.SL_MAIN_ACROSS_REGIONS); !c.unknownKind(second) {
@@ -44,7 +44,7 @@ func (c *card) allocL3(size int64) (device.Addr, error) {
 	if err := c.Enter(c.CheckRequest(op, size)); err != nil {
 		return 0, err
 	}
-	defer signals.Repair()
+	defer signals.Protect()()
 	addr, err := c.malloc(op, size, C.SL_L3)
 	return addr, c.Exit(err)
 }
@@ -71,7 +71,7 @@ func (c *card) allocPinned(size int64) ([]byte, error) {
 	if err := c.Enter(c.CheckRequest(op, size)); err != nil {
 		return nil, err
 	}
-	defer signals.Repair()
+	defer signals.Protect()()
 	r := C.sl_xpu_alloc_pinned(&c.target, C.uint64_t(size))
 	_, err := c.made(op, r, func() C.sl_outcome { return C.sl_xpu_release_pinned(&c.target, (*C.uint8_t)(r.memory)) })
 	if err := c.Exit(err); err != nil {

@@ -13,7 +13,7 @@ func (c *card) NewStream(int) (device.Stream, error) {
 	if err := c.Enter(nil); err != nil {
 		return 0, err
 	}
-	defer signals.Repair()
+	defer signals.Protect()()
 	r := C.sl_xpu_new_stream(&c.target)
 	s, err := c.made("NewStream", r, func() C.sl_outcome { return C.sl_xpu_destroy_stream(&c.target, r.value) })
 	return device.Stream(s), c.Exit(err)

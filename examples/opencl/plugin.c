@@ -12,14 +12,13 @@
 
 #include <CL/cl.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdlib.h>
 
 #include "sluice_plugin.h"
 
-enum { MAX_PLATFORMS = 16, MAX_CARDS = 64, STANDARD_SIGNALS = 32 };
+enum { MAX_PLATFORMS = 16, MAX_CARDS = 64 };
 
 /* Only initialize and init_device write a card, before any slot that reads it
  * can run. The one exception is allocated, which is atomic. */
@@ -99,24 +98,8 @@ static void find_cards(void) {
 	}
 }
 
-/* A driver may serve its own faults, as PoCL does a kernel's division by zero.
- * A handler that runs only once is a crash reporter instead. */
-static bool serves_faults(int number, const struct sigaction *action) {
-	return (number == SIGSEGV || number == SIGBUS || number == SIGFPE) && !(action->sa_flags & SA_RESETHAND);
-}
-
-/* Signals belong to the host. Drivers that are built on LLVM take most of them
- * when they start, and swallow SIGUSR1 and SIGQUIT, so this hands them back. */
 static sluice_status initialize(void) {
-	struct sigaction before[STANDARD_SIGNALS], after;
-	for (int number = 1; number < STANDARD_SIGNALS; number++)
-		sigaction(number, NULL, &before[number]);
 	find_cards();
-	for (int number = 1; number < STANDARD_SIGNALS; number++) {
-		sigaction(number, NULL, &after);
-		if (after.sa_handler != before[number].sa_handler && !serves_faults(number, &after))
-			sigaction(number, &before[number], NULL);
-	}
 	return SLUICE_SUCCESS;
 }
 

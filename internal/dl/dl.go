@@ -34,6 +34,8 @@ import (
 	"slices"
 	"strings"
 	"unsafe"
+
+	"github.com/sluice/sluice/internal/signals"
 )
 
 // Resolver returns the address of a library's symbol, or nil if it has none.
@@ -50,6 +52,7 @@ func Open(name string) (Resolver, error) {
 	if name == "" || strings.ContainsRune(name, 0) {
 		return nil, fmt.Errorf("%q is not a library's name", name)
 	}
+	defer signals.Protect()() // against the library's static constructors
 	cname := C.CString(name)
 	defer C.free(unsafe.Pointer(cname))
 	var why [1024]C.char

@@ -1,4 +1,5 @@
-// Package signals keeps vendors' signal handlers from killing a Go process.
+// Package signals keeps vendors' signal handlers from killing a Go process, or
+// from taking the signals that it depends on.
 //
 // A goroutine's stack is too small for a handler, so Go needs every handler to
 // run on the thread's signal stack, and dies when one that did not calls Go's
@@ -30,9 +31,8 @@ type action struct {
 func (a action) needsRepair() bool { return a.handler > sigIgnore && a.flags&onStack == 0 }
 
 // Repair adds SA_ONSTACK to every handler that lacks it, and changes nothing
-// else. It costs a system call for each signal, so it belongs after the driver
-// calls that are slow anyway and may set something up lazily. A handler that is
-// installed afterwards stays as it is until the next call.
+// else. It costs a system call for each signal. A handler that is installed
+// afterwards stays as it is until the next call.
 func Repair() {
 	for sig := unix.Signal(1); sig <= lastSignal; sig++ {
 		if seen, ok := swap(sig, nil); ok && seen.needsRepair() {
