@@ -12,7 +12,7 @@ import (
 // memory the error is [ErrTooLarge] or an [*OOMError].
 func (p *Pool) Alloc(s *Stream, size int64) (Buffer, error) {
 	// A pool that has a stream came from New.
-	if p == nil || s == nil || s.pool != p || size <= 0 || size > p.device.supply.largest || p.detour.Load() {
+	if p == nil || s == nil || s.pool != p || s.borrowed || size <= 0 || size > p.device.supply.largest || p.detour.Load() {
 		return p.root().Alloc(s, size)
 	}
 	// What follows is Scope.Alloc without the scope, spelt out since every call shows in a hit.
@@ -86,6 +86,9 @@ func (sc *Scope) Alloc(s *Stream, size int64) (Buffer, error) {
 			s.mu.Unlock()
 			if check || checkScope {
 				h.checkPeak(sc)
+			}
+			if s.borrowed {
+				sc.keepIfCaptured(s, buf)
 			}
 			return buf, nil
 		}
@@ -161,6 +164,9 @@ func (sc *Scope) allocating(s *Stream, alloc func(*tab) (Buffer, error)) (Buffer
 	buf, err := alloc(t)
 	if err == nil && sc.heap.tenure != nil {
 		buf, err = sc.clearNew(s, buf)
+	}
+	if err == nil && s.borrowed {
+		sc.keepIfCaptured(s, buf)
 	}
 	return buf, sc.failed(sc.pool.health.Note(err))
 }

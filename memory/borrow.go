@@ -19,7 +19,8 @@ import (
 //
 // While the engine captures a graph on it, Alloc and Free work and all else is
 // [ErrCapturing]. The pool then gives nothing back to the driver, which could ruin
-// the capture. Keep the buffers that a graph uses for as long as the graph.
+// the capture. Memory that is allocated or freed on it meanwhile is kept for the
+// graph until [Stream.Reclaim]. To know that, Alloc and Free ask the driver.
 func (p *Pool) BorrowStream(handle device.Stream) (*Stream, error) {
 	if err := p.beginCall(); err != nil {
 		return nil, err
@@ -67,12 +68,12 @@ func (p *Pool) checkCaptures() error {
 
 // Borrow makes a Buffer of size bytes of someone else's device memory, with no copy.
 // The work queued on s so far counts as its last write. It counts toward
-// [Stats.Borrowed] alone, and is otherwise a buffer like any other. Two borrows of the
-// same bytes are not ordered with each other.
+// [Stats.Borrowed] alone, and is otherwise a buffer like any other. It is ordered with
+// the pool's other buffers, borrowed or not, that have some of the same bytes.
 //
 // After Free, or the pool's Close, release is called once, on a goroutine of its
 // own, as soon as the work on the buffer has run. It may be nil, and may use the pool
-// but not close it. It is not called if Borrow fails, or if a lost device may still touch the
+// but not close it. A panic in it is reported by the next Trim or Close. It is not called if Borrow fails, or if a lost device may still touch the
 // memory. An address that the driver knows not to be this device's is [ErrInvalid].
 func (s *Stream) Borrow(addr device.Addr, size int64, release func()) (Buffer, error) {
 	return s.borrow(addr, size, release, false)
@@ -106,26 +107,45 @@ func (s *Stream) borrow(addr device.Addr, size int64, release func(), readOnly b
 		}
 	}
 
+	own := p.buffersAt(Buffer{addr: addr, size: size})
+
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	h.common.mu.Lock()
 	defer h.common.mu.Unlock()
 	buf, _ := h.issueLocked(s, &h.common, b, nil, size)
 	buf.record.readOnly, h.loans[b] = readOnly, release
+	p.aliases.add(buf, own)
 	p.releases.Add(1)
 	return buf, nil
 }
 
 // endLoanLocked has a freed borrow released once its work has run.
-func (h *heap) endLoanLocked(b *block, work timeline.Stamps) {
-	release := h.loans[b]
-	delete(h.loans, b)
+func (h *heap) endLoanLocked(r *record, work timeline.Stamps) {
+	p, release := h.pool, h.loans[r.block]
+	delete(h.loans, r.block)
+	ended := p.aliases.end(r, work)
 	go func() {
-		defer h.pool.releases.Done()
-		if release != nil && h.pool.outlast(work) {
-			release()
+		defer p.releases.Done()
+		if !p.outlast(work) {
+			return
+		}
+		p.aliases.forget(ended)
+		if release != nil {
+			p.report(callRelease(release))
 		}
 	}()
+}
+
+// callRelease stops a panic, which on the pool's goroutine would end the process.
+func callRelease(release func()) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("panic in the release function of a borrowed buffer: %v", cause)
+		}
+	}()
+	release()
+	return nil
 }
 
 // outlast waits for work, through passing failures, and reports whether it has run.

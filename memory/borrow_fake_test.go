@@ -109,6 +109,7 @@ func TestS32_NothingRuinsABorrowedStreamsCapture(t *testing.T) {
 			}
 			return n
 		}
+		require.NoError(t, s.Wait(r.ctx))
 		before := harmful()
 
 		end := r.sim.Capture(e.Handle())
@@ -127,6 +128,7 @@ func TestS32_NothingRuinsABorrowedStreamsCapture(t *testing.T) {
 		require.True(t, end())
 
 		<-e.released
+		require.NoError(t, e.Reclaim())
 		r.free(r.alloc(s, 100*mib-2*mib))
 	})
 }
@@ -192,7 +194,7 @@ func TestWhatWouldRuinACaptureIsPutOffOrRefused(t *testing.T) {
 	require.True(t, end())
 
 	r.free(x)
-	require.NoError(t, r.Trim(r.ctx))
+	require.NoError(t, errors.Join(e.Reclaim(), r.Trim(r.ctx)))
 	require.Zero(t, r.Stats().Reserved)
 }
 

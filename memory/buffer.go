@@ -1,10 +1,12 @@
 package memory
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/timeline"
 )
 
 // Buffer is a range of device or pinned host memory. It is a small value: copy
@@ -89,19 +91,15 @@ func (b Buffer) Free() error {
 	if r == nil {
 		return nil
 	}
-	mu := &r.stream.mu
-	mu.Lock()
-	if r.generation == b.generation {
+	s := r.stream
+	s.mu.Lock()
+	if r.generation == b.generation && !s.borrowed {
 		r.freeLocked()
-		mu.Unlock()
+		s.mu.Unlock()
 		return nil
 	}
-	err := b.checkLocked()
-	mu.Unlock()
-	if err != nil {
-		return err
-	}
-	return fmt.Errorf("%w: a slice cannot be freed; free the buffer that it came from", ErrInvalid)
+	s.mu.Unlock()
+	return b.FreeOn(s)
 }
 
 // FreeOn is Free for a buffer that the work queued on s so far may use without
@@ -110,14 +108,61 @@ func (b Buffer) FreeOn(s *Stream) error {
 	if s == nil || s.pool == nil {
 		return errNoStream
 	}
-	if r := b.record; r != nil && r.stream != s {
-		r.stream.mu.Lock()
-		if r.generation == b.generation {
-			r.stamp(s.line, read)
-		}
-		r.stream.mu.Unlock()
+	r := b.record
+	if r == nil {
+		return nil
 	}
-	return b.Free()
+	var room [2]user
+	users := b.appendUser(room[:0], r.stream)
+	if s != r.stream {
+		users = b.appendUser(users, s)
+	}
+
+	r.stream.mu.Lock()
+	outlived := b.findOutsideOwner() != nil
+	if r.generation != b.generation && !outlived {
+		defer r.stream.mu.Unlock()
+		return cmp.Or(b.checkLocked(), errFreedSlice)
+	}
+	for _, u := range users {
+		if r.stampAt(u.work, read); u.capturing {
+			u.stream.keepLocked(r)
+		}
+	}
+	if outlived {
+		r.dropHold(b.findOutsideOwner())
+		r.stream.pool.lends.Add(-1)
+		return nil
+	}
+	r.freeLocked()
+	r.stream.mu.Unlock()
+	return nil
+}
+
+var errFreedSlice = fmt.Errorf("%w: a slice cannot be freed; free the buffer that it came from", ErrInvalid)
+
+// user is a stream whose work may use a buffer that is being freed.
+type user struct {
+	stream    *Stream
+	work      timeline.Stamp
+	capturing bool
+}
+
+// appendUser asks about s before the buffer is locked, since that may call the driver.
+func (b Buffer) appendUser(users []user, s *Stream) []user {
+	u := user{stream: s, work: s.now()}
+	if s.borrowed {
+		r := b.record
+		r.stream.mu.Lock()
+		heldOutside := r.heldOutside()
+		r.stream.mu.Unlock()
+		if heldOutside { // its owner sees to captures, but may have outlived the stream's Close
+			u.work, _ = s.ownersWork()
+		} else {
+			u.capturing = s.mayBeCapturing()
+		}
+	}
+	return append(users, u)
 }
 
 // Bytes returns the memory of a buffer from [Pool.AllocHost], once the work
@@ -134,7 +179,7 @@ func (b Buffer) Bytes(ctx context.Context) ([]byte, error) {
 	// not stop others from queueing work.
 	accesses := []Access{b.Write()}
 	var reader operation
-	before, err := reader.pin(ctx, accesses, nil)
+	before, _, err := reader.claim(ctx, accesses, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -194,13 +239,16 @@ func (b Buffer) aliases(other Buffer) bool {
 }
 
 func (b Buffer) meets(other Buffer) bool {
-	return max(b.addr, other.addr) < min(b.addr+device.Addr(b.size), other.addr+device.Addr(other.size))
+	return max(b.addr, other.addr) < min(b.end(), other.end())
 }
+
+func (b Buffer) end() device.Addr { return b.addr + device.Addr(b.size) }
 
 // Access declares to [Stream.Launch] or [Stream.Lend] how a buffer will be used.
 type Access struct {
 	buffer Buffer
 	mode   mode
+	alias  bool // it stands for an access of the same bytes through a borrowed buffer
 }
 
 type mode uint8
@@ -212,7 +260,7 @@ const (
 )
 
 // Read declares that the work reads the buffer.
-func (b Buffer) Read() Access { return Access{b, read} }
+func (b Buffer) Read() Access { return Access{buffer: b, mode: read} }
 
 // Write declares that the work writes the buffer, and may read it.
-func (b Buffer) Write() Access { return Access{b, write} }
+func (b Buffer) Write() Access { return Access{buffer: b, mode: write} }

@@ -17,9 +17,9 @@ var (
 	ErrFreed = errors.New("buffer was freed")
 	// ErrClosed is the use of a stream, scope or pool after its Close.
 	ErrClosed = errors.New("closed")
-	// ErrConflict means that a Launch is open on another stream, and that one
-	// of the two writes bytes that the other uses. Nothing was queued.
-	ErrConflict = errors.New("conflict with an open Launch on another stream")
+	// ErrConflict means that the call cannot be ordered with someone else's use of the
+	// same bytes, such as a Launch that is open on another stream. Nothing was queued.
+	ErrConflict = errors.New("conflict")
 	// ErrReadOnly is a write of a buffer from [Stream.BorrowReadOnly]. It also
 	// matches [ErrInvalid].
 	ErrReadOnly = fmt.Errorf("%w: the buffer is read-only", ErrInvalid)

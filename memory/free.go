@@ -89,7 +89,7 @@ func (r *record) recycleLocked(c *cache) {
 	}
 	switch {
 	case r.heap.loans != nil:
-		r.heap.endLoanLocked(r.block, *all)
+		r.heap.endLoanLocked(r, *all)
 		r.readOnly = false
 	case r.view == nil:
 		c.put(r.block, own.Count, all)

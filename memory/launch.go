@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"runtime"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/sluice/sluice/device"
 )
 
@@ -15,8 +17,10 @@ import (
 // work was queued whatever that is. One that matches [device.ErrDeviceLost]
 // marks the device as lost.
 //
-// If a Launch is open on another stream and one of the two writes bytes that
-// the other uses, fn is not called and the error is [ErrConflict].
+// A Launch conflicts with another goroutine's call if one of the two writes bytes
+// that the other uses. On another stream that call fails with [ErrConflict], and on
+// this one it waits for the Launch to end. On host, where fn is the work, so does any
+// other Launch on the stream. docs/guide.md says how long they wait.
 //
 // A buffer that no longer changes and outlives the work, such as weights whose
 // upload was waited for, needs no listing.
@@ -29,7 +33,6 @@ func (s *Stream) Launch(fn func(h device.Stream) error, accesses ...Access) erro
 		return err
 	}
 	defer s.exit()
-	o.launch = true
 	// Copied, since fn could change the caller's slice before it is unpinned.
 	var room [8]Access
 	accesses = append(room[:0], accesses...)
@@ -38,12 +41,18 @@ func (s *Stream) Launch(fn func(h device.Stream) error, accesses ...Access) erro
 			return err
 		}
 	}
-	return s.pool.health.Note(o.onStream(context.Background(), func() error { return s.callBound(fn) }, accesses...))
+	if o.launch, err = s.beginLaunch(); err != nil {
+		return err
+	}
+	defer s.endLaunch(o.launch)
+	return s.pool.health.Note(o.onStream(context.Background(), func() error { return s.callBound(o.launch, fn) }, accesses...))
 }
 
-func (s *Stream) callBound(fn func(device.Stream) error) (err error) {
+func (s *Stream) callBound(l *launch, fn func(device.Stream) error) (err error) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
+	l.thread.Store(int64(unix.Gettid()))
+	defer l.thread.Store(0)
 	earlier, err := s.pool.dev.Bind()
 	if err != nil {
 		return err

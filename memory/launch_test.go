@@ -2,8 +2,10 @@ package memory_test
 
 import (
 	"errors"
+	"runtime"
 	"sync"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -24,11 +26,61 @@ func TestOpenLaunchesConflict(t *testing.T) {
 		require.ErrorIs(t, b.Launch(unwanted, y.Write()), memory.ErrConflict)
 		require.ErrorIs(t, b.Fill(front, 0), memory.ErrConflict)
 		require.NoError(t, b.Launch(noWork, y.Read(), back.Write()), "readers and disjoint slices agree")
-		require.NoError(t, a.Launch(noWork, x.Write(), x.Read(), y.Write()), "one stream orders its own work")
+		later := inBackground(func() error { return a.Launch(noWork, x.Write(), x.Read(), y.Write()) })
 
 		finish()
+		require.NoError(t, <-later, "on one stream they take turns")
 		require.NoError(t, b.Launch(noWork, x.Write(), y.Write()))
 		r.free(x, y)
+	})
+}
+
+func TestConcurrentLaunchesOnOneStreamLoseNoUpdate(t *testing.T) {
+	onEachDevice(t, memory.Config{}, func(t *testing.T, r *rig) {
+		s := r.stream()
+		x := r.filled(s, 1, 0)
+		var done sync.WaitGroup
+		for range 4 {
+			done.Go(func() {
+				for range 25 {
+					assert.NoError(t, s.Launch(func(device.Stream) error {
+						value := make([]byte, 1)
+						err := s.Download(r.ctx, value, x)
+						runtime.Gosched()
+						return errors.Join(err, s.Launch(r.rawFill(x, value[0]+1), x.Write()))
+					}, x.Write()))
+				}
+			})
+		}
+		done.Wait()
+		r.expectFilled(s, x, 100)
+		r.free(x)
+	})
+}
+
+func TestTheHostRunsOneLaunchOfAStreamAtATime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, card{spec: "host"}, everything, memory.Config{})
+		s := r.stream()
+		finish := openLaunch(t, s, noWork)
+		second := inBackground(func() error { return s.Launch(noWork) })
+		synctest.Wait()
+		require.Empty(t, second, "they might share scratch memory, which needs no listing")
+		require.NoError(t, r.stream().Launch(noWork))
+		finish()
+		require.NoError(t, <-second)
+	})
+}
+
+func TestALaunchThatWaitsForAConflictingCallGetsAnErrorAndNoDeadlock(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, card{spec: "host"}, everything, memory.Config{})
+		s := r.stream()
+		x := r.alloc(s, 1)
+		for _, call := range []func() error{func() error { return s.Fill(x, 1) }, func() error { return s.Launch(noWork) }} {
+			require.ErrorIs(t, s.Launch(func(device.Stream) error { return <-inBackground(call) }, x.Write()), memory.ErrConflict)
+		}
+		r.free(x)
 	})
 }
 

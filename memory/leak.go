@@ -48,6 +48,7 @@ func (e *LeakError) Error() string {
 
 func (p *Pool) freeLeaks() {
 	var leaks []Leak
+	p.kept.close()
 	p.tree.root.close(func(r *record) { leaks = append(leaks, r.asLeak()) })
 	records := p.borrowed.loanRecords()
 	for _, h := range p.heaps {

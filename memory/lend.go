@@ -2,7 +2,12 @@ package memory
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"slices"
 	"sync"
+
+	"github.com/sluice/sluice/internal/timeline"
 )
 
 // Lend lets someone else use a buffer, with no copy, until they call release. s is
@@ -14,10 +19,13 @@ import (
 // either stream is closed. Once freed, it counts as [Stats.Pending] and against no
 // scope. [Pool.Close] waits for release as it does for the device.
 //
-// The pool's own operations on it go on meanwhile, in no order with the consumer's.
-// release counts the work queued on s so far as that access, which later work and reuse
-// then follow. Work queued after the Close of s or of its pool cannot be followed,
-// and must have run before release.
+// Meanwhile, an operation of the pool's that conflicts with a runs after what the
+// consumer has queued, and before what it queues next. release counts the work queued on s
+// so far as that access, which later work and reuse then follow.
+//
+// Once a borrowed s is closed, following it takes a wait for the whole device. A
+// device that has none refuses such an operation with [ErrConflict], and keeps the
+// memory until [Stream.Reclaim].
 //
 // release calls no driver and never waits for the device. It is safe from any
 // goroutine or C thread, and a second call does nothing.
@@ -31,33 +39,87 @@ func (s *Stream) Lend(a Access) (release func(), err error) {
 	if err := o.checkOwn(a.buffer); err != nil {
 		return nil, err
 	}
-	o.lend = true
-	ctx, pins := context.Background(), []Access{{a.buffer, keep}, a}
-	earlier, err := o.pin(ctx, pins, nil)
-	if err != nil {
+	if o.holder = readingConsumer; a.mode == write {
+		o.holder = writingConsumer
+	}
+	// Counted first, so that an operation that meets the pin has looked for consumers.
+	s.pool.lends.Add(1)
+	if err := o.lend(a); err != nil {
+		s.pool.lends.Add(-1)
 		return nil, err
 	}
-	// Only the keep stays, which is in no other operation's way.
-	kept := pins[:1]
-	o.unpin(pins[1:], false)
-	for _, st := range earlier {
-		if err := s.line.Follow(ctx, st); err != nil {
-			o.unpin(kept, false)
-			return nil, err
-		}
-	}
-
-	s.pool.lends.Add(1)
 	return sync.OnceFunc(func() {
-		r := a.buffer.record
-		r.stream.mu.Lock()
-		r.stamp(s.line, a.mode)
-		l := r.heap.lease
-		r.stream.mu.Unlock()
-		o.unpin(kept, false)
-		if l != nil && l.outlived.Load() { // here, so that the caller's next Alloc finds the memory
-			l.tryEnd()
+		work, whole := s.ownersWork()
+		if r := a.buffer.record; !whole {
+			r.stream.mu.Lock()
+			s.keepLocked(r)
+			r.stream.mu.Unlock()
 		}
+		o.letGo(a.buffer, a.mode, work)
 		s.pool.lends.Add(-1)
 	}), nil
+}
+
+// lend leaves the buffer kept, which is in no other operation's way.
+func (o operation) lend(a Access) error {
+	ctx, pins := context.Background(), withAliases([]Access{{buffer: a.buffer, mode: keep}, a})
+	earlier, _, err := o.claim(ctx, pins, nil)
+	if err != nil {
+		return err
+	}
+	o.unpin(pins[1:], false)
+	for _, st := range earlier {
+		if err := o.stream.line.Follow(ctx, st); err != nil {
+			o.unpin(pins[:1], false)
+			return err
+		}
+	}
+	return nil
+}
+
+// consumersOf returns the other streams to which pinned buffers are lent in a way that
+// conflicts with accesses.
+func (o operation) consumersOf(accesses []Access) (consumers []*Stream) {
+	for _, a := range accesses {
+		r := a.buffer.record
+		if a.mode == keep || r.stream.pool.lends.Load() == 0 {
+			continue
+		}
+		r.stream.mu.Lock()
+		for p := r.pins; p != nil; p = p.next {
+			conflicts := p.by.holder == writingConsumer || p.by.holder == readingConsumer && a.mode == write
+			if s := p.by.stream; conflicts && s != o.stream && p.buffer.overlaps(a.buffer) && !slices.Contains(consumers, s) {
+				consumers = append(consumers, s)
+			}
+		}
+		r.stream.mu.Unlock()
+	}
+	return consumers
+}
+
+// withConsumers adds to set what the consumers have queued so far.
+func withConsumers(set timeline.Stamps, consumers []*Stream) (timeline.Stamps, error) {
+	for _, s := range consumers {
+		work, whole := s.ownersWork()
+		if !whole {
+			return nil, fmt.Errorf("%w: the buffer is lent to a stream that was closed, and %s cannot wait for that", ErrConflict, s.pool.info.Spec())
+		}
+		if s.line.Stuck() {
+			return nil, fmt.Errorf("%w: the buffer is lent to %q", ErrStuck, s.name)
+		}
+		set = set.With(work)
+	}
+	return set, nil
+}
+
+// follow puts a consumer's next work behind an operation's. If the pool can no longer
+// name the consumer's stream, the operation is waited for instead.
+func (s *Stream) follow(ctx context.Context, work timeline.Stamp) error {
+	if _, err := s.enterToQueue(); errors.Is(err, ErrClosed) && !s.borrowed {
+		return nil // it gets no more work
+	} else if err != nil {
+		return work.Wait(ctx)
+	}
+	defer s.exit()
+	return s.line.Follow(ctx, work)
 }

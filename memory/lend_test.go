@@ -99,6 +99,26 @@ func TestLentMemoryStaysUntilTheLastRelease(t *testing.T) {
 	})
 }
 
+func TestOperationsOnALentBufferAreOrderedWithItsConsumer(t *testing.T) {
+	onEachMix(t, memory.Config{}, func(t *testing.T, r *rig) {
+		s, consumer := r.stream(), r.stream()
+		x, before, after := r.filled(s, kib, 1), r.alloc(consumer, kib), r.alloc(consumer, kib)
+		release := r.lend(consumer, x.Read())
+		require.NoError(t, consumer.Launch(r.rawCopy(before, x)))
+		require.NoError(t, s.Fill(x, 2))
+		require.NoError(t, consumer.Launch(r.rawCopy(after, x)))
+		r.expectFilled(consumer, before, 1)
+		r.expectFilled(consumer, after, 2)
+		release()
+
+		release = r.lend(consumer, x.Write())
+		require.NoError(t, consumer.Launch(r.rawFill(x, 3)))
+		r.expectFilled(s, x, 3)
+		release()
+		r.free(x, before, after)
+	})
+}
+
 func TestLendIsInNoOperationsWay(t *testing.T) {
 	onEachDevice(t, memory.Config{}, func(t *testing.T, r *rig) {
 		s, consumer := r.stream(), r.stream()

@@ -4,7 +4,7 @@ package memory
 type lingering uint8
 
 const (
-	uncounted    lingering = iota // it has none, or a Launch's, which is never waited for
+	uncounted    lingering = iota // it has none, or waits for a Launch, which no miss does
 	forOperation                  // in heap.lingering
 	forConsumer                   // in heap.lent
 )
@@ -12,9 +12,9 @@ const (
 // lingerLocked counts a freed buffer by the pins that it has left.
 func (r *record) lingerLocked() {
 	now := uncounted
-	if r.findPin(func(p *pin) bool { return p.by.lend }) != nil {
+	if r.findPin(func(p *pin) bool { return p.by.holder.isOutside() }) != nil {
 		now = forConsumer
-	} else if r.pins != nil && r.findPin(func(p *pin) bool { return p.by.launch }) == nil {
+	} else if r.pins != nil && r.findPin(func(p *pin) bool { return p.by.launch != nil || p.by.holder == closingScope }) == nil {
 		now = forOperation
 	}
 	if now != r.lingering {

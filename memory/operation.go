@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/internal/timeline"
@@ -18,8 +19,8 @@ import (
 type operation struct {
 	stream *Stream
 	ticket uint64
-	launch bool // the user's code runs while it holds its pins
-	lend   bool // its pin outlasts the call, until the consumer's release
+	launch *launch // set if the user's code runs while it holds its pins
+	holder holder  // for whom its pin outlasts the call
 }
 
 type pin struct {
@@ -38,13 +39,34 @@ func (r *record) findPin(match func(*pin) bool) **pin {
 	return nil
 }
 
+// claim pins accesses, which include their aliases. It returns all the work that they
+// must come after, and the consumers whose later work must come after them.
+func (o operation) claim(ctx context.Context, accesses []Access, room timeline.Stamps) (earlier timeline.Stamps, consumers []*Stream, err error) {
+	if earlier, err = o.pin(ctx, accesses, room); err != nil {
+		return nil, nil, err
+	}
+	consumers = o.consumersOf(accesses)
+	if earlier, err = withConsumers(withEndedAliases(earlier, accesses), consumers); err != nil {
+		o.unpin(accesses, false)
+	}
+	return earlier, consumers, err
+}
+
+// obstacle is another operation's pin that has to go first.
+type obstacle struct {
+	gone     <-chan struct{} // closes when it may have
+	byLaunch bool
+}
+
 // pin pins all of accesses or none, and adds the work that they must come
 // after to earlier.
 func (o operation) pin(ctx context.Context, accesses []Access, earlier timeline.Stamps) (timeline.Stamps, error) {
+	var timeout <-chan time.Time
+	interleave := false
 	for i := 0; i < len(accesses); {
-		var retry <-chan struct{}
+		var in obstacle
 		var err error
-		if earlier, retry, err = o.pinOne(accesses[i], earlier); retry == nil && err == nil {
+		if earlier, in, err = o.pinOne(accesses[i], earlier, interleave); in.gone == nil && err == nil {
 			i++
 			continue
 		}
@@ -53,9 +75,19 @@ func (o operation) pin(ctx context.Context, accesses []Access, earlier timeline.
 		if err != nil {
 			return nil, err
 		}
+		if in.byLaunch && timeout == nil {
+			if timeout = o.stream.pool.launchTimeout(); o.mayInterleave() {
+				timeout = time.After(grace)
+			}
+		}
 		select {
-		case <-retry:
+		case <-in.gone:
 			i = 0
+		case <-timeout:
+			if !o.mayInterleave() {
+				return nil, o.stream.pool.launchNeverEnded()
+			}
+			i, interleave = 0, true
 		case <-ctx.Done():
 			return nil, ctx.Err()
 		}
@@ -63,35 +95,51 @@ func (o operation) pin(ctx context.Context, accesses []Access, earlier timeline.
 	return earlier, nil
 }
 
-// pinOne returns a channel if one of the pool's own operations is in the way.
-// Those end by themselves. A Launch may not, and is never waited for.
-func (o operation) pinOne(a Access, earlier timeline.Stamps) (_ timeline.Stamps, retry <-chan struct{}, err error) {
+// mayInterleave reports whether o can go behind what an open Launch has queued so far.
+// Queueing takes no time, so a Launch that stays open has probably handed this very call to
+// another goroutine. On the host its function is the work, which may take long.
+func (o operation) mayInterleave() bool { return o.launch == nil && !o.stream.pool.runsOnHost() }
+
+// pinOne returns what is in the way if that is one of the pool's own operations, which
+// end by themselves, or another goroutine's Launch on the same stream.
+func (o operation) pinOne(a Access, earlier timeline.Stamps, interleave bool) (timeline.Stamps, obstacle, error) {
 	r := a.buffer.record
 	if r == nil {
-		return earlier, nil, errZeroBuffer
+		return earlier, obstacle{}, errZeroBuffer
 	}
 	r.stream.mu.Lock()
 	defer r.stream.mu.Unlock()
-	if err := a.buffer.checkLocked(); err != nil && !o.keeps(a.buffer) {
-		return earlier, nil, err
-	}
-	if a.mode == write && r.readOnly {
-		return earlier, nil, ErrReadOnly
+	if a.alias {
+		if !a.buffer.hasMemoryLocked() {
+			return earlier, obstacle{}, nil
+		}
+	} else if err := a.buffer.checkLocked(); err != nil && !o.keeps(a.buffer) {
+		return earlier, obstacle{}, err
+	} else if a.mode == write && r.readOnly {
+		return earlier, obstacle{}, ErrReadOnly
 	}
 	if a.mode != keep {
 		for p := r.pins; p != nil; p = p.next {
 			switch {
 			case p.by == o && o.stream != nil, p.mode == keep, p.mode == read && a.mode == read, !p.buffer.overlaps(a.buffer):
-			case !p.by.launch:
-				return earlier, r.stream.unpinned.next(), nil
+			case p.by.launch == nil:
+				return earlier, obstacle{gone: r.stream.unpinned.next()}, nil
 			case p.by.stream != o.stream:
-				return earlier, nil, fmt.Errorf("%w: %d bytes at %#x", ErrConflict, a.buffer.size, uint64(a.buffer.addr))
+				return earlier, obstacle{}, fmt.Errorf("%w: a Launch that is open on another stream uses the %d bytes at %#x",
+					ErrConflict, a.buffer.size, uint64(a.buffer.addr))
+			case !interleave && !p.by.launch.encloses():
+				return earlier, obstacle{gone: r.stream.unpinned.next(), byLaunch: true}, nil
 			default: // what that Launch has queued so far has no stamp yet
 				earlier = earlier.With(o.stream.now())
 			}
 		}
 		earlier = r.withEarlier(earlier, a.mode)
 	}
+	r.addPinLocked(o, a)
+	return earlier, obstacle{}, nil
+}
+
+func (r *record) addPinLocked(o operation, a Access) {
 	// Spare pins are the stream's, so that an idle record stays small.
 	p := r.stream.sparePins
 	if p == nil {
@@ -99,7 +147,23 @@ func (o operation) pinOne(a Access, earlier timeline.Stamps) (_ timeline.Stamps,
 	}
 	r.stream.sparePins = p.next
 	*p, r.pins = pin{o, a, r.pins}, p
-	return earlier, nil, nil
+}
+
+// dropPinLocked completes the Free of a buffer that loses its last pin.
+func (r *record) dropPinLocked(link **pin) {
+	p := *link
+	*link = p.next
+	*p, r.stream.sparePins = pin{next: r.stream.sparePins}, p
+	if !r.live {
+		c := r.lockCache()
+		if r.pins == nil {
+			r.recycleLocked(c)
+		} else {
+			r.lingerLocked()
+		}
+		r.unlockCache(c)
+	}
+	r.stream.unpinned.raise()
 }
 
 // keeps reports whether o took hold of b before it was freed. It needs the lock.
@@ -114,23 +178,13 @@ func (o operation) unpin(accesses []Access, queued bool) {
 	for _, a := range accesses {
 		r := a.buffer.record
 		r.stream.mu.Lock()
-		if queued {
-			r.stamp(o.stream.line, a.mode)
-		}
-		link := r.findPin(func(p *pin) bool { return p.by == o && p.Access == a })
-		p := *link
-		*link = p.next
-		*p, r.stream.sparePins = pin{next: r.stream.sparePins}, p
-		if !r.live {
-			c := r.lockCache()
-			if r.pins == nil {
-				r.recycleLocked(c)
-			} else {
-				r.lingerLocked()
+		// An alias has no pin if its buffer had gone.
+		if link := r.findPin(func(p *pin) bool { return p.by == o && p.Access == a }); link != nil {
+			if queued {
+				r.stamp(o.stream.line, a.mode)
 			}
-			r.unlockCache(c)
+			r.dropPinLocked(link)
 		}
-		r.stream.unpinned.raise()
 		r.stream.mu.Unlock()
 	}
 }
@@ -140,7 +194,8 @@ func (o operation) unpin(accesses []Access, queued bool) {
 func (o operation) onStream(ctx context.Context, queue func() error, accesses ...Access) (err error) {
 	line := o.stream.line
 	var room [4]timeline.Stamp
-	earlier, err := o.pin(ctx, accesses, room[:0])
+	accesses = withAliases(accesses)
+	earlier, consumers, err := o.claim(ctx, accesses, room[:0])
 	if err != nil {
 		return err
 	}
@@ -150,6 +205,12 @@ func (o operation) onStream(ctx context.Context, queue func() error, accesses ..
 		o.unpin(accesses, queued)
 		if queued && (byHost || byStream) {
 			err = join(err, line.Mark(ctx, byHost))
+		}
+		if queued {
+			work := o.stream.now()
+			for _, s := range consumers {
+				err = join(err, s.follow(ctx, work))
+			}
 		}
 	}()
 	for _, st := range earlier {
@@ -167,7 +228,7 @@ func (o operation) onStream(ctx context.Context, queue func() error, accesses ..
 func (o operation) likelyAwaited(accesses []Access) (byHost, byStream bool) {
 	shared := o.stream.line.Shared()
 	for _, a := range accesses {
-		byHost = byHost || a.buffer.record.heap.supply.kind == KindHost
+		byHost = byHost || !a.alias && a.buffer.record.heap.supply.kind == KindHost
 		byStream = byStream || shared && a.mode == write
 	}
 	return byHost, byStream
@@ -179,7 +240,8 @@ func (o operation) onHost(ctx context.Context, do func() error, accesses ...Acce
 	if err := o.stream.now().Wait(ctx); err != nil {
 		return err
 	}
-	earlier, err := o.pin(ctx, accesses, nil)
+	accesses = withAliases(accesses)
+	earlier, _, err := o.claim(ctx, accesses, nil)
 	if err != nil {
 		return err
 	}
@@ -193,7 +255,9 @@ func (o operation) onHost(ctx context.Context, do func() error, accesses ...Acce
 		for _, a := range accesses {
 			r := a.buffer.record
 			r.stream.mu.Lock()
-			r.stamp(never.Line, a.mode)
+			if !a.alias || a.buffer.hasMemoryLocked() {
+				r.stamp(never.Line, a.mode)
+			}
 			r.stream.mu.Unlock()
 		}
 	}
@@ -214,7 +278,7 @@ func (s *Stream) keeping(do func(operation) error, buffers ...Buffer) error {
 func (o operation) keeping(do func(operation) error, buffers ...Buffer) (err error) {
 	accesses := make([]Access, 0, 2)
 	for _, b := range buffers {
-		accesses = append(accesses, Access{b, keep})
+		accesses = append(accesses, Access{buffer: b, mode: keep})
 	}
 	if _, err := o.pin(context.Background(), accesses, nil); err != nil {
 		return err

@@ -30,6 +30,7 @@ type Pool struct {
 	borrowed              *heap // which has no memory of its own, and is not among heaps
 	health                *timeline.Health
 	log                   *logbook
+	wholeDevice           *timeline.Timeline // nil if the device cannot wait for all its work
 
 	// detour sends Alloc the way of a scope's, for what its fast path leaves
 	// out: clearing, guarantees and a lost device.
@@ -43,7 +44,9 @@ type Pool struct {
 	busySamplers atomic.Int32
 	hasBorrowed  atomic.Bool    // some stream has been
 	releases     sync.WaitGroup // of borrowed buffers
-	lends        atomic.Int64   // not yet released
+	lends        atomic.Int64   // not yet released, or held outside and not yet freed
+	aliases      aliases
+	kept         kept
 
 	closed  atomic.Bool    // set under mu
 	calls   sync.WaitGroup // calls that are on no stream, and background work
@@ -98,6 +101,7 @@ func New(dev device.Device, config Config) (*Pool, error) {
 		lost.Do(func() { p.log.lost(cause) })
 	})
 	p.detour.Store(config.ClearBetweenScopes)
+	p.wholeDevice = p.newWholeDevice(timeline.Owner{Report: p.report, MakeRoom: p.makeRoom})
 	p.tree.init(p)
 	p.every(config.IdleTimeout/idleTicks, config.IdleTimeout > 0, p.releaseIdle)
 	p.every(config.StuckTimeout/stuckTicks, config.StuckTimeout > 0, p.patrol)

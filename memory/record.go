@@ -96,10 +96,15 @@ func (r *record) stamp(line *timeline.Timeline, m mode) {
 	if m == write {
 		r.forgetFollowed(line)
 	}
-	c := r.countsOn(line)
-	c.access = line.Now()
+	r.stampAt(timeline.Stamp{Line: line, Count: line.Now()}, m)
+}
+
+// stampAt notes an access among the work that st stands for.
+func (r *record) stampAt(st timeline.Stamp, m mode) {
+	c := r.countsOn(st.Line)
+	c.access = max(c.access, st.Count)
 	if m == write {
-		c.write = c.access
+		c.write = max(c.write, st.Count)
 	}
 }
 

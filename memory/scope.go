@@ -26,21 +26,27 @@ type ScopeConfig struct {
 	// request that cannot fit beside them is then [ErrTooLarge], where it would
 	// otherwise wait for them to be freed, ahead of all others.
 	Resident bool
+	// HeldOutside says that the scope's own buffers are in the hands of code that Close
+	// cannot stop, such as a C library. Closing the scope, or the pool, then ends
+	// them as usual, but keeps each one's memory until Free is called for it. Until then it counts
+	// like a buffer that is freed but lent. Keeping memory for graphs is left to that code.
+	HeldOutside bool
 }
 
 // Scope is a part of a pool with its own limit, figures and lifetime, such as a
 // model or a request. Scopes form a tree.
 type Scope struct {
 	// Fixed at birth.
-	pool       *Pool
-	parent     *Scope // nil in the root, which stands for the pool
-	id         uint64
-	name       string
-	label      string // name, without the parts that have none
-	account    *account
-	heap       *heap // main memory, or the lease of the request that it lies in
-	admitted   bool
-	shortLived bool
+	pool        *Pool
+	parent      *Scope // nil in the root, which stands for the pool
+	id          uint64
+	name        string
+	label       string // name, without the parts that have none
+	account     *account
+	heap        *heap // main memory, or the lease of the request that it lies in
+	admitted    bool
+	shortLived  bool
+	heldOutside bool
 
 	quota
 	host, l3 atomic.Int64
@@ -98,7 +104,7 @@ func (sc *Scope) newScope(config ScopeConfig) (*Scope, error) {
 		}
 	}
 	child := sc.adoptLocked(config.Name, least(config.Limit), sc.heap)
-	child.shortLived = config.ShortLived
+	child.shortLived, child.heldOutside = config.ShortLived, config.HeldOutside
 	child.guarantee, child.promised = config.Guarantee, config.Guarantee
 	if config.Resident && sc.heap.lease == nil {
 		t.residents[child] = struct{}{}
@@ -142,7 +148,8 @@ func (sc *Scope) usable() error {
 
 // Close closes the scope's children, fails the Admit calls that wait in it, and
 // frees its buffers. Like Free it never waits for the device, and is right with
-// work pending. A second Close does nothing.
+// work pending. It is also right during a Launch, and with Launches that did not list
+// the buffers: their memory is reused only after every Launch since the scope was made. A second Close does nothing.
 func (sc *Scope) Close() error {
 	if sc == nil || sc.pool == nil {
 		return errNoScope
@@ -164,9 +171,11 @@ func (sc *Scope) close(left func(*record)) {
 		for _, child := range children {
 			child.close(left)
 		}
+		closing := &scopeClosing{scope: sc}
 		for _, tab := range tabs {
-			tab.close(left)
+			tab.close(closing, left)
 		}
+		closing.coverLaunches(tabs)
 		if sc.parent == nil {
 			return
 		}

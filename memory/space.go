@@ -75,11 +75,17 @@ func (s *space) within(r span) []*handle {
 
 func (s *space) reserve(size int64) (span, error) {
 	addr, err := s.vm.Reserve(size)
+	if err == nil {
+		s.supply.addresses.add(&segment{Base: uint64(addr), Taken: size})
+	}
 	return span{uint64(addr), size}, s.mappingError(err)
 }
 
 func (s *space) unreserve(r span) func() error {
-	return func() error { return s.vm.Unreserve(device.Addr(r.addr), r.size) }
+	return func() error {
+		s.supply.addresses.remove(&segment{Base: r.addr}) // first, since the driver may give them out again at once
+		return s.vm.Unreserve(device.Addr(r.addr), r.size)
+	}
 }
 
 // reserveHome returns a new segment of bare addresses. Twice the limit leaves

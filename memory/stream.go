@@ -39,6 +39,7 @@ type Stream struct {
 	tabs      map[*Scope]*tab
 	lastTab   *tab
 	open      int // calls that may still name the handle
+	launches  launches
 	tickets   uint64
 	closed    bool
 	retired   bool   // the cache's blocks have moved to the common cache

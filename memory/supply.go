@@ -39,6 +39,7 @@ type supply struct {
 
 	// slack is added to every call once the driver has given a misaligned address.
 	slack         atomic.Int64
+	addresses     ranges // that are reserved for virtual memory
 	held          ranges
 	reserved      gauge
 	allocs, frees atomic.Int64
@@ -194,10 +195,18 @@ func (r *ranges) add(seg *segment) (overlapped *segment) {
 	return nil
 }
 
+// meets reports whether a member has some of the addresses of s.
+func (r *ranges) meets(s span) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	i, _ := r.search(&segment{Base: s.end()})
+	return i > 0 && r.segments[i-1].Base+uint64(r.segments[i-1].Taken) > s.addr
+}
+
 func (r *ranges) remove(seg *segment) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if i, ok := r.search(seg); ok && r.segments[i] == seg {
+	if i, ok := r.search(seg); ok {
 		r.segments = slices.Delete(r.segments, i, i+1)
 	}
 }

@@ -87,15 +87,26 @@ func (t *tab) remove(r *record) {
 	}
 }
 
-func (t *tab) close(left func(*record)) {
+func (t *tab) close(closing *scopeClosing, left func(*record)) {
 	s := t.stream
+	capturing := s.borrowed && !t.scope.heldOutside && s.mayBeCapturing()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	t.closed, s.lastTab = true, nil
 	delete(s.tabs, t.scope)
 	for t.first != nil {
-		left(t.first)
-		t.first.freeLocked()
+		r := t.first
+		left(r)
+		if t.scope.heldOutside {
+			r.holdLocked(operation{holder: outsideOwner})
+			s.pool.lends.Add(1)
+		} else {
+			closing.keepLocked(r)
+		}
+		if capturing {
+			s.keepLocked(r)
+		}
+		r.freeLocked()
 	}
 	if !s.retired {
 		s.cache.credit.turnTo(nil)

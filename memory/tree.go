@@ -3,6 +3,7 @@ package memory
 import (
 	"fmt"
 	"sync"
+	"sync/atomic"
 )
 
 // tree is a pool's scopes.
@@ -11,6 +12,8 @@ type tree struct {
 	// guarded says that there has been a guarantee. Only then does the root keep a
 	// quota, which costs every allocation a write. It is set under mu and lockAll.
 	guarded bool
+
+	newest atomic.Uint64 // the id of the last scope to be made
 
 	mu         sync.Mutex
 	serial     uint64 // of the last scope or waiter
@@ -37,6 +40,7 @@ func (sc *Scope) adoptLocked(name string, limit int64, h *heap) *Scope {
 	t := &sc.pool.tree
 	t.serial++
 	t.born++
+	t.newest.Store(t.serial)
 	label := sc.label
 	switch {
 	case name == "":

@@ -1,0 +1,79 @@
+package memory
+
+import (
+	"slices"
+	"sync"
+
+	"github.com/sluice/sluice/internal/timeline"
+)
+
+// scopeClosing frees the buffers that a scope has left at its Close.
+//
+// A Launch need not list its own stream's scratch memory, or weights. Whoever calls
+// Free knows that such work is queued, but a scope may be closed at any moment. So
+// these buffers stay pinned until the open Launches that might use them have ended,
+// and are then stamped with every Launch since the scope was made.
+type scopeClosing struct {
+	scope   *Scope
+	buffers []Buffer
+
+	mu      sync.Mutex
+	waiting int // open Launches, and the Close itself
+	work    timeline.Stamps
+}
+
+// keepLocked pins a buffer that is about to be freed.
+func (c *scopeClosing) keepLocked(r *record) {
+	c.buffers = append(c.buffers, r.holdLocked(operation{holder: closingScope}))
+}
+
+// coverLaunches is called once all buffers are freed, so that no later Launch may use them.
+func (c *scopeClosing) coverLaunches(tabs []*tab) {
+	if len(c.buffers) == 0 {
+		return
+	}
+	sc := c.scope
+	c.waiting = 1
+	for _, s := range sc.pool.allStreams() {
+		// A Launch that began before a request, on a stream that the request never
+		// allocated on, is not its own. Waiting for it would let one long Launch keep
+		// the memory of every request that comes and goes meanwhile.
+		anyAge := sc.heap.lease == nil || slices.ContainsFunc(tabs, func(t *tab) bool { return t.stream == s })
+		s.mu.Lock()
+		c.mu.Lock()
+		if s.launches.lastScope >= sc.id {
+			c.work = c.work.With(timeline.Stamp{Line: s.line, Count: s.launches.lastCount})
+		}
+		for _, l := range s.launches.open {
+			if anyAge || l.scope >= sc.id {
+				l.closings = append(l.closings, c)
+				c.waiting++
+			}
+		}
+		c.mu.Unlock()
+		s.mu.Unlock()
+	}
+	c.finishAfter()
+}
+
+// launchEnded also ends a closed request, so that the caller's next Admit finds its memory.
+func (c *scopeClosing) launchEnded(work timeline.Stamp) {
+	if l := c.scope.heap.lease; c.finishAfter(work) && l != nil && l.request.closed.Load() {
+		l.tryEnd()
+	}
+}
+
+// finishAfter notes the work of one of those that it waits for. The last lets the buffers go.
+func (c *scopeClosing) finishAfter(work ...timeline.Stamp) (last bool) {
+	c.mu.Lock()
+	c.work = c.work.Union(work)
+	c.waiting--
+	last = c.waiting == 0
+	c.mu.Unlock()
+	if last {
+		for _, b := range c.buffers {
+			operation{holder: closingScope}.letGo(b, read, c.work...)
+		}
+	}
+	return last
+}

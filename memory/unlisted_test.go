@@ -1,0 +1,118 @@
+//go:build fake
+
+package memory_test
+
+import (
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/memory"
+)
+
+// inEachKindOfScope gives test a pool that has room for only one buffer of 20 MiB,
+// and a way to make scopes that can hold it.
+func inEachKindOfScope(t *testing.T, test func(t *testing.T, r simRig, newScope func() *memory.Scope)) {
+	for name, newScope := range map[string]func(simRig) *memory.Scope{
+		"model":   func(r simRig) *memory.Scope { return r.scope(r, memory.ScopeConfig{}) },
+		"request": func(r simRig) *memory.Scope { return r.admit(r, 20*mib) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			onBothPolicies(t, memory.Config{Limit: 30 * mib}, func(t *testing.T, r simRig) {
+				test(t, r, func() *memory.Scope { return newScope(r) })
+			})
+		})
+	}
+}
+
+func TestCloseDuringALaunchKeepsItsUnlistedMemory(t *testing.T) {
+	for name, ownStream := range map[string]bool{"scratch": true, "weights": false} {
+		t.Run(name, func(t *testing.T) {
+			inEachKindOfScope(t, func(t *testing.T, r simRig, newScope func() *memory.Scope) {
+				s, other := r.stream(), r.stream()
+				first := newScope()
+				x, user := r.allocIn(first, s, 20*mib), other
+				if ownStream {
+					user = s
+				}
+				finish := openLaunch(t, user, r.rawFill(x, 1))
+				require.NoError(t, first.Close())
+				require.ErrorIs(t, x.Free(), memory.ErrFreed)
+				require.NoError(t, user.Wait(r.ctx)) // an event that lands before the work
+				require.ErrorIs(t, errorOf(r.Alloc(s, 20*mib)), device.ErrOutOfMemory)
+
+				finish()
+				next, third := newScope(), r.stream()
+				r.expectFilled(third, r.filledIn(next, third, 20*mib, 2), 2)
+				r.closeScopes(next)
+			})
+		})
+	}
+}
+
+func TestCloseCoversAQueuedKernelThatReadsUnlistedWeights(t *testing.T) {
+	inEachKindOfScope(t, func(t *testing.T, r simRig, newScope func() *memory.Scope) {
+		s, other := r.stream(), r.stream()
+		first := newScope()
+		weights, out := r.filledIn(first, s, 20*mib, 1), r.alloc(other, kib)
+		require.NoError(t, s.Wait(r.ctx))
+		require.NoError(t, other.Launch(r.rawCopy(out, r.slice(weights, 0, kib)), out.Write()))
+		require.NoError(t, errors.Join(other.Close(), first.Close()))
+
+		next := newScope()
+		r.expectFilled(s, r.filledIn(next, s, 20*mib, 2), 2) // the simulator judges the order
+		r.expectFilled(s, out, 1)
+		r.free(out)
+		r.closeScopes(next)
+	})
+}
+
+func TestALongLaunchElsewhereHoldsNoLaterRequest(t *testing.T) {
+	r := newSimRig(t, everything, memory.Config{Limit: 30 * mib})
+	s, engine := r.stream(), r.stream()
+	require.NoError(t, engine.Launch(noWork))
+	defer r.pauseStream(engine)()
+	defer openLaunch(t, engine, noWork)()
+	for i := range byte(3) {
+		request, err := r.TryAdmit(20 * mib)
+		require.NoError(t, err)
+		r.expectFilled(s, r.filledIn(request, s, 20*mib, i), i)
+		require.NoError(t, request.Close())
+	}
+}
+
+func TestMemoryHeldOutsideOutlivesItsScope(t *testing.T) {
+	inEachKindOfScope(t, func(t *testing.T, r simRig, newScope func() *memory.Scope) {
+		s, parent := r.stream(), newScope()
+		x := r.filledIn(r.scope(parent, memory.ScopeConfig{HeldOutside: true}), s, 20*mib, 1)
+		require.NoError(t, errors.Join(parent.Close(), r.Trim(r.ctx)))
+		require.ErrorIs(t, s.Fill(x, 2), memory.ErrFreed)
+		st := r.Stats()
+		require.Zero(t, st.Allocated)
+		require.EqualValues(t, 20*mib, st.Pending)
+
+		require.NoError(t, r.rawFill(x, 3)(s.Handle())) // still queued at the reuse
+		require.NoError(t, x.Free())
+		require.ErrorIs(t, x.Free(), memory.ErrFreed)
+		other := r.stream()
+		r.free(r.filled(other, 20*mib, 4))
+	})
+}
+
+func TestPoolCloseWaitsForMemoryHeldOutside(t *testing.T) {
+	r := newSimRig(t, everything, memory.Config{CloseTimeout: 10 * time.Millisecond})
+	e := r.engine(kib)
+	x := r.allocIn(r.scope(r, memory.ScopeConfig{HeldOutside: true}), e.Stream, 20*mib)
+	for !errors.As(r.Close(), new(*memory.LeakError)) {
+		require.NoError(t, r.ctx.Err())
+	}
+	require.NoError(t, r.rawFill(x, 1)(e.Handle())) // the engine has not heard of the Close
+	require.NoError(t, x.Free())
+	for r.Close() != nil {
+		require.NoError(t, r.ctx.Err())
+	}
+	require.Zero(t, r.Stats().Reserved)
+}

@@ -1,0 +1,71 @@
+package memory
+
+import (
+	"errors"
+	"time"
+
+	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/timeline"
+)
+
+// wholeDevice poses as one stream that holds the work of all. Its events cannot be
+// queried, and waiting for one waits for the device. Stamps on its timeline stand for
+// work on a borrowed stream after its Close, when the pool may no longer name it.
+type wholeDevice struct {
+	device.Device
+	pool *Pool
+}
+
+// newWholeDevice returns nil if the device has no such wait.
+func (p *Pool) newWholeDevice(owner timeline.Owner) *timeline.Timeline {
+	if p.caps.WaitDevice == nil {
+		return nil
+	}
+	return timeline.New(wholeDevice{p.dev, p}, 0, 0, 0, p.health, owner)
+}
+
+// Info names no card, so that no stream tries to wait for these events on the device.
+func (wholeDevice) Info() device.Info { return device.Info{} }
+
+func (wholeDevice) Capabilities() device.Capabilities {
+	return device.Capabilities{DestroyPending: true}
+}
+
+func (wholeDevice) NewEvent() (device.Event, error)               { return 0, nil }
+func (wholeDevice) DestroyEvent(device.Event) error               { return nil }
+func (wholeDevice) RecordEvent(device.Event, device.Stream) error { return nil }
+
+// WaitEvent first lets any capture end, which a wait for the device would ruin.
+func (w wholeDevice) WaitEvent(device.Event) error {
+	for {
+		if err := w.pool.checkCaptures(); err == nil {
+			return w.pool.caps.WaitDevice()
+		} else if !errors.Is(err, ErrCapturing) {
+			return err
+		}
+		time.Sleep(maxPause)
+	}
+}
+
+// ownersWork returns the stamp of all that has been queued on s so far, also by the
+// owner of a borrowed stream after its Close. It reports false if the pool has no way
+// to follow that, and the stamp ends at the Close.
+func (s *Stream) ownersWork() (_ timeline.Stamp, whole bool) {
+	if !s.isHandedBack() {
+		return s.now(), true
+	}
+	if line := s.pool.wholeDevice; line != nil {
+		return timeline.Stamp{Line: line, Count: line.Now()}, true
+	}
+	return s.now(), false
+}
+
+// isHandedBack reports whether s is a borrowed stream that was closed.
+func (s *Stream) isHandedBack() bool {
+	if !s.borrowed {
+		return false
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.closed
+}
