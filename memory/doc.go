@@ -14,12 +14,14 @@
 //     a write after earlier reads and writes, on the device where it can be.
 //  2. Memory is not reused or returned while declared work, or work queued on
 //     the buffer's own stream before Free, may touch it, or while it is lent.
-//     A live buffer's address never changes.
+//     The same goes for what a Launch, a C library or a graph may still use when its
+//     scope closes. A live buffer's address never changes.
 //  3. A warm Alloc or Free on the buffer's own stream calls no driver, takes no
 //     pool-wide lock and allocates nothing on the Go heap. (Once
 //     blocks of 8 MiB or more have had to share memory between streams, such a
 //     block is warm only while no other stream frees one, until the next Trim.
-//     A call stack is stored when it is first sampled, and a [Recorder] has a lock.)
+//     A call stack is stored when it is first sampled, a [Recorder] has a lock, and
+//     a borrowed stream is asked whether it is capturing.)
 //  4. Idle memory belongs to the pool, not to a stream. Alloc fails only after
 //     trying all of it, and waiting up to [Config.AllocTimeout] for pending work.
 //  5. No driver call runs under a lock that a cache hit needs. Calls that take
@@ -47,8 +49,9 @@ package memory
 // Files
 //
 //	the pool      pool config close leak health errors kind
-//	streams       stream retire borrow
-//	operations    buffer launch copy peer transfer lend, all through operation; linger
+//	streams       stream retire borrow wholedevice
+//	operations    buffer launch launches copy peer transfer lend, all through operation; aliases
+//	after Free    holder linger kept unlisted
 //	a hit         alloc l3 issue free record heap credit gauge
 //	a miss        miss, whose steps are in reuse gather contention segments virtual
 //	              plan evict await; oom diagnose
@@ -86,6 +89,7 @@ package memory
 //	loan       a buffer of someone else's memory
 //	usher      the goroutine that admits waiting requests
 //	pin        an operation's claim on a record, until its work is queued
+//	holder     someone for whom a pin keeps a buffer's memory, even after Free
 //	lend       a pin that lasts until a consumer outside the pool releases it
 //
 // Block states
@@ -114,5 +118,5 @@ package memory
 //	each Stream.mu, several only under heap.mu
 //	heap.commonMu
 //	one of Pool.mu, watch.mu and the mu of a space, a supply's ranges, a signal,
-//	    a tenure, failedRoutes, a timeline or a Recorder
+//	    a tenure, failedRoutes, aliases, kept, a scopeClosing, a timeline or a Recorder
 //	logbook.mu
