@@ -141,7 +141,7 @@ func (d *driver) open(index int) (device.Device, error) {
 	g.Guard = backend.NewGuard(info.Spec(), g.releaseContext)
 	if err = failure(index, r); err == nil {
 		g.copies.prepare()
-		err = g.findCapabilities(d)
+		err = g.findCapabilities()
 	}
 	if err == nil {
 		opened.Add(index, g.Guard, g)

@@ -10,7 +10,8 @@ import (
 	"github.com/sluice/sluice/internal/backend"
 )
 
-// gpu is one Open of a card, with its own reference to the primary context.
+// gpu is one Open of a card, with its own reference to the primary context, or a
+// Device that was retained from one and shares its reference.
 type gpu struct {
 	*backend.Guard
 	driver *driver
@@ -20,6 +21,10 @@ type gpu struct {
 	access *access
 	copies *copyStreams
 
+	handles     *handleChoice // nil without virtual memory
+	granularity int64
+	hasPools    bool // the driver's own stream-ordered allocator works
+
 	allocs, launched backend.Backoff
 }
 
@@ -27,7 +32,33 @@ func (g *gpu) Info() device.Info { return g.info }
 
 func (g *gpu) Capabilities() device.Capabilities { return g.caps }
 
-func (g *gpu) findCapabilities(d *driver) (err error) {
+// findCapabilities asks what only the card can tell.
+func (g *gpu) findCapabilities() (err error) {
+	if err = g.findVirtual(); err == nil && g.driver.Has(C.SL_cuDeviceGetAttribute, C.SL_cuMemAllocAsync, C.SL_cuMemFreeAsync) {
+		g.hasPools, err = g.has(C.CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)
+	}
+	g.offerCapabilities()
+	return err
+}
+
+func (g *gpu) retain() (device.Device, error) {
+	guard, err := g.Retain()
+	if err != nil {
+		return nil, err
+	}
+	second := &gpu{
+		Guard: guard, driver: g.driver, card: g.card, info: g.info, access: g.access, copies: g.copies,
+		handles: g.handles, granularity: g.granularity, hasPools: g.hasPools,
+	}
+	second.offerCapabilities()
+	opened.Add(g.info.Index, guard, second)
+	return second, nil
+}
+
+// offerCapabilities makes no call to the driver.
+func (g *gpu) offerCapabilities() {
+	d := g.driver
+	g.caps.Retain = g.retain
 	g.caps.DestroyPending = true
 	g.caps.CheckStream = g.checkOwnStream
 	if d.Has(C.SL_cuStreamIsCapturing) {
@@ -61,11 +92,12 @@ func (g *gpu) findCapabilities(d *driver) (err error) {
 	if d.Has(C.SL_cuMemcpyPeerAsync) {
 		g.caps.Peer = &device.PeerCopy{Copy: g.queuePeerCopy, SharedEvents: g.caps.StreamWaitEvent != nil, Reaches: g.reaches}
 	}
-	if g.caps.Virtual, err = g.findVirtual(d); err != nil {
-		return err
+	if g.handles != nil {
+		g.caps.Virtual = virtual{g}.offer()
 	}
-	g.caps.StreamAlloc, err = g.findStreamAllocator(d)
-	return err
+	if g.hasPools {
+		g.caps.StreamAlloc = &device.StreamAllocator{Alloc: g.queueAlloc, Free: g.queueFree}
+	}
 }
 
 // has asks for a feature. A driver that is older than the attribute lacks it.

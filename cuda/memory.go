@@ -29,17 +29,6 @@ func (g *gpu) Free(addr device.Addr, size int64) error {
 	return g.leave(C.sl_cuda_free(&g.card, C.CUdeviceptr(addr)))
 }
 
-// findStreamAllocator returns nil if the driver or the card has no memory pools.
-func (g *gpu) findStreamAllocator(d *driver) (*device.StreamAllocator, error) {
-	if !d.Has(C.SL_cuDeviceGetAttribute, C.SL_cuMemAllocAsync, C.SL_cuMemFreeAsync) {
-		return nil, nil
-	}
-	if ok, err := g.has(C.CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED); !ok {
-		return nil, err
-	}
-	return &device.StreamAllocator{Alloc: g.queueAlloc, Free: g.queueFree}, nil
-}
-
 func (g *gpu) queueAlloc(s device.Stream, size int64) (device.Addr, error) {
 	const op = "StreamAlloc.Alloc"
 	if err := g.Enter(cmp.Or(g.checkStream(op, s), g.CheckRequest(op, size))); err != nil {

@@ -11,31 +11,31 @@ import (
 )
 
 // virtual is a card's virtual memory.
-type virtual struct {
-	*gpu
-	granularity int64
-	handles     *handleChoice
-}
+type virtual struct{ *gpu }
 
-// findVirtual returns nil if the driver or the card has no virtual memory that works.
-func (g *gpu) findVirtual(d *driver) (*device.VirtualMemory, error) {
-	if !d.Has(C.SL_cuDeviceGetAttribute, C.SL_cuMemGetAllocationGranularity,
+// findVirtual leaves handles nil if the driver or the card has no virtual memory that works.
+func (g *gpu) findVirtual() error {
+	if !g.driver.Has(C.SL_cuDeviceGetAttribute, C.SL_cuMemGetAllocationGranularity,
 		C.SL_cuMemAddressReserve, C.SL_cuMemAddressFree, C.SL_cuMemCreate, C.SL_cuMemRelease,
 		C.SL_cuMemMap, C.SL_cuMemSetAccess, C.SL_cuMemUnmap) {
-		return nil, nil
+		return nil
 	}
 	if ok, err := g.has(C.CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED); !ok {
-		return nil, err
+		return err
 	}
 	kinds, err := g.claimedKinds()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	handles := &handleChoice{gpu: g, open: kinds}
 	if err := handles.try(); err != nil || handles.granularity() == 0 {
-		return nil, err
+		return err
 	}
-	v := &virtual{gpu: g, granularity: handles.granularity(), handles: handles}
+	g.handles, g.granularity = handles, handles.granularity()
+	return nil
+}
+
+func (v virtual) offer() *device.VirtualMemory {
 	return &device.VirtualMemory{
 		Granularity: v.granularity,
 		Reserve:     v.reserve,
@@ -45,10 +45,10 @@ func (g *gpu) findVirtual(d *driver) (*device.VirtualMemory, error) {
 		Map:         v.mapHandle,
 		SetAccess:   v.setAccess,
 		Unmap:       v.unmap,
-	}, nil
+	}
 }
 
-func (v *virtual) checkGranular(op string, addr device.Addr, size int64) error {
+func (v virtual) checkGranular(op string, addr device.Addr, size int64) error {
 	if size < 1 || size%v.granularity != 0 {
 		return v.Invalid(op, fmt.Sprintf("size %d is not a positive multiple of %d", size, v.granularity))
 	}
@@ -58,7 +58,7 @@ func (v *virtual) checkGranular(op string, addr device.Addr, size int64) error {
 	return nil
 }
 
-func (v *virtual) reserve(size int64) (device.Addr, error) {
+func (v virtual) reserve(size int64) (device.Addr, error) {
 	if err := v.Enter(cmp.Or(v.checkGranular("Reserve", 0, size), v.CheckRequest("Reserve", size))); err != nil {
 		return 0, err
 	}
@@ -67,14 +67,14 @@ func (v *virtual) reserve(size int64) (device.Addr, error) {
 	return device.Addr(addr), err
 }
 
-func (v *virtual) unreserve(addr device.Addr, size int64) error {
+func (v virtual) unreserve(addr device.Addr, size int64) error {
 	if err := v.Enter(v.checkGranular("Unreserve", addr, size)); err != nil {
 		return err
 	}
 	return v.leave(C.sl_cuda_unreserve(&v.card, C.CUdeviceptr(addr), C.size_t(size)))
 }
 
-func (v *virtual) create(size int64) (device.Physical, error) {
+func (v virtual) create(size int64) (device.Physical, error) {
 	if err := v.Enter(cmp.Or(v.checkGranular("Create", 0, size), v.CheckRequest("Create", size))); err != nil {
 		return 0, err
 	}
@@ -91,14 +91,14 @@ func (v *virtual) create(size int64) (device.Physical, error) {
 	return device.Physical(p), err
 }
 
-func (v *virtual) release(p device.Physical) error {
+func (v virtual) release(p device.Physical) error {
 	if err := v.Enter(nil); err != nil {
 		return err
 	}
 	return v.leave(C.sl_cuda_release_handle(&v.card, C.CUmemGenericAllocationHandle(p)))
 }
 
-func (v *virtual) mapHandle(addr device.Addr, size int64, p device.Physical) error {
+func (v virtual) mapHandle(addr device.Addr, size int64, p device.Physical) error {
 	if err := v.Enter(v.checkGranular("Map", addr, size)); err != nil {
 		return err
 	}
@@ -110,7 +110,7 @@ func (v *virtual) mapHandle(addr device.Addr, size int64, p device.Physical) err
 	return err
 }
 
-func (v *virtual) setAccess(addr device.Addr, size int64) error {
+func (v virtual) setAccess(addr device.Addr, size int64) error {
 	if err := v.Enter(v.checkGranular("SetAccess", addr, size)); err != nil {
 		return err
 	}
@@ -131,7 +131,7 @@ func (v *virtual) setAccess(addr device.Addr, size int64) error {
 	return v.leave(r)
 }
 
-func (v *virtual) unmap(addr device.Addr, size int64) error {
+func (v virtual) unmap(addr device.Addr, size int64) error {
 	if err := v.Enter(v.checkGranular("Unmap", addr, size)); err != nil {
 		return err
 	}

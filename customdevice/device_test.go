@@ -62,7 +62,7 @@ func TestFiguresThatAPluginWithholds(t *testing.T) {
 
 func TestAbsentSlotsAreAbsentCapabilities(t *testing.T) {
 	dev := load(t, "sparse").open(0)
-	assert.Zero(t, dev.Capabilities())
+	assert.Equal(t, []string{"WaitDevice", "Retain"}, backendtest.Offered(dev))
 	assert.Equal(t, device.Info{Backend: "sparse", Name: "sparse v0.1", Driver: "plugin 0.1.1", Alignment: 1, Unaligned: true}, dev.Info())
 
 	caps := load(t, "layout_b").open(0).Capabilities()

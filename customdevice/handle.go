@@ -38,6 +38,17 @@ func newHandle(c *card, info device.Info) (device.Device, error) {
 	return h, nil
 }
 
+func (h *handle) retain() (device.Device, error) {
+	guard, err := h.Retain()
+	if err != nil {
+		return nil, err
+	}
+	second := &handle{card: h.card, Guard: guard, info: h.info, trustFree: h.trustFree}
+	second.findCapabilities()
+	h.lib.opened.Add(h.index, guard, second)
+	return second, nil
+}
+
 // release runs once the handle is closed and its last call has ended.
 func (h *handle) release() error {
 	defer h.opens.Add(-1)
@@ -53,6 +64,7 @@ func (h *handle) Capabilities() device.Capabilities { return h.caps }
 
 func (h *handle) findCapabilities() {
 	has := h.lib.has
+	h.caps.Retain = h.retain
 	if h.info.Memory > 0 && has(C.SL_device_memory_stats) && !h.lib.remedies.ignoreFree {
 		h.caps.MemoryInfo = h.memoryInfo
 	}

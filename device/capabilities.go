@@ -37,6 +37,12 @@ type Capabilities struct {
 	// be memory of this card.
 	CheckAddr func(addr Addr, size int64) error
 
+	// Retain returns a second Device of the card, which lasts until its own Close
+	// whatever becomes of this one. Unlike opening the card again, it asks no driver,
+	// so it works on a card that hangs. The result bypasses any wrapper around this
+	// Device: one that changes addresses or handles must replace or clear the field.
+	Retain func() (Device, error)
+
 	// Fill queues the setting of size bytes to value.
 	Fill func(s Stream, dst Addr, value byte, size int64) error
 

@@ -67,6 +67,7 @@ func (m *machine) open() *cpu {
 		DestroyPending:  true,
 		CheckStream:     func(s device.Stream) error { return c.checkStream("CheckStream", s) },
 		CheckAddr:       c.checkAddr,
+		Retain:          c.retain,
 		Fill:            c.fill,
 		Pinned:          &device.PinnedMemory{Alloc: c.allocPinned, Free: c.freePinned, Portable: true, FreeNeverWaits: true},
 		Virtual: &device.VirtualMemory{
@@ -89,6 +90,13 @@ func (c *cpu) Info() device.Info {
 }
 
 func (c *cpu) Capabilities() device.Capabilities { return c.caps }
+
+func (c *cpu) retain() (device.Device, error) {
+	if err := c.checkOpen(); err != nil {
+		return nil, err
+	}
+	return c.open(), nil
+}
 
 func (c *cpu) Bind() (device.Binding, error) { return 0, c.checkOpen() }
 

@@ -10,8 +10,8 @@ import "github.com/sluice/sluice/device"
 // names may be NVIDIA's, whose libraries would crash on an XPU's stream.
 var lookAlikeFiles = []string{"libxpucuda.so.1", "libxpucuda.so", "libxpucuda.so.*"}
 
-// findLookAlike offers Capturing and WaitDevice if the look-alike is there and answers
-// for this card. The card is as usable without it, so no failure here is an error.
+// findLookAlike takes the look-alike into use if it is there and answers for this
+// card. The card is as usable without it, so no failure here is an error.
 func (c *card) findLookAlike() {
 	if !bool(c.target.xre5) || !c.loadCompanion(lookAlikeFiles, C.SL_FIRST_LOOK_ALIKE, C.SL_cuCtxSynchronize) {
 		return
@@ -21,10 +21,7 @@ func (c *card) findLookAlike() {
 		c.target.captures = false
 		return
 	}
-	c.caps.Capturing = c.capturing
-	if c.loadCompanion(lookAlikeFiles, C.SL_cuCtxSynchronize, C.SL_FIRST_MANAGEMENT) {
-		c.caps.WaitDevice = c.waitDevice
-	}
+	c.loadCompanion(lookAlikeFiles, C.SL_cuCtxSynchronize, C.SL_FIRST_MANAGEMENT)
 }
 
 func (c *card) waitDevice() error {

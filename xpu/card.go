@@ -17,14 +17,40 @@ type card struct {
 	target C.sl_xpu
 	info   device.Info
 	caps   device.Capabilities
+
+	managed bool  // XPUML answers for the card
+	l3Size  int64 // 0 if it has no L3
 }
 
 func (c *card) Info() device.Info { return c.info }
 
 func (c *card) Capabilities() device.Capabilities { return c.caps }
 
-func (c *card) findCapabilities() error {
+// findCapabilities asks what only the card can tell.
+func (c *card) findCapabilities() (err error) {
+	c.findLookAlike()
+	c.findManagement()
+	c.l3Size, err = c.driver.capacity(c.info.Index, C.SL_L3_CAPACITY)
+	c.offerCapabilities()
+	return err
+}
+
+func (c *card) retain() (device.Device, error) {
+	guard, err := c.Retain()
+	if err != nil {
+		return nil, err
+	}
+	second := *c
+	second.Guard = guard
+	second.offerCapabilities()
+	opened.Add(c.info.Index, guard, &second)
+	return &second, nil
+}
+
+// offerCapabilities makes no call to the runtime.
+func (c *card) offerCapabilities() {
 	d := c.driver
+	c.caps = device.Capabilities{Retain: c.retain}
 	if d.Has(C.SL_xpu_event_query) {
 		c.caps.QueryEvent = c.queryEvent
 	}
@@ -41,13 +67,18 @@ func (c *card) findCapabilities() error {
 		// The kernel driver pins memory for one card, so it is not portable.
 		c.caps.Pinned = &device.PinnedMemory{Alloc: c.allocPinned, Free: c.freePinned}
 	}
-	c.findLookAlike()
-	c.findMemoryInfo()
-	size, err := d.capacity(c.info.Index, C.SL_L3_CAPACITY)
-	if size > 0 {
-		c.caps.L3 = &device.L3Memory{Size: size, Alloc: c.allocL3, Free: c.freeL3}
+	if c.target.captures {
+		c.caps.Capturing = c.capturing
 	}
-	return err
+	if c.target.function[C.SL_cuCtxSynchronize] != 0 {
+		c.caps.WaitDevice = c.waitDevice
+	}
+	if c.managed {
+		c.caps.MemoryInfo = c.memoryInfo
+	}
+	if c.l3Size > 0 {
+		c.caps.L3 = &device.L3Memory{Size: c.l3Size, Alloc: c.allocL3, Free: c.freeL3}
+	}
 }
 
 // loadCompanion fills the entries from lo up to hi of the card's function table

@@ -72,7 +72,7 @@ func TestWhatTheRuntimeWillNotSay(t *testing.T) {
 }
 
 var (
-	offeredByXRE4 = []string{"StreamWaitEvent", "SyncPeerCopy", "L3", "Pinned"}
+	offeredByXRE4 = []string{"StreamWaitEvent", "SyncPeerCopy", "L3", "Pinned", "Retain"}
 	offeredByXRE5 = slices.Concat(offeredByXRE4, []string{"QueryEvent", "Async"})
 
 	// With XPUML and the CUDA look-alike beside the runtime.

@@ -21,18 +21,17 @@ var managementStatuses = map[int]backend.Status{
 	999: {Name: "XPUML_ERROR_UNKNOWN", Meaning: "XPUML failed and does not say why"},
 }
 
-// findMemoryInfo offers MemoryInfo if XPUML is there and answers for this card.
+// findManagement takes XPUML into use if it is there and answers for this card.
 // The card is as usable without it, so no failure here is an error.
-func (c *card) findMemoryInfo() {
+func (c *card) findManagement() {
 	if c.info.Memory == 0 || !c.loadCompanion(managementFiles, C.SL_FIRST_MANAGEMENT, C.SL_FUNCTION_COUNT) {
 		return
 	}
 	if !C.sl_xpu_find_managed(&c.target) {
 		return
 	}
-	if r := C.sl_xpu_memory_info(&c.target); r.status == 0 && r.total > 0 {
-		c.caps.MemoryInfo = c.memoryInfo
-	}
+	r := C.sl_xpu_memory_info(&c.target)
+	c.managed = r.status == 0 && r.total > 0
 }
 
 func (c *card) memoryInfo() (free, total int64, err error) {

@@ -84,5 +84,6 @@ var checks = []struct {
 	{"Bind", checkBind},
 	{"Concurrent", checkConcurrent},
 	{"SecondOpen", checkSecondOpen},
+	{"Retain", checkRetain},
 	{"Close", checkClose},
 }

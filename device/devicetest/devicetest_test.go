@@ -144,6 +144,11 @@ var broken = map[string]struct {
 		}
 		return l
 	}, "from the other card's pinned memory"},
+	"WaitDevice": {withCaps(func(c *device.Capabilities) { c.WaitDevice = func() error { return nil } }), "after WaitDevice"},
+	"Retain": {func(l *lazy) device.Device {
+		l.caps.Retain = func() (device.Device, error) { return l, nil }
+		return l
+	}, "it was closed"},
 	"QueryEvent": {withCaps(func(c *device.Capabilities) {
 		c.QueryEvent = func(device.Event) (bool, error) { return true, nil }
 	}), "once QueryEvent says done"},

@@ -38,10 +38,10 @@ func newFixture(t *testing.T, open func(*testing.T) device.Device) *fixture {
 	f := &fixture{t: t, open: open, dev: dev, info: dev.Info(), caps: dev.Capabilities()}
 	t.Cleanup(func() {
 		for _, s := range f.streams {
-			f.should("WaitStream", dev.WaitStream(s))
+			f.should("WaitStream", f.dev.WaitStream(s))
 		}
 		for _, s := range f.streams {
-			f.should("DestroyStream", dev.DestroyStream(s))
+			f.should("DestroyStream", f.dev.DestroyStream(s))
 		}
 		for _, undo := range slices.Backward(f.undo) {
 			undo()

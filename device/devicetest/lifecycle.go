@@ -152,6 +152,26 @@ func checkSecondOpen(f *fixture) {
 	f.holds("after the other Device was closed", addr, data)
 }
 
+func checkRetain(f *fixture) {
+	f.need(f.caps.Retain != nil, "Retain")
+	first := f.dev
+	second, err := f.caps.Retain()
+	f.must("Retain", err)
+	f.must("Close", first.Close())
+	f.fails("NewEvent after Close, with a retained Device open", errOf(first.NewEvent()), device.ErrUnavailable)
+
+	f.dev, f.caps = second, second.Capabilities()
+	f.later("Close", second.Close)
+	f.holds("on a retained Device", f.holding(noise(1, kib)), noise(1, kib))
+	checkEventOutlivesStream(f)
+	if f.caps.Virtual != nil {
+		checkVirtualMap(f)
+	}
+	if f.caps.Pinned != nil {
+		f.pinned(kib)
+	}
+}
+
 func checkClose(f *fixture) {
 	dev, caps, info := f.dev, f.caps, f.dev.Info()
 	f.needRoom(2 * kib)
@@ -200,6 +220,10 @@ func checkClose(f *fixture) {
 	}
 	if caps.StreamWaitEvent != nil {
 		closed("StreamWaitEvent", caps.StreamWaitEvent(s, e))
+	}
+	if caps.Retain != nil {
+		_, err := caps.Retain()
+		closed("Retain", err)
 	}
 	if caps.WaitDevice != nil {
 		closed("WaitDevice", caps.WaitDevice())

@@ -100,6 +100,15 @@ func (g *Guard) EnterUnbind(ours bool) error {
 	return g.Enter(g.Invalid("Unbind", "it matches no Bind of this device"))
 }
 
+// Retain returns the guard of a second device that shares this one's hold on the
+// card. Until its Close, it counts as a call in flight here.
+func (g *Guard) Retain() (*Guard, error) {
+	if err := g.Enter(nil); err != nil {
+		return nil, err
+	}
+	return NewGuard(g.spec, func() error { return g.Exit(nil) }), nil
+}
+
 // Close refuses later calls, without waiting for those in flight.
 func (g *Guard) Close() error {
 	if g.state.Or(closed) == 0 && g.release != nil {
