@@ -31,7 +31,10 @@ func (h *heap) release(leaving []chore) (released int64, err error) {
 	if len(leaving) == 0 {
 		return 0, nil
 	}
-	if err = h.runChores(leaving); err == nil {
+	h.pool.threads.frees.Enter()
+	err = h.runChores(leaving)
+	h.pool.threads.frees.Leave()
+	if err == nil {
 		for _, c := range leaving {
 			released += c.size
 		}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/timeline"
 )
 
 // Copy queues a copy from src to dst, which must be of one length and must not
@@ -45,7 +46,7 @@ func (s *Stream) Fill(dst Buffer, value byte) error {
 func (o operation) fill(dst Buffer, value byte) error {
 	ctx, s := context.Background(), o.stream
 	if fill := s.pool.caps.Fill; fill != nil && dst.hostBytes() == nil {
-		return o.onStream(ctx, func() error { return fill(s.handle, dst.addr, value, dst.size) }, dst.Write())
+		return o.queue(ctx, timeline.FillCall, func() error { return fill(s.handle, dst.addr, value, dst.size) }, dst.Write())
 	}
 	if fill := s.pool.caps.SyncFill; fill != nil && dst.hostBytes() == nil {
 		return o.onHost(ctx, func() error { return fill(dst.addr, value, dst.size) }, dst.Write())
@@ -90,7 +91,7 @@ func (e side) peerAddr() device.PeerAddr {
 func (o operation) copy(ctx context.Context, dst, src Buffer) error {
 	to, from := dst.side(), src.side()
 	if queue := o.stream.queuedCopy(to, from, dst.size); queue != nil {
-		return o.onStream(ctx, queue, dst.Write(), src.Read())
+		return o.queue(ctx, timeline.CopyCall, queue, dst.Write(), src.Read())
 	}
 	if done, err := o.queuePeerCopy(ctx, dst, src); done || err != nil {
 		return err
@@ -108,7 +109,7 @@ func (o operation) queuePeerCopy(ctx context.Context, dst, src Buffer) (queued b
 	if p.failedRoutes.skip(route) {
 		return false, nil
 	}
-	err = o.onStream(ctx, func() error {
+	err = o.queue(ctx, timeline.CopyCall, func() error {
 		err := p.caps.Peer.Copy(o.stream.handle, to.peerAddr(), from.peerAddr(), dst.size)
 		if p.peerCopyRefused(route, err) {
 			return nil

@@ -249,7 +249,7 @@ func (o operation) onHost(ctx context.Context, do func() error, accesses ...Acce
 	if err := earlier.Wait(ctx); err != nil {
 		return err
 	}
-	if err = do(); errors.Is(err, device.ErrDeviceLost) {
+	if err = o.synchronously(ctx, do, accesses); errors.Is(err, device.ErrDeviceLost) {
 		// The copy may still be running, and nothing will say when it ends.
 		never := timeline.Never(o.stream.pool.info, err)
 		for _, a := range accesses {

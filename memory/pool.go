@@ -31,6 +31,7 @@ type Pool struct {
 	health                *timeline.Health
 	log                   *logbook
 	wholeDevice           *timeline.Timeline // nil if the device cannot wait for all its work
+	threads               threads
 
 	// detour sends Alloc the way of a scope's, for what its fast path leaves
 	// out: clearing, guarantees and a lost device.
@@ -78,6 +79,7 @@ func New(dev device.Device, config Config) (*Pool, error) {
 	if err := checkLayout(p.info); err != nil {
 		return nil, err
 	}
+	p.limitThreads()
 	p.device = p.addHeap(cardSupply(KindDevice, p.info, p.info.Memory, config.Limit, dev.Alloc, dev.Free))
 	if vm := p.caps.Virtual; vm != nil && !config.NoVirtualMemory {
 		if vm.Granularity < p.device.supply.unit || bits.OnesCount64(uint64(vm.Granularity)) != 1 {

@@ -55,6 +55,8 @@ func (h *heap) unmapViews(choose func(*pruning), after func()) (busy timeline.St
 	h.pool.calls.Go(func() {
 		defer close(done)
 		defer finish()
+		h.pool.threads.unmaps.Enter()
+		defer h.pool.threads.unmaps.Leave()
 		h.pool.report(h.runChores(p.chores))
 	})
 	return p.busy, done

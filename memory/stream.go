@@ -82,7 +82,7 @@ func (p *Pool) enlist(s *Stream, deadline time.Time) error {
 	if err != nil {
 		return join(err, p.dev.DestroyEvent(first))
 	}
-	s.line = timeline.New(p.dev, s.handle, first, last, p.health, timeline.Owner{Report: p.report, MakeRoom: p.makeRoom})
+	s.line = timeline.New(p.dev, s.handle, first, last, p.health, timeline.Owner{Report: p.report, MakeRoom: p.makeRoom, Threads: p.threads.streams})
 	if s.borrowed {
 		s.line.Borrow()
 	}

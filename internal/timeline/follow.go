@@ -40,7 +40,7 @@ func (t *Timeline) Follow(ctx context.Context, s Stamp) error {
 		return err
 	}
 	defer s.Line.release(m)
-	if err := t.note(t.caps.StreamWaitEvent(t.stream, m.event)); err != nil {
+	if err := t.Queue(ctx, EventCall, func() error { return t.note(t.caps.StreamWaitEvent(t.stream, m.event)) }); err != nil {
 		return err
 	}
 

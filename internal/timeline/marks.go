@@ -8,30 +8,11 @@ import (
 	"github.com/sluice/sluice/device"
 )
 
-func (t *Timeline) tryTurn() bool {
-	select {
-	case t.turn <- struct{}{}:
-		return true
-	default:
-		return false
-	}
-}
+func (t *Timeline) tryTurn() bool { return t.turn.TryEnter() }
 
-func (t *Timeline) takeTurn(ctx context.Context) error {
-	if t.tryTurn() {
-		return nil
-	}
-	select {
-	case t.turn <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-t.health.Lost():
-		return t.health.Err()
-	}
-}
+func (t *Timeline) takeTurn(ctx context.Context) error { return t.enter(ctx, t.turn) }
 
-func (t *Timeline) endTurn() { <-t.turn }
+func (t *Timeline) endTurn() { t.turn.Leave() }
 
 // acquire returns the earliest mark that answers for count, making one if need
 // be, or nil if count has passed. The caller releases it. On a card that is too
@@ -62,13 +43,14 @@ func (t *Timeline) acquireNow(ctx context.Context, count uint64) (*mark, error) 
 		return nil, err
 	}
 	defer t.endTurn()
-	return t.acquireInTurn(count)
-}
-
-func (t *Timeline) acquireInTurn(count uint64) (*mark, error) {
 	if m, ok := t.existing(count); ok {
 		return m, nil
 	}
+	thread, err := t.takeThread(ctx, EventCall, t.health.Lost())
+	if err != nil {
+		return nil, err
+	}
+	defer thread.Leave()
 	return t.record(1)
 }
 
@@ -93,7 +75,8 @@ func (t *Timeline) existing(count uint64) (m *mark, ok bool) {
 	return t.marks[i], true
 }
 
-// record raises the count by step and publishes an acquired mark. It needs the turn.
+// record raises the count by step and publishes an acquired mark. It needs the turn,
+// and a thread from takeThread.
 func (t *Timeline) record(step uint64) (*mark, error) {
 	if err := t.checkAbandoned(); err != nil {
 		return nil, err
@@ -114,8 +97,9 @@ func (t *Timeline) record(step uint64) (*mark, error) {
 		return nil, err
 	}
 
+	t.callsAtMark = t.calls
 	t.mu.Lock()
-	m.users, m.listed, m.forHost = 1, true, false
+	m.users, m.listed, m.forHost, m.calls = 1, true, false, t.calls
 	t.marks = append(t.marks, m)
 	previous := t.marks[max(0, len(t.marks)-2)]
 	dropped := t.dropLocked(previous)
@@ -164,7 +148,7 @@ func (t *Timeline) takeSpare() *mark {
 // dropLocked unlists m if nobody needs it and a later mark can stand in.
 func (t *Timeline) dropLocked(m *mark) bool {
 	n := len(t.marks)
-	if m.users > 0 || !t.caps.DestroyPending || n <= maxMarks || m.forHost && n <= maxHostMarks || m == t.marks[n-1] {
+	if m.users > 0 || m == t.marks[0] || !t.caps.DestroyPending || n <= maxMarks || m.forHost && n <= maxHostMarks || m == t.marks[n-1] {
 		return false
 	}
 	i := slices.Index(t.marks, m)
@@ -218,6 +202,9 @@ func (t *Timeline) pass(count uint64) {
 		}
 	}
 	t.marks = slices.Delete(t.marks, 0, n)
+	if n > 0 && t.waiting {
+		t.nudge()
+	}
 	t.mu.Unlock()
 	t.discard(unwanted...)
 }

@@ -12,7 +12,7 @@ type noEvent struct{ error }
 
 func (e noEvent) Unwrap() error { return e.error }
 
-func lacksEvent(err error) bool { return errors.As(err, new(noEvent)) }
+func lacksEvent(err error) bool { return err != nil && errors.As(err, new(noEvent)) }
 
 // awaitSpareEvent returns once one of the timeline's events may be free to record
 // again. If it has none, it returns refusal.

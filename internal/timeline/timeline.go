@@ -17,6 +17,7 @@ import (
 	"sync/atomic"
 
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/gate"
 )
 
 // These bound the pending events that nobody is waiting for. A later mark
@@ -41,7 +42,8 @@ type mark struct {
 	count uint64
 	event device.Event
 	// The rest is guarded by Timeline.mu.
-	users   int // goroutines that need the event to stay as it is
+	calls   uint64 // Timeline.calls when it was recorded
+	users   int    // goroutines that need the event to stay as it is
 	forHost bool
 	listed  bool     // in Timeline.marks
 	outcome *outcome // what goroutines wait on; nil if none has asked
@@ -55,12 +57,13 @@ type outcome struct {
 
 // Timeline follows one stream. Its methods are safe from any goroutine.
 type Timeline struct {
-	dev    device.Device
-	card   device.Info
-	caps   device.Capabilities
-	stream device.Stream
-	owner  Owner
-	health *Health
+	dev     device.Device
+	card    device.Info
+	caps    device.Capabilities
+	stream  device.Stream
+	owner   Owner
+	health  *Health
+	threads *Threads
 
 	capturing func(device.Stream) (bool, error) // only if the stream is borrowed
 	naming    sync.RWMutex                      // held around capturing
@@ -76,21 +79,30 @@ type Timeline struct {
 	probe   probe         // owned by Watch
 	stuckAt atomic.Uint64 // one more than passed, when it was found stuck
 
-	// turn is held around recordings and queries. It keeps marks in order, and
-	// a crowd of goroutines from becoming a crowd of threads in the driver. It
-	// is a channel so that a context can end the wait for it.
-	turn chan struct{}
+	// turn is held around every call that queues something on the stream or queries
+	// it. It keeps marks in order, and a crowd of goroutines from becoming a crowd of
+	// threads in the driver.
+	turn        gate.Gate
+	calls       uint64      // made through Queue; guarded by turn
+	callsAtMark uint64      // guarded by turn
+	syncTurn    gate.Gate   // held around synchronous copies, which may be long
+	querying    atomic.Bool // someone is in pollMarks
 
-	mu      sync.Mutex           // never held across a driver call
-	marks   []*mark              // not known to be done, oldest first
-	spare   []*mark              // done, with an event to record again
-	forSeal *mark                // kept until Seal or Drain
-	events  int                  // made and not yet discarded
-	refused []device.Event       // the driver would not destroy them
-	wanted  uint64               // the waiter goroutine runs until this has passed
-	waiting bool                 // the waiter goroutine exists
-	sealed  bool                 // the stream is not named again; written in turn
-	follows map[*Timeline]uint64 // how far this stream has been ordered after others
+	nudged     chan struct{} // wakes a waiter goroutine that has no thread
+	moved      atomic.Bool   // the waiter goroutine may use the reserve of threads
+	unobserved atomic.Bool   // it has no thread and cannot poll, so progress goes unseen
+
+	mu        sync.Mutex           // never held across a driver call
+	marks     []*mark              // not known to be done, oldest first
+	spare     []*mark              // done, with an event to record again
+	forSeal   *mark                // kept until Seal or Drain
+	events    int                  // made and not yet discarded
+	refused   []device.Event       // the driver would not destroy them
+	wanted    uint64               // the waiter goroutine runs until this has passed
+	listeners int                  // goroutines that wait for some mark
+	waiting   bool                 // the waiter goroutine exists
+	sealed    bool                 // the stream is not named again; written in turn
+	follows   map[*Timeline]uint64 // how far this stream has been ordered after others
 }
 
 // Owner is what a timeline needs of its pool.
@@ -99,6 +111,8 @@ type Owner struct {
 	Report func(error)
 	// MakeRoom gives some idle memory back to the driver, and reports whether it could.
 	MakeRoom func(context.Context) bool
+	// Threads is shared by the pool's timelines. If it is nil, this one gets its own.
+	Threads *Threads
 }
 
 // New starts following stream. It takes over two new events, so that it can mark
@@ -106,7 +120,11 @@ type Owner struct {
 func New(dev device.Device, stream device.Stream, first, last device.Event, health *Health, owner Owner) *Timeline {
 	t := &Timeline{
 		dev: dev, card: dev.Info(), caps: dev.Capabilities(), stream: stream, health: health, owner: owner,
-		turn: make(chan struct{}, 1), finished: make(chan struct{}), spare: []*mark{{event: first}}, forSeal: &mark{event: last}, events: 2,
+		threads: owner.Threads, turn: gate.New(1), syncTurn: gate.New(1), nudged: make(chan struct{}, 1),
+		finished: make(chan struct{}), spare: []*mark{{event: first}}, forSeal: &mark{event: last}, events: 2,
+	}
+	if t.threads == nil {
+		t.threads = NewThreads()
 	}
 	t.now.Store(1) // count 0 stands for no work, and has passed
 	return t
@@ -139,8 +157,14 @@ func (t *Timeline) note(err error) error { return t.health.Note(err) }
 
 // Mark records an event now for the work queued so far. One recorded later
 // would make whoever needs it wait for unrelated work as well. That costs only
-// time, so Mark does nothing if the card is too full for an event.
+// time, so Mark does nothing if the card is too full for an event, or if ctx has
+// ended: the recording could block behind a full queue.
 func (t *Timeline) Mark(ctx context.Context, forHost bool) error {
+	select {
+	case <-ctx.Done():
+		return nil
+	default:
+	}
 	m, err := t.acquireNow(ctx, t.Now())
 	for lacksEvent(err) && t.owner.MakeRoom(ctx) {
 		m, err = t.acquireNow(ctx, t.Now())
@@ -163,6 +187,11 @@ func (t *Timeline) Mark(ctx context.Context, forHost bool) error {
 func (t *Timeline) Seal() error {
 	t.turn <- struct{}{}
 	defer t.endTurn()
+	thread, err := t.takeThread(context.Background(), EventCall, nil)
+	if err != nil {
+		return err
+	}
+	defer thread.Leave()
 	t.spareLastEvent()
 	last, err := t.record(0)
 	if err != nil {

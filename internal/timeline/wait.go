@@ -21,22 +21,26 @@ func (s Stamp) poll() error {
 	if err := t.checkAbandoned(); err != nil && !s.Passed() {
 		return err
 	}
-	// Whoever has the turn may be stuck behind the stream's full queue.
-	if s.Passed() || !t.tryTurn() {
+	if s.Passed() {
 		return nil
 	}
-	defer t.endTurn()
 	if err := t.pollMarks(); err != nil {
 		return err
 	}
+	// Whoever has the turn may be stuck behind the stream's full queue.
+	if !t.tryTurn() {
+		return nil
+	}
+	defer t.endTurn()
 	if m, ok := t.existing(s.Count); ok {
 		t.release(m)
 		return nil
 	}
 	// A new event is seldom done at once, even on an idle stream.
-	if t.caps.QueryStream != nil && !t.Abandoned() {
+	if t.caps.QueryStream != nil && !t.Abandoned() && t.threads.queries.TryEnter() {
 		count := t.now.Add(1) - 1
 		idle, err := t.caps.QueryStream(t.stream)
+		t.threads.queries.Leave()
 		if t.note(err) != nil {
 			return err
 		}
@@ -45,7 +49,12 @@ func (s Stamp) poll() error {
 			return nil
 		}
 	}
+	thread := t.tryThreadForMark()
+	if thread == nil {
+		return nil
+	}
 	m, err := t.record(1)
+	thread.Leave()
 	if lacksEvent(err) { // an earlier mark has the event, and a later Poll will find it spare
 		return nil
 	} else if err != nil {
@@ -59,7 +68,8 @@ func (s Stamp) poll() error {
 }
 
 // pollMarks passes the marks that are done. On a device that cannot be asked,
-// the waiter goroutine finds out instead. It needs the turn.
+// the waiter goroutine finds out instead. It does nothing while another goroutine
+// is at it, or while the driver has yet to answer many others.
 func (t *Timeline) pollMarks() error {
 	if t.caps.QueryEvent == nil {
 		t.mu.Lock()
@@ -69,6 +79,10 @@ func (t *Timeline) pollMarks() error {
 		}
 		return nil
 	}
+	if !t.querying.CompareAndSwap(false, true) {
+		return nil
+	}
+	defer t.querying.Store(false)
 	for {
 		t.mu.Lock()
 		m := t.oldestLocked()
@@ -76,8 +90,8 @@ func (t *Timeline) pollMarks() error {
 		if m == nil {
 			return nil
 		}
-		done, err := t.caps.QueryEvent(m.event)
-		if done = t.note(err) == nil && done; done {
+		done, err := t.query(m)
+		if done {
 			t.pass(m.count)
 		}
 		t.release(m)
@@ -85,6 +99,15 @@ func (t *Timeline) pollMarks() error {
 			return err
 		}
 	}
+}
+
+func (t *Timeline) query(m *mark) (done bool, err error) {
+	if !t.threads.queries.TryEnter() {
+		return false, nil
+	}
+	defer t.threads.queries.Leave()
+	done, err = t.caps.QueryEvent(m.event)
+	return t.note(err) == nil && done, err
 }
 
 // oldestLocked acquires the oldest pending mark, if there is one.
@@ -97,7 +120,7 @@ func (t *Timeline) oldestLocked() *mark {
 }
 
 // Wait returns once s has passed, or the card is lost. All who wait on one
-// timeline share a thread.
+// timeline share at most one thread.
 func (s Stamp) Wait(ctx context.Context) error {
 	t := s.Line
 	m, err := t.acquire(ctx, s.Count)
@@ -108,12 +131,7 @@ func (s Stamp) Wait(ctx context.Context) error {
 
 	// Work that is done already is not worth a trip through another goroutine.
 	if t.caps.QueryEvent != nil {
-		if err := t.takeTurn(ctx); err != nil {
-			return err
-		}
-		err := t.pollMarks()
-		t.endTurn()
-		if err != nil {
+		if err := t.pollMarks(); err != nil {
 			return err
 		}
 	}
@@ -138,74 +156,42 @@ func (t *Timeline) await(ctx context.Context, m *mark, lost <-chan struct{}) err
 		t.mu.Unlock()
 		return nil
 	}
-	if m.outcome == nil {
-		m.outcome = &outcome{done: make(chan struct{})}
-	}
-	result := m.outcome
-	result.listeners++
-	t.wantLocked(m.count)
+	result := t.listenLocked(m)
 	t.mu.Unlock()
 
 	var err error
 	select {
 	case <-result.done:
-		return result.err
 	case <-ctx.Done():
 		err = ctx.Err()
 	case <-lost:
 		err = t.health.Err()
 	}
-	// A failure that came at the same moment counts as heard, so it must be told.
+	return t.stopListening(result, err)
+}
+
+// listenLocked has the waiter goroutine find out about m, which is listed. The
+// caller must stopListening.
+func (t *Timeline) listenLocked(m *mark) *outcome {
+	if m.outcome == nil {
+		m.outcome = &outcome{done: make(chan struct{})}
+	}
+	m.outcome.listeners++
+	if t.listeners++; t.listeners == 1 && t.waiting {
+		t.nudge()
+	}
+	t.wantLocked(m.count)
+	return m.outcome
+}
+
+// stopListening returns the failure of the wait, or else err. One that came at the
+// same moment as err counts as heard, so it must be told.
+func (t *Timeline) stopListening(result *outcome, err error) error {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	result.listeners--
+	if t.listeners--; t.listeners == 0 && err != nil {
+		t.nudge()
+	}
 	return cmp.Or(result.err, err)
-}
-
-// wantLocked keeps the waiter goroutine going until count has passed.
-func (t *Timeline) wantLocked(count uint64) {
-	t.wanted = max(t.wanted, count)
-	if !t.waiting {
-		t.waiting = true
-		go t.waiter()
-	}
-}
-
-// waiter blocks in the driver on one mark after another. It skips none, since
-// somebody may come to wait for an early one while it is blocked.
-func (t *Timeline) waiter() {
-	for {
-		var m *mark
-		t.mu.Lock()
-		if t.wanted > t.passed.Load() {
-			m = t.oldestLocked()
-		}
-		t.waiting = m != nil
-		t.mu.Unlock()
-		if m == nil {
-			return
-		}
-		if err := t.note(t.dev.WaitEvent(m.event)); err != nil {
-			t.fail(err)
-		} else {
-			t.pass(m.count)
-		}
-		t.release(m)
-	}
-}
-
-// fail hands the waiter's error to all who wait. Nothing passes, and a later
-// Wait tries again.
-func (t *Timeline) fail(err error) {
-	heard := false
-	t.mu.Lock()
-	t.wanted = 0
-	for _, m := range t.marks {
-		heard = heard || m.outcome != nil && m.outcome.listeners > 0
-		m.settleLocked(err)
-	}
-	t.mu.Unlock()
-	if !heard && !t.Lost() { // a loss is latched for all to hear
-		t.owner.Report(err)
-	}
 }
