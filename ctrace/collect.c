@@ -99,8 +99,22 @@ static void on_fault(int sig) {
 	sched_yield();
 }
 
+// Has the kernel send this thread SIGBUS in a second, and returns the timer, or -1.
+// These are bare system calls, since libc's timer_create may call malloc.
+static int start_deadline(void) {
+	struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = SIGBUS};
+	event._sigev_un._tid = syscall(SYS_gettid);
+	int timer;
+	if (syscall(SYS_timer_create, CLOCK_MONOTONIC, &event, &timer) != 0) {
+		return -1;
+	}
+	syscall(SYS_timer_settime, timer, 0, &(struct itimerspec){.it_value.tv_sec = 1}, NULL);
+	return timer;
+}
+
 // On a damaged stack the unwinder itself faults, which would end the process
-// before Go has printed anything.
+// before Go has printed anything. If the interrupted code holds the unwinder's
+// lock, it waits for ever instead. Either way on_fault ends the walk.
 static void unwind_guarded(ucontext_t *uc) {
 	const uintptr_t pc = PC(uc), sp = SP(uc);
 	struct sigaction guard = {.sa_handler = on_fault, .sa_flags = SA_ONSTACK}, segv, bus;
@@ -113,9 +127,12 @@ static void unwind_guarded(ucontext_t *uc) {
 	sigaddset(&faults, SIGSEGV);
 	sigaddset(&faults, SIGBUS);
 	pthread_sigmask(SIG_UNBLOCK, &faults, &mask);
+	volatile int deadline = -1;
 	if (sigsetjmp(escape, 0) == 0) {
+		deadline = start_deadline();
 		unwind(uc);
 	}
+	syscall(SYS_timer_delete, deadline);
 	pthread_sigmask(SIG_SETMASK, &mask, NULL);
 
 	sigaction(SIGSEGV, &segv, NULL);

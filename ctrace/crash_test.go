@@ -5,6 +5,7 @@ package ctrace
 import (
 	"fmt"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"strings"
@@ -12,6 +13,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/sluice/sluice/internal/dl"
 )
 
 // builtWith reports whether a setting of this binary contains value.
@@ -75,4 +78,25 @@ func TestCrashShowsFunctionFileAndLine(t *testing.T) {
 func TestCrashInAStrippedLibraryShowsExportedNames(t *testing.T) {
 	const place = `\n\t\S*/libvendor\.so\+0x\w+:0 pc=0x\w+`
 	assert.Regexp(t, `\nnon-Go function`+place+`\ncrash_as_told`+place, crash(t, buildPlugin(t, "crash.c", "-s"), "write"))
+}
+
+func TestCrashUnderTheUnwindersLockDoesNotHang(t *testing.T) {
+	assert.Contains(t, crash(t, buildPlugin(t, "crash.c"), "in the unwinder"), "SIGSEGV")
+}
+
+// Variables are set before any init function runs, so this hook comes first, as
+// that of a package with an earlier import path does.
+var _ = func() bool {
+	if os.Getenv("OTHER_HOOK") == "" {
+		return false
+	}
+	resolve, err := dl.Open(os.Getenv(pluginVariable))
+	if err == nil {
+		runtime.SetCgoTraceback(0, resolve("other_hook"), nil, nil)
+	}
+	return err == nil
+}()
+
+func TestAnEarlierHookStaysInPlace(t *testing.T) {
+	assert.NotContains(t, crash(t, buildPlugin(t, "crash.c"), "write", "OTHER_HOOK=1"), "crash_as_told")
 }

@@ -18,5 +18,7 @@ import (
 
 func init() {
 	C.sluice_ctrace_init(C.bool(os.Getenv("SLUICE_CTRACE") != "pc"))
+	// The runtime panics if another package's hook came first, and that one stays.
+	defer func() { _ = recover() }()
 	runtime.SetCgoTraceback(0, C.sluice_ctrace_collect, nil, C.sluice_ctrace_describe)
 }

@@ -4,9 +4,9 @@
 //
 //	import _ "github.com/sluice/sluice/ctrace"
 //
-// A process can have one traceback hook, so a program that also imports another,
-// such as cgosymbolizer, panics as it starts. No other package of sluice that
-// can be imported installs one.
+// A process can have one traceback hook. If another package, such as cgosymbolizer,
+// has installed one already, this package does nothing. No other package of sluice
+// that can be imported installs one.
 //
 // The stack is unwound only on a signal that ends the process. A CPU profile
 // records just the interrupted C function, which takes no lock and cannot hang.

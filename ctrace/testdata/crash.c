@@ -3,6 +3,8 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <unwind.h>
 
 #include "sluice_plugin.h"
 
@@ -38,6 +40,30 @@ static OWN_FRAME void free_twice(void) {
 	free(neighbour);
 }
 
+void __register_frame(void *table);
+
+static _Unwind_Reason_Code next_frame(struct _Unwind_Context *frame, void *unused) {
+	(void)frame, (void)unused;
+	return _URC_NO_REASON;
+}
+
+// The unwinder reads a JIT compiler's tables under a lock, and this one is gone by then.
+static OWN_FRAME void crash_in_unwinder(void) {
+	uint32_t *table = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	table[0] = 12; // the length of its one entry
+	__register_frame(table);
+	mprotect(table, 4096, PROT_NONE);
+	_Unwind_Backtrace(next_frame, NULL);
+	*nowhere = 1; // for an unwinder that did not read the table
+}
+
+struct hook_argument {
+	uintptr_t context, signal_context, *pcs;
+};
+
+// A traceback hook that finds no frames.
+void other_hook(struct hook_argument *stack) { stack->pcs[0] = 0; }
+
 OWN_FRAME void crash_as_told(const char *how) {
 	if (strcmp(how, "write") == 0) {
 		write_nowhere(); // crash_as_told
@@ -49,6 +75,8 @@ OWN_FRAME void crash_as_told(const char *how) {
 		smash_stack();
 	} else if (strcmp(how, "double free") == 0) {
 		free_twice();
+	} else if (strcmp(how, "in the unwinder") == 0) {
+		crash_in_unwinder();
 	}
 }
 
