@@ -35,10 +35,14 @@ func deviceOf(t tensor.Tensor) dlDevice {
 	}
 }
 
-// checkOn refuses memory that is not the card's own.
-func (d dlDevice) checkOn(card device.Info) error {
+// checkOn refuses memory that is not the card's own. DLPack has one name for the
+// cards of many vendors, which origin tells apart if it is known.
+func (d dlDevice) checkOn(card device.Info, origin string) error {
 	if deviceNames[d.deviceType] == "" {
 		return unsupported("device type %d", d.deviceType)
+	}
+	if d.deviceType == deviceExt && origin != "" && origin != card.Spec() {
+		return invalid("the tensor is on %s, and the stream on %s", origin, card.Spec())
 	}
 	want := cardDevice(card)
 	if d == want || want.deviceType == deviceCPU && d == (dlDevice{deviceType: deviceCUDAHost}) {

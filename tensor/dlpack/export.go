@@ -81,7 +81,7 @@ func export[M versioned | legacy](ctx context.Context, s *memory.Stream, t tenso
 	if err != nil {
 		return nil, where, named(err)
 	}
-	return (*exported[M])(newManaged(unsafe.Sizeof(exported[M]{}), release)), where, nil
+	return (*exported[M])(newManaged(unsafe.Sizeof(exported[M]{}), s.Pool().DeviceInfo().Spec(), release)), where, nil
 }
 
 func lend(ctx context.Context, s *memory.Stream, b memory.Buffer, readOnly bool) (release func(), err error) {

@@ -103,3 +103,21 @@ func TestPinnedExportGivesUpWithItsContext(t *testing.T) {
 	require.ErrorIs(t, err, context.DeadlineExceeded)
 	require.NoError(t, b.Free())
 }
+
+// DLPack calls card 0 of every vendor but NVIDIA kDLExtDev 0.
+func TestOurOwnExportIsRefusedOnAnotherVendorsCard(t *testing.T) {
+	on := func(spec string) *rig { return newRig(t, target{spec: func(*testing.T) string { return spec }}) }
+	xpu, plugin := on("xpu:0"), on("fake:0")
+	x := xpu.counting(4)
+
+	p, err := Export(t.Context(), xpu.theirs, x)
+	require.NoError(t, err)
+	_, err = Import(plugin.theirs, p)
+	require.ErrorIs(t, err, memory.ErrInvalid)
+	require.ErrorContains(t, err, "on xpu:0, and the stream on fake:0")
+
+	p, err = ExportLegacy(t.Context(), xpu.theirs, x)
+	require.NoError(t, err)
+	_, err = ImportLegacy(plugin.theirs, p)
+	require.ErrorIs(t, err, memory.ErrInvalid)
+}

@@ -25,14 +25,14 @@ func Import(s *memory.Stream, p unsafe.Pointer) (tensor.Tensor, error) {
 		if unknown := m.flags &^ (flagReadOnly | flagCopied | flagSubBytePadded); unknown != 0 {
 			return tensor.Tensor{}, unsupported("unknown flags %#x", unknown)
 		}
-		return m.tensor.borrow(s, m.flags&flagReadOnly != 0, release)
+		return m.tensor.borrow(s, exportedFrom(p), m.flags&flagReadOnly != 0, release)
 	})
 }
 
 // ImportLegacy is Import for a DLManagedTensor*.
 func ImportLegacy(s *memory.Stream, p unsafe.Pointer) (tensor.Tensor, error) {
 	return take(p, DeleteLegacy, func(release func()) (tensor.Tensor, error) {
-		return (*legacy)(p).tensor.borrow(s, false, release)
+		return (*legacy)(p).tensor.borrow(s, exportedFrom(p), false, release)
 	})
 }
 
@@ -51,11 +51,11 @@ func take(p unsafe.Pointer, remove func(unsafe.Pointer), borrow func(release fun
 	return t, err
 }
 
-func (d *dlTensor) borrow(s *memory.Stream, readOnly bool, release func()) (tensor.Tensor, error) {
+func (d *dlTensor) borrow(s *memory.Stream, origin string, readOnly bool, release func()) (tensor.Tensor, error) {
 	if s.Pool() == nil {
 		return tensor.Tensor{}, errNoStream
 	}
-	if err := d.device.checkOn(s.Pool().DeviceInfo()); err != nil {
+	if err := d.device.checkOn(s.Pool().DeviceInfo(), origin); err != nil {
 		return tensor.Tensor{}, err
 	}
 	dtype, err := d.dtype.parse()

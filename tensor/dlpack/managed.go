@@ -14,30 +14,43 @@ var (
 	errNoCgo   error
 	ourDeleter = uintptr(C.sluiceDLPackDelete)
 
-	// releases is keyed by a struct's address and not by its manager_ctx, so one
+	// exports is keyed by a struct's address and not by its manager_ctx, so one
 	// deleter serves both layouts, and reads nothing that C could have changed.
-	releases   = make(map[uintptr]func())
-	releasesMu sync.Mutex
+	exports   = make(map[uintptr]openExport)
+	exportsMu sync.Mutex
 )
 
+// openExport is what we know of an exported tensor until its deleter is called.
+type openExport struct {
+	spec    string // of the card that it lies on
+	release func()
+}
+
 // newManaged returns zeroed C memory. Given that, ourDeleter calls release and frees it.
-func newManaged(size uintptr, release func()) unsafe.Pointer {
+func newManaged(size uintptr, spec string, release func()) unsafe.Pointer {
 	p := C.malloc(C.size_t(size)) // which never returns nil
 	clear(unsafe.Slice((*byte)(p), size))
-	releasesMu.Lock()
-	defer releasesMu.Unlock()
-	releases[uintptr(p)] = release
+	exportsMu.Lock()
+	defer exportsMu.Unlock()
+	exports[uintptr(p)] = openExport{spec, release}
 	return p
+}
+
+// exportedFrom returns the spec of the card that p lies on, or "" if p is not our export.
+func exportedFrom(p unsafe.Pointer) string {
+	exportsMu.Lock()
+	defer exportsMu.Unlock()
+	return exports[uintptr(p)].spec
 }
 
 //export sluiceDLPackDelete
 func sluiceDLPackDelete(self unsafe.Pointer) {
-	releasesMu.Lock()
-	release := releases[uintptr(self)]
-	delete(releases, uintptr(self))
-	releasesMu.Unlock()
-	if release != nil {
-		release()
+	exportsMu.Lock()
+	e, open := exports[uintptr(self)]
+	delete(exports, uintptr(self))
+	exportsMu.Unlock()
+	if open {
+		e.release()
 		C.free(self)
 	}
 }

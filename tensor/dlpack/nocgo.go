@@ -9,5 +9,6 @@ var (
 	ourDeleter uintptr
 )
 
-func newManaged(uintptr, func()) unsafe.Pointer { return nil }
-func callDeleter(uintptr, unsafe.Pointer)       {}
+func newManaged(uintptr, string, func()) unsafe.Pointer { return nil }
+func exportedFrom(unsafe.Pointer) string                { return "" }
+func callDeleter(uintptr, unsafe.Pointer)               {}

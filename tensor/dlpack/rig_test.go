@@ -106,7 +106,7 @@ func (r *rig) offer() *offer {
 	x := r.counting(8)
 	require.NoError(r.t, r.ours.Wait(r.ctx))
 	o := &offer{deleted: make(chan struct{})}
-	o.exported = (*exported[versioned])(newManaged(unsafe.Sizeof(*o.exported), func() {
+	o.exported = (*exported[versioned])(newManaged(unsafe.Sizeof(*o.exported), "", func() {
 		o.deletions.Add(1)
 		close(o.deleted)
 	}))
