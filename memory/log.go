@@ -36,9 +36,15 @@ func (l *logbook) refused(sc *Scope, cause Cause, err error) {
 	if cause == CauseQuota || cause == CauseQueue { // which a server under load meets all day
 		level = slog.LevelDebug
 	}
-	if l.handler.Enabled(context.Background(), level) { // or a flood of these would crowd others out
+	if l.enabled(level) { // or a flood of these would crowd others out
 		l.add(level, "out of memory", slog.String("scope", sc.name), slog.String("cause", string(cause)), errorAttr(err))
 	}
+}
+
+// enabled takes a handler that panics for one that wants no record.
+func (l *logbook) enabled(level slog.Level) bool {
+	defer func() { _ = recover() }()
+	return l.handler.Enabled(context.Background(), level)
 }
 
 func (l *logbook) lost(err error) { l.add(slog.LevelError, "device lost", errorAttr(err)) }

@@ -4,6 +4,7 @@ package memory_test
 
 import (
 	"bytes"
+	"context"
 	"io"
 	"log/slog"
 	"strings"
@@ -111,4 +112,15 @@ func TestPoolIsSilentByDefault(t *testing.T) {
 	r.alloc(r.stream(), 1)
 	require.Error(t, r.Close())
 	require.Empty(t, log.String())
+}
+
+type panicsWhenAsked struct{ slog.Handler }
+
+func (panicsWhenAsked) Enabled(context.Context, slog.Level) bool { panic("no level") }
+func (h panicsWhenAsked) WithAttrs([]slog.Attr) slog.Handler     { return h }
+
+func TestARefusalSurvivesAHandlerThatPanicsInEnabled(t *testing.T) {
+	r := newSimRig(t, everything, memory.Config{Logger: slog.New(panicsWhenAsked{})})
+	model := r.scope(r, memory.ScopeConfig{Limit: mib})
+	require.ErrorIs(t, errorOf(model.Alloc(r.stream(), 2*mib)), memory.ErrTooLarge)
 }

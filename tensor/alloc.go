@@ -115,7 +115,10 @@ func borrow(s *memory.Stream, take func(device.Addr, int64, func()) (memory.Buff
 	}
 	if size == 0 {
 		if release != nil {
-			go release()
+			go func() {
+				defer func() { _ = recover() }() // no caller is there to recover from a panic
+				release()
+			}()
 		}
 		return t, nil
 	}

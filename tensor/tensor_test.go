@@ -4,6 +4,7 @@ import (
 	"context"
 	"math"
 	"testing"
+	"testing/synctest"
 
 	"github.com/stretchr/testify/require"
 
@@ -191,4 +192,18 @@ func TestElementsAreTheWholeOnesInPlace(t *testing.T) {
 	require.Equal(t, []byte{0, 0, 0, 0, 255, 255, 255, 255, 0, 0, 0}, b)
 	require.Nil(t, tensor.Elements[int32](b[:3]))
 	require.Nil(t, tensor.Elements[int32](nil))
+}
+
+// Were the panic not stopped, it would end the test's process before the bubble did.
+func TestAPanicInTheReleaseOfAnEmptyTensorIsSurvived(t *testing.T) {
+	r := tt.New(t, "host")
+	released := false
+	synctest.Test(t, func(t *testing.T) {
+		_, err := tensor.Borrow(r.Stream, 0, func() {
+			released = true
+			panic("in release")
+		}, tensor.Float32, 0)
+		require.NoError(t, err)
+	})
+	require.True(t, released)
 }
