@@ -151,3 +151,24 @@ func TestShutdownCancelsWhatIsLeft(t *testing.T) {
 	receive(t, waiting).is(t, 503, "shutting down")
 	s.holdsOnlyWeights(t)
 }
+
+// The stream is shared, so a step must not wait for others' work where its context cannot end the wait.
+func TestRequestBehindStuckWorkEndsInTime(t *testing.T) {
+	for name, face := range faces {
+		t.Run(name, func(t *testing.T) {
+			sim := fake.New(t, face)
+			c := configFor(t, sim.Spec(), small)
+			c.streams, c.runTimeout = 1, 20*time.Millisecond
+			e := open(t, c)
+			defer sim.Pause()()
+			for range 2 { // the second finds the first one's work in the stream
+				ended := make(chan error, 1)
+				go func() {
+					_, err := e.generate(t.Context(), "", 5)
+					ended <- err
+				}()
+				require.ErrorIs(t, receive(t, ended), errRunTimeout)
+			}
+		})
+	}
+}

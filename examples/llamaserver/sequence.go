@@ -7,7 +7,6 @@ import (
 	"github.com/sluice/sluice/examples/llamaserver/internal/kernels"
 	"github.com/sluice/sluice/examples/llamaserver/internal/llama2c"
 	"github.com/sluice/sluice/tensor"
-	"github.com/sluice/sluice/tensor/ops"
 )
 
 // sequence is one text in the making, for one goroutine. Its tensors are freed
@@ -46,11 +45,9 @@ func (s *sequence) feed(token llama2c.Token) (err error) {
 	if s.cache, err = s.cache.Grow(s.position + 1); err != nil {
 		return err
 	}
-	embedded, err := s.x.Reshape(1, s.Dim)
-	if err != nil {
-		return err
-	}
-	if err := ops.GatherRowsInto(s.q, embedded, s.embedding, []int64{int64(token)}); err != nil {
+	// This is a kernel and not ops.GatherRows. A device that cannot queue that one's
+	// copy would wait for the shared stream, and no context could end the wait.
+	if err := kernels.EmbedInto(s.q, s.x, s.embedding, int64(token)); err != nil {
 		return err
 	}
 	for i := range s.Layers {

@@ -40,6 +40,13 @@ func Enable(info device.Info) error {
 }
 
 func register(backend string, launch launcher) {
+	EmbedKernels.Register(backend, func(h device.Stream, a EmbedArgs) error {
+		row, err := a.Table.Row(a.Token)
+		if err != nil {
+			return err
+		}
+		return launch(h, func(m [][]byte) { copy(m[0], m[1]) }, a.Out, row)
+	})
 	AddKernels.Register(backend, func(h device.Stream, a AddArgs) error {
 		return launch(h, func(m [][]byte) { add(floats(m[0]), floats(m[1]), floats(m[2])) }, a.Out, a.A, a.B)
 	})

@@ -1,6 +1,15 @@
 ops:
   # One kernel each.
 
+  Embed:
+    doc: looks up a token's row of table.
+    inputs:
+      table: {dtype: float32, shape: [vocabulary, d]}
+    attrs: {token: int}
+    require: [token >= 0, token < vocabulary]
+    outputs:
+      out: {dtype: float32, shape: [d]}
+
   Add:
     doc: adds two vectors.
     inputs:

@@ -7,6 +7,54 @@ import (
 	"github.com/sluice/sluice/tensor/op"
 )
 
+// Embed looks up a token's row of table.
+//
+//	table  float32[vocabulary, d]
+//	token  int64
+//	out    float32[d]
+//
+// It requires token >= 0 and token < vocabulary. It allocates out, for the
+// caller to free.
+func Embed(queue tensor.Queue, table tensor.Tensor, token int64) (out tensor.Tensor, err error) {
+	args := EmbedArgs{Table: table, Token: token}
+	if err := op.Run("Embed", queue, args.run, "out"); err != nil {
+		return tensor.Tensor{}, err
+	}
+	return args.Out, nil
+}
+
+// EmbedInto is like [Embed], but writes into the caller's out. An output must
+// overlap no other operand.
+func EmbedInto(queue tensor.Queue, out, table tensor.Tensor, token int64) error {
+	args := EmbedArgs{Table: table, Token: token, Out: out}
+	return op.Run("Embed", queue, args.run)
+}
+
+// EmbedArgs holds the arguments of one call of [Embed] or [EmbedInto].
+type EmbedArgs struct {
+	Table tensor.Tensor // float32[vocabulary, d]
+	Token int64
+	Out   tensor.Tensor // float32[d]
+}
+
+// EmbedKernels takes the kernel of [Embed] for each kind of device.
+var EmbedKernels op.Kernels[EmbedArgs]
+
+func (args *EmbedArgs) run(call *op.Call) error {
+	call.Input("table", args.Table)
+	if err := call.Err(); err != nil {
+		return err
+	}
+
+	vocabulary := args.Table.Dim(0)
+	d := args.Table.Dim(1)
+	call.Match("table", args.Table, "float32[vocabulary, d]", tensor.Float32, tensor.Shape{vocabulary, d})
+	call.Require("token >= 0", args.Token, ">=", 0)
+	call.Require("token < vocabulary", args.Token, "<", vocabulary)
+	call.Output("out", &args.Out, "float32[d]", tensor.Float32, tensor.Shape{d})
+	return EmbedKernels.Launch(call, *args)
+}
+
 // Add adds two vectors.
 //
 //	a    float32[d]
