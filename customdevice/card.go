@@ -21,8 +21,9 @@ type card struct {
 	lib   *library
 	index int
 
-	events events
-	turn   sync.Mutex // see inTurn
+	events      events
+	idleStreams idleStreams
+	turn        sync.Mutex // see inTurn
 
 	starting sync.Mutex
 	c        *C.sl_plugin_card // nil until init_device has worked

@@ -294,3 +294,20 @@ func TestS37_FirstUsesRepairSignalHandlers(t *testing.T) {
 	backendtest.AssertFirstUsesRepair(t, func() device.Device { return r.open(0) }, use)
 	assert.NoError(t, dev.WaitStream(use.Stream))
 }
+
+func TestAStreamThatCannotBeDestroyedIsUsedAgain(t *testing.T) {
+	const slotCreateStream = 56
+	r := load(t, "no_destroy")
+	dev := r.open(0)
+	made := r.callsTo(slotCreateStream, func() {
+		for range 100 {
+			a, errA := dev.NewStream(0)
+			b, errB := dev.NewStream(0)
+			require.NoError(t, errors.Join(errA, errB))
+			require.NotEqual(t, a, b)
+			require.NoError(t, errors.Join(dev.DestroyStream(a), dev.DestroyStream(b)))
+		}
+	})
+	assert.LessOrEqual(t, made, int64(2))
+	r.live.Add(-made) // they stay in the plugin
+}

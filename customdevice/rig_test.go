@@ -88,6 +88,7 @@ var recipes = map[string]string{
 	"no_waits":   "gcc strict.c -DDROP=QUERY_STREAM,QUERY_EVENT,SYNC_DEVICE,SYNC_STREAM,STREAM_WAIT_EVENT",
 	"sparse": "gcc strict.c -DSURVIVES -DDROP=CREATE_STREAM,QUERY_STREAM,QUERY_EVENT,SYNC_STREAM,STREAM_WAIT_EVENT," +
 		"MEMORY_SET,HOST_DEALLOCATE,P2P,STATS,MIN_CHUNK,MAX_ALLOC,PADDING",
+	"no_destroy":   "gcc strict.c -DDROP=DESTROY_STREAM",
 	"in_root":      "gcc strict.c",
 	"host_figures": "gcc quirky.c",
 

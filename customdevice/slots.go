@@ -23,7 +23,7 @@ var optionalSlots = []struct {
 	cost string
 }{
 	{C.SL_create_stream, "all streams are one queue, and copies are synchronous"},
-	{C.SL_destroy_stream, "a closed stream is never given back to the plugin"},
+	{C.SL_destroy_stream, "a closed stream is kept for the next one, and not given back to the plugin"},
 	{C.SL_query_stream, "whether a stream is idle can only be learnt from an event"},
 	{C.SL_query_event, "a blocked thread must tell when work is done, so other streams reuse memory later"},
 	{C.SL_synchronize_device, "work on a borrowed stream cannot be waited for once that stream is closed"},

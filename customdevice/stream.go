@@ -15,7 +15,12 @@ func (h *handle) NewStream(int) (device.Stream, error) {
 	}
 	defer signals.Protect()()
 	r := h.inTurn(C.SL_create_stream, func() C.sl_outcome {
-		r := C.sl_plugin_new_stream(h.c)
+		var r C.sl_outcome
+		if s, ok := h.idleStreams.take(); ok {
+			r.value = C.uint64_t(s)
+		} else {
+			r = C.sl_plugin_new_stream(h.c)
+		}
 		if r.failed.status == C.SLUICE_SUCCESS {
 			h.events.streamMade(device.Stream(r.value))
 		}
@@ -39,6 +44,9 @@ func (c *card) destroyStream(s device.Stream) C.sl_outcome {
 		r := C.sl_plugin_destroy_stream(c.c, C.uintptr_t(s))
 		if r.failed.status == C.SLUICE_SUCCESS {
 			c.events.streamDestroyed(s)
+			if c.lib.has(C.SL_create_stream) && !c.lib.has(C.SL_destroy_stream) {
+				c.idleStreams.put(s)
+			}
 		}
 		return r
 	})
