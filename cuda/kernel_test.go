@@ -3,12 +3,14 @@
 package cuda
 
 import (
+	"context"
 	"errors"
 	"math"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 	"unsafe"
 
 	"github.com/stretchr/testify/assert"
@@ -313,4 +315,16 @@ func TestModuleOutlivesItsDevice(t *testing.T) {
 	assert.Zero(t, card.Ledger().Calls[fake.Close])
 	require.NoError(t, module.Close())
 	assert.EqualValues(t, 1, card.Ledger().Calls[fake.Close])
+}
+
+func TestModuleCloseGivesUpOnAStuckKernelAndFinishesLater(t *testing.T) {
+	r := newKernelRig(t)
+	r.module.closeTimeout = time.Millisecond
+	resume := r.card.PauseStream(r.stream)
+	require.NoError(t, r.kernel("idle").Launch(r.stream, single))
+
+	require.ErrorIs(t, r.module.Close(), context.DeadlineExceeded)
+	assert.Zero(t, callsTo(r.card, "cuModuleUnload"))
+	resume()
+	require.Eventually(t, func() bool { return callsTo(r.card, "cuModuleUnload") == 1 }, time.Minute, time.Millisecond)
 }

@@ -6,10 +6,12 @@ import "C"
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"strings"
 	"sync"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -18,7 +20,11 @@ import (
 	"github.com/sluice/sluice/internal/signals"
 )
 
-const compilerLogSize = 16 << 10
+const (
+	compilerLogSize = 16 << 10
+	// closeTimeout is the same as a pool's by default.
+	closeTimeout = 5 * time.Second
+)
 
 // Module is compiled code on one card. Its methods, and those of its kernels,
 // are safe from any goroutine.
@@ -32,6 +38,8 @@ type Module struct {
 
 	using  sync.RWMutex // read-locked by every call that needs the handle
 	closed bool
+
+	closeTimeout time.Duration
 
 	mu      sync.Mutex
 	kernels map[string]*Kernel
@@ -90,7 +98,7 @@ func (g *gpu) loadModule(ptx []byte) (*Module, error) {
 		}
 		return nil, err
 	}
-	m := &Module{gpu: g, handle: r.value, launches: launches{gpu: g}, kernels: map[string]*Kernel{}}
+	m := &Module{gpu: g, handle: r.value, launches: launches{gpu: g}, closeTimeout: closeTimeout, kernels: map[string]*Kernel{}}
 	if !g.driver.Has(C.SL_cuFuncGetParamInfo) {
 		m.declared = declaredParams(string(ptx))
 	}
@@ -158,7 +166,21 @@ func (m *Module) find(name string) (*Kernel, error) {
 // replayed at any time, the code stays loaded for as long as the card's context.
 // So it does if the driver refused the event that follows a launch, and Close
 // does not wait for that launch.
+//
+// If the kernels take longer than five seconds, the error matches
+// [context.DeadlineExceeded], and the module is unloaded once they have run.
 func (m *Module) Close() error {
+	done := make(chan error, 1)
+	go func() { done <- m.unload() }()
+	select {
+	case err := <-done:
+		return err
+	case <-time.After(m.closeTimeout):
+		return fmt.Errorf("%s: the module's kernels are still queued %v after Close: %w", m.gpu.info.Spec(), m.closeTimeout, context.DeadlineExceeded)
+	}
+}
+
+func (m *Module) unload() error {
 	m.using.Lock()
 	again := m.closed
 	m.closed = true
