@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
-	"sync"
 	"sync/atomic"
 
 	"github.com/sluice/sluice/memory"
@@ -18,10 +17,6 @@ var (
 	ErrInUse = errors.New("ONNX Runtime still holds memory")
 )
 
-// loading is held while an allocator is registered. The process has one
-// environment, and a new session takes whatever is registered there.
-var loading sync.Mutex
-
 // Allocator is an OrtAllocator that draws from a scope. It is safe from any
 // goroutine.
 type Allocator struct {
@@ -29,9 +24,10 @@ type Allocator struct {
 	target target
 	shim   shim
 
-	source atomic.Pointer[source] // nil once closed
-	final  hook.Stats             // set before source is cleared
-	latest atomic.Pointer[error]
+	source      atomic.Pointer[source] // nil once closed
+	final       hook.Stats             // set before source is cleared
+	latest      atomic.Pointer[error]
+	undelivered atomic.Pointer[error] // the cause of a refusal that is still to be thrown
 }
 
 // source is what Close lets go of. The rest stays for good, since ONNX Runtime
@@ -106,7 +102,8 @@ func (a *Allocator) ProviderOptions() map[string]string {
 // Load registers the allocator with ONNX Runtime's environment while it calls
 // create. A session that create makes, with "session.use_env_allocators" set to
 // "1", keeps the allocator for life, on all of its threads. The process runs one
-// Load at a time, so create must not call Load.
+// Load at a time. create may call Load itself, but must not wait for another
+// goroutine's.
 //
 // An error from create comes back through [Explain]. If create succeeds but
 // allocates nothing, the error is [ErrUnused], and the session is still the
@@ -119,8 +116,7 @@ func (a *Allocator) Load(create func() error) error {
 	if create == nil {
 		return a.describe(fmt.Errorf("%w: Load needs a function", memory.ErrInvalid))
 	}
-	loading.Lock()
-	defer loading.Unlock()
+	defer takeLoadingTurn()()
 	if a.source.Load() == nil {
 		return a.describe(memory.ErrClosed)
 	}
@@ -135,19 +131,6 @@ func (a *Allocator) Load(create func() error) error {
 	return nil
 }
 
-func (a *Allocator) whileRegistered(create func() error) (err error) {
-	env, err := a.shim.register()
-	if err != nil {
-		return a.describe(err)
-	}
-	defer func() {
-		if failure := a.shim.unregister(env); failure != nil {
-			err = errors.Join(err, a.describe(failure))
-		}
-	}()
-	return Explain(create())
-}
-
 // Stats counts ONNX Runtime's calls. It still works after Close.
 func (a *Allocator) Stats() hook.Stats {
 	if !a.made() {
@@ -157,6 +140,23 @@ func (a *Allocator) Stats() hook.Stats {
 		return open.hook.Stats()
 	}
 	return a.final
+}
+
+// Overdraft is memory from the C heap, outside the pool and its limits. The CPU
+// provider cannot survive a refusal inside a parallel loop, so such a loop finishes
+// on an overdraft, one thread at a time, and the next allocation outside a loop
+// fails in its place.
+type Overdraft struct {
+	Allocs     int64 // blocks so far
+	Live, Peak int64 // bytes
+}
+
+// Overdraft returns the current figures. It still works after Close.
+func (a *Allocator) Overdraft() Overdraft {
+	if !a.made() {
+		return Overdraft{}
+	}
+	return a.shim.overdraft()
 }
 
 // Err takes the error of ONNX Runtime's latest failed call, or returns nil. It

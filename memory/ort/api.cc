@@ -4,19 +4,11 @@
 
 #include <cstdint>
 
-namespace {
+#include "call.hpp"
 
-// OrtApi is a table of functions that only ever grows at its end.
-enum Slot {
-	GetErrorMessage = 2,
-	CreateEnv = 3,
-	CreateMemoryInfo = 68,
-	ReleaseEnv = 92,
-	ReleaseStatus = 93,
-	RegisterAllocator = 176,
-	UnregisterAllocator = 177,
-	SyncStreamGetHandle = 384,
-};
+using namespace sluice_ort;
+
+namespace {
 
 constexpr int log_errors = 3;       // ORT_LOGGING_LEVEL_ERROR
 constexpr int device_allocator = 0; // OrtDeviceAllocator; an arena cannot be registered
@@ -28,11 +20,6 @@ struct Base {
 };
 
 const Base *base(void *entry) { return reinterpret_cast<const Base *(*)()>(entry)(); }
-
-template <typename Result = sluice_ort_status *, typename... Args>
-Result call(const sluice_ort_api *api, Slot slot, Args... args) {
-	return reinterpret_cast<Result (*const *)(Args...)>(api)[slot](args...);
-}
 
 } // namespace
 

@@ -13,10 +13,22 @@ import (
 	"github.com/sluice/sluice/memory"
 )
 
-//export sluiceOrtAllocFailed
-func sluiceOrtAllocFailed(owner C.uintptr_t, refusal *C.sluice_ort_refusal) {
+// sluiceOrtNoteRefusal keeps the cause of the allocation that has just failed, until
+// a thread can safely throw it.
+//
+//export sluiceOrtNoteRefusal
+func sluiceOrtNoteRefusal(owner C.uintptr_t) {
 	a := allocatorOf(owner)
-	a.refuse(a.hookFailure(), refusal)
+	cause := a.hookFailure()
+	err := a.describe(cause)
+	a.undelivered.Store(&cause)
+	a.latest.Store(&err)
+}
+
+//export sluiceOrtDeliverRefusal
+func sluiceOrtDeliverRefusal(owner C.uintptr_t, refusal *C.sluice_ort_refusal) {
+	a := allocatorOf(owner)
+	a.refuse(*a.undelivered.Swap(nil), refusal)
 }
 
 //export sluiceOrtFreeFailed

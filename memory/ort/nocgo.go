@@ -14,11 +14,12 @@ var errNoCgo = fmt.Errorf("%w: this program was built with CGO_ENABLED=0, so it 
 type (
 	library     struct{}
 	shim        struct{}
-	environment struct{}
+	environment *struct{}
 )
 
 func openLibrary(string) (library, error)                    { return library{}, errNoCgo }
 func (library) newShim(*Allocator, *hook.Hook) (shim, error) { return shim{}, errNoCgo }
-func (shim) register() (environment, error)                  { return environment{}, errNoCgo }
+func (shim) register() (environment, error)                  { return nil, errNoCgo }
 func (shim) unregister(environment) error                    { return errNoCgo }
+func (shim) overdraft() Overdraft                            { return Overdraft{} }
 func (shim) pause() (resume func())                          { return func() {} }

@@ -32,6 +32,7 @@ const (
 	alloc entry = iota
 	reserve
 	allocOnStream
+	allocInLoop // where an exception ends the process
 )
 
 // standIn is testdata/standin.cc. It is one per process, so its tests take turns.

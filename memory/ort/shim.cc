@@ -7,6 +7,9 @@
 #include <new>
 #include <stdexcept>
 
+#include "loop.h"
+#include "overdraft.hpp"
+
 struct sluice_ort_allocator {
 	// OrtAllocator, as of SLUICE_ORT_API_VERSION.
 	uint32_t version;
@@ -21,6 +24,8 @@ struct sluice_ort_allocator {
 	sluice_ort_handler handler;
 	// The hook keeps one error, so allocations take turns for each to get its own.
 	std::mutex turn;
+	bool refusal_postponed; // guarded by turn
+	sluice_ort::Overdraft overdraft;
 	sluice_ort_allocator *older;
 };
 
@@ -43,7 +48,7 @@ void *own_stream(const Allocator *a) { return reinterpret_cast<void *>(a->config
 
 // Work on the block may still be queued, so it is freed in the stream's order.
 void give_back(Allocator *a, void *block) {
-	if (block != nullptr && a->handler.free(a->handler.ctx, block, 0, own_stream(a)) != 0) {
+	if (block != nullptr && !a->overdraft.give_back(block) && a->handler.free(a->handler.ctx, block, 0, own_stream(a)) != 0) {
 		sluiceOrtFreeFailed(a->config.owner);
 	}
 }
@@ -53,14 +58,24 @@ void *take(Allocator *a, size_t size) {
 	if (!a->config.cuda && size <= SIZE_MAX - overrun) {
 		size += overrun;
 	}
-	std::lock_guard<std::mutex> turn(a->turn);
+	std::unique_lock<std::mutex> turn(a->turn);
+	// After a refusal the pool is not asked again, since each try may wait for room.
 	void *block = nullptr;
-	if (a->handler.alloc(a->handler.ctx, &block, size, own_stream(a)) != 0) {
-		sluice_ort_refusal refusal;
-		sluiceOrtAllocFailed(a->config.owner, &refusal);
-		refuse(refusal);
+	if (!a->refusal_postponed && a->handler.alloc(a->handler.ctx, &block, size, own_stream(a)) == 0) {
+		return block;
 	}
-	return block;
+	if (!a->refusal_postponed) {
+		sluiceOrtNoteRefusal(a->config.owner);
+	}
+	// Only kernels of the CPU provider run in ONNX Runtime's loops.
+	a->refusal_postponed = !a->config.cuda && sluice_ort_in_loop();
+	if (a->refusal_postponed) {
+		turn.unlock();
+		return a->overdraft.take(size);
+	}
+	sluice_ort_refusal refusal;
+	sluiceOrtDeliverRefusal(a->config.owner, &refusal);
+	refuse(refusal);
 }
 
 // The CUDA provider fills a block that it took without a stream, such as a
@@ -98,13 +113,15 @@ const sluice_ort_memory_info *info(const Allocator *a) { return a->config.info; 
 
 Allocator *sluice_ort_new_allocator(sluice_ort_config config, const sluice_ort_handler *handler) {
 	auto *a = new (std::nothrow) Allocator{
-		SLUICE_ORT_API_VERSION, alloc, give_back, info, alloc, nullptr, alloc_on_stream, config, *handler, {}, nullptr,
+		SLUICE_ORT_API_VERSION, alloc, give_back, info, alloc, nullptr, alloc_on_stream, config, *handler, {}, false, {}, nullptr,
 	};
 	if (a != nullptr) {
 		a->older = newest.exchange(a);
 	}
 	return a;
 }
+
+sluice_ort_overdraft sluice_ort_overdraft_of(Allocator *a) { return a->overdraft.stats(); }
 
 void sluice_ort_pause(Allocator *a) { a->turn.lock(); }
 

@@ -32,15 +32,23 @@ typedef struct {
 	char text[2048];
 } sluice_ort_refusal;
 
+// The figures of an allocator's overdraft; see Overdraft in Go.
+typedef struct {
+	int64_t blocks, live, peak;
+} sluice_ort_overdraft;
+
 // Returns NULL if the C heap is exhausted. An allocator is never freed.
 sluice_ort_allocator *sluice_ort_new_allocator(sluice_ort_config config, const sluice_ort_handler *handler);
+
+sluice_ort_overdraft sluice_ort_overdraft_of(sluice_ort_allocator *allocator);
 
 // No allocation is under way between these calls, which one thread makes.
 void sluice_ort_pause(sluice_ort_allocator *allocator);
 void sluice_ort_resume(sluice_ort_allocator *allocator);
 
 // Written in Go; see callbacks.go.
-void sluiceOrtAllocFailed(uintptr_t owner, sluice_ort_refusal *refusal);
+void sluiceOrtNoteRefusal(uintptr_t owner);
+void sluiceOrtDeliverRefusal(uintptr_t owner, sluice_ort_refusal *refusal);
 void sluiceOrtFreeFailed(uintptr_t owner);
 void sluiceOrtWrongStream(uintptr_t owner, uintptr_t stream, sluice_ort_refusal *refusal);
 int sluiceOrtWait(uintptr_t owner, sluice_ort_refusal *refusal);

@@ -15,6 +15,7 @@ func TestAllocatorThatWasNeverMade(t *testing.T) {
 			require.ErrorIs(t, err, memory.ErrInvalid)
 		}
 		require.Zero(t, a.Stats())
+		require.Zero(t, a.Overdraft())
 		require.Nil(t, a.ProviderOptions())
 	}
 }

@@ -10,7 +10,6 @@ import (
 
 	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/memory"
-	"github.com/sluice/sluice/memory/ort"
 )
 
 func TestS25_ARefusalFailsOneRunWithItsCause(t *testing.T) {
@@ -94,29 +93,4 @@ func TestARefusalAtAnyPointOfARunLeavesNothing(t *testing.T) {
 		require.NoError(t, errors.Join(m.options.SetExecutionMode(mode), m.options.SetInterOpNumThreads(2), m.load(1)))
 		assert.Greater(t, sweep(r, m, 8*rowBytes, func() error { return m.check(32) }), 4)
 	}
-}
-
-// This kernel allocates inside a parallel loop, where ONNX Runtime catches nothing.
-func TestHalfPrecisionAttentionSurvivesRefusalsOnOneThread(t *testing.T) {
-	const tokens, heads, hidden = 64, 8, 8 * 32
-	r := newRig(t, memory.Config{})
-	m := r.prepare("model", 4*mib)
-	require.NoError(t, m.options.SetIntraOpNumThreads(1))
-	err := m.loadModel(model(
-		input("x", float16Type, 1, tokens, hidden), input("last", int32Type, 1), input("total", int32Type, 1),
-		output("y", float16Type, 1, tokens, hidden),
-		node("GroupQueryAttention", []string{"x", "x", "x", "", "", "last", "total"}, "y", text(2, "keys", "values"),
-			text(7, "com.microsoft"), attribute("num_heads", heads), attribute("kv_num_heads", heads)),
-	), "x", "last", "total")
-	require.ErrorIs(t, err, ort.ErrUnused, "it has no weights")
-
-	x, err1 := onnx.NewCustomDataTensor(onnx.NewShape(1, tokens, hidden), make([]byte, tokens*hidden*2), onnx.TensorElementDataTypeFloat16)
-	y, err2 := onnx.NewCustomDataTensor(onnx.NewShape(1, tokens, hidden), make([]byte, tokens*hidden*2), onnx.TensorElementDataTypeFloat16)
-	last, err3 := onnx.NewTensor(onnx.NewShape(1), []int32{tokens - 1})
-	total, err4 := onnx.NewTensor(onnx.NewShape(1), []int32{tokens})
-	require.NoError(t, errors.Join(err1, err2, err3, err4))
-	assert.Positive(t, sweep(r, m, 4*kib, func() error {
-		return ort.Explain(m.session.Run([]onnx.Value{x, last, total}, []onnx.Value{y}))
-	}))
-	assert.NoError(t, errors.Join(x.Destroy(), y.Destroy(), last.Destroy(), total.Destroy()))
 }

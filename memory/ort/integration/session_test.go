@@ -148,3 +148,18 @@ func TestAModelWithoutWeightsOutlivesItsAllocator(t *testing.T) {
 	_, err = m.run(make([]float32, width))
 	assert.ErrorIs(t, err, memory.ErrClosed)
 }
+
+func TestLoadsNest(t *testing.T) {
+	r := newRig(t, memory.Config{})
+	outer, inner := r.prepare("outer", 0), r.prepare("inner", 0)
+	outer.network = newNetwork(1)
+	require.NoError(t, outer.allocator.Load(func() (err error) {
+		require.NoError(t, inner.load(2))
+		outer.session, err = onnx.NewDynamicAdvancedSessionWithONNXData(outer.network.onnx(), []string{"x"}, []string{"y"}, outer.options)
+		return err
+	}))
+	for _, m := range []*served{outer, inner} {
+		assert.InDelta(t, weightBytes, m.scope.Stats().Allocated, kib)
+		assert.NoError(t, m.check(10))
+	}
+}

@@ -4,8 +4,10 @@
 
 #include <cstdio>
 #include <exception>
+#include <functional>
 #include <string>
 #include <thread>
+#include <vector>
 
 struct OrtStatus {
 	const char *message;
@@ -20,15 +22,75 @@ struct OrtMemoryInfo {
 struct OrtSyncStream {
 	void *handle;
 };
+struct OrtCustomOpDomain {
+	const OrtCustomOp *op;
+};
+struct OrtSessionOptions : OrtCustomOpDomain {};
+struct OrtSession : OrtCustomOpDomain {};
 
 namespace {
 
 OrtEnv env;
 std::string version = "1.24.2";
 bool refuse_registration;
+bool minimal; // another build, whose loops cannot be told from other code
+
+// Whatever runs inside this function is in a parallel loop.
+void share(const std::function<void()> &loop) { loop(); }
+
+// A session is one custom operator.
+void add_sessions(OrtApi &api) {
+	const auto accept = [](auto...) noexcept -> OrtStatus * { return nullptr; };
+	const auto create = [](auto **out) noexcept -> OrtStatus * {
+		*out = new std::remove_reference_t<decltype(**out)>{};
+		return nullptr;
+	};
+	const auto release = [](auto *made) { delete made; };
+	api.CreateSessionOptions = create;
+	api.DisableCpuMemArena = accept;
+	api.SetIntraOpNumThreads = accept;
+	api.AddSessionConfigEntry = accept;
+	api.KernelContext_GetOutput = accept;
+	api.ReleaseSession = release;
+	api.ReleaseSessionOptions = release;
+	api.ReleaseCustomOpDomain = release;
+	api.ReleaseValue = [](OrtValue *) noexcept {};
+	api.CreateCustomOpDomain = [](const char *, OrtCustomOpDomain **out) noexcept -> OrtStatus * {
+		*out = new OrtCustomOpDomain{};
+		return nullptr;
+	};
+	api.CustomOpDomain_Add = [](OrtCustomOpDomain *domain, const OrtCustomOp *op) noexcept -> OrtStatus * {
+		domain->op = op;
+		return nullptr;
+	};
+	api.AddCustomOpDomain = [](OrtSessionOptions *options, OrtCustomOpDomain *domain) noexcept -> OrtStatus * {
+		options->op = domain->op;
+		return nullptr;
+	};
+	api.CreateSessionFromArray = [](const OrtEnv *, const void *, size_t, const OrtSessionOptions *options, OrtSession **out) noexcept -> OrtStatus * {
+		*out = new OrtSession{{options->op}};
+		return nullptr;
+	};
+	api.Run = [](OrtSession *session, auto...) noexcept -> OrtStatus * {
+		void *kernel = session->op->CreateKernel(session->op, nullptr, nullptr);
+		session->op->KernelCompute(kernel, nullptr);
+		session->op->KernelDestroy(kernel);
+		return nullptr;
+	};
+	api.KernelContext_ParallelFor = [](const OrtKernelContext *, void (*body)(void *, size_t), size_t total, size_t, void *data) noexcept -> OrtStatus * {
+		const std::function<void()> loop = [&] {
+			for (size_t i = 0; i < total; i++) {
+				body(data, i);
+			}
+		};
+		total > 1 && !minimal ? share(loop) : loop();
+		return nullptr;
+	};
+}
 
 OrtApi table() {
 	OrtApi api{};
+	add_sessions(api);
 	api.GetErrorMessage = [](const OrtStatus *status) noexcept { return status->message; };
 	api.ReleaseStatus = [](OrtStatus *status) noexcept { delete status; };
 	api.CreateEnv = [](OrtLoggingLevel, const char *, OrtEnv **out) noexcept -> OrtStatus * {
@@ -63,16 +125,21 @@ OrtApi table() {
 	return api;
 }
 
-const OrtApi api = table();
+const OrtApi api = table(), minimal_api = table();
 const OrtApiBase base = {
-	[](uint32_t wanted) noexcept { return wanted <= ORT_API_VERSION ? &api : nullptr; },
+	[](uint32_t wanted) noexcept { return wanted > ORT_API_VERSION ? nullptr : minimal ? &minimal_api : &api; },
 	[]() noexcept { return version.c_str(); },
 };
 
-enum How { Alloc, Reserve, AllocOnStream };
+enum How { Alloc, Reserve, AllocOnStream, AllocInLoop };
 
 void *allocate(OrtAllocator *a, How how, size_t size, void *handle) {
 	OrtSyncStream stream{handle};
+	if (how == AllocInLoop) {
+		void *block;
+		share([&]() noexcept { block = a->Alloc(a, size); });
+		return block;
+	}
 	if (how == AllocOnStream && a->version >= 23) {
 		return a->AllocOnStream(a, size, &stream);
 	}
@@ -88,6 +155,12 @@ extern "C" {
 int standin_configure(int minor, int refuse) {
 	version = "1." + std::to_string(minor) + ".2";
 	refuse_registration = refuse;
+	minimal = false;
+	return 0;
+}
+
+int standin_be_minimal() {
+	minimal = true;
 	return 0;
 }
 
@@ -111,6 +184,18 @@ int standin_alloc(OrtAllocator *a, How how, size_t size, void *stream, void **bl
 		}
 	}).join();
 	return length;
+}
+
+// Each thread of a loop takes a block and keeps it.
+int standin_alloc_on_threads(OrtAllocator *a, size_t size, void **blocks, size_t count) {
+	std::vector<std::thread> threads;
+	for (size_t i = 0; i < count; i++) {
+		threads.emplace_back([=] { blocks[i] = allocate(a, AllocInLoop, size, nullptr); });
+	}
+	for (auto &thread : threads) {
+		thread.join();
+	}
+	return 0;
 }
 
 int standin_free(OrtAllocator *a, void *block) {
