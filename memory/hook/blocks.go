@@ -1,6 +1,9 @@
 package hook
 
 import (
+	"maps"
+	"slices"
+
 	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/memory"
 )
@@ -9,6 +12,7 @@ import (
 type block struct {
 	buffer   memory.Buffer
 	stream   *memory.Stream
+	era      *era
 	captured bool // that stream was capturing a graph
 }
 
@@ -44,4 +48,12 @@ func (t *blocks) remove(addr device.Addr) {
 	} else {
 		delete(t.older, addr)
 	}
+}
+
+func (t *blocks) all() []block {
+	all := slices.Collect(maps.Values(t.older))
+	if t.newest.stream != nil {
+		all = append(all, t.newest)
+	}
+	return all
 }

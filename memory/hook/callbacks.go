@@ -48,10 +48,7 @@ func (h *Hook) answer(status *C.int, failure *error) {
 	default:
 		*status = C.SLUICE_HOOK_FAILED
 	}
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.err = err
-	h.stats.Failures++
+	h.fail(err)
 }
 
 // unknown is the status for a context that no hook or stack has.

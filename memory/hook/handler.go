@@ -36,11 +36,10 @@ func (h *Hook) alloc(size uint64, handle device.Stream) (device.Addr, error) {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.closed { // and its scope frees the block
-		return 0, errClosed
+	if err := h.handOutLocked(&b); err != nil {
+		return 0, err
 	}
 	h.blocks.add(b)
-	h.stats.Allocs++
 	return b.buffer.Addr(), nil
 }
 
@@ -48,30 +47,27 @@ func (h *Hook) free(addr device.Addr, size uint64, handle device.Stream) error {
 	if addr == 0 {
 		return nil
 	}
-	s, err := h.stream(handle)
-	if err != nil {
-		return err
-	}
-	b, err := h.forget(addr, size)
+	b, s, err := h.forget(addr, size, handle)
 	if err != nil {
 		return err
 	}
 	return h.give(b, s)
 }
 
-func (h *Hook) forget(addr device.Addr, size uint64) (block, error) {
+func (h *Hook) forget(addr device.Addr, size uint64, handle device.Stream) (block, *memory.Stream, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	s, err := h.streamLocked(handle)
 	switch b, ok := h.blocks.find(addr); {
-	case h.closed:
-		return block{}, errClosed
+	case err != nil:
+		return block{}, nil, err
 	case !ok:
-		return block{}, fmt.Errorf("%w: free of %#x, which is no live block of this hook", memory.ErrInvalid, uint64(addr))
+		return block{}, nil, fmt.Errorf("%w: free of %#x, which is no live block of this hook", memory.ErrInvalid, uint64(addr))
 	case size != 0 && size != uint64(b.buffer.Size()):
-		return block{}, fmt.Errorf("%w: free of %d bytes at %#x, where %d were allocated", memory.ErrInvalid, size, uint64(addr), b.buffer.Size())
+		return block{}, nil, fmt.Errorf("%w: free of %d bytes at %#x, where %d were allocated", memory.ErrInvalid, size, uint64(addr), b.buffer.Size())
 	default:
 		h.blocks.remove(addr)
-		h.stats.Frees++
-		return b, nil
+		h.takeBackLocked(b)
+		return b, s, nil
 	}
 }

@@ -11,7 +11,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -26,18 +25,24 @@ var (
 
 // Hook is one library's way into a pool. It is safe from any goroutine.
 type Hook struct {
-	id      uintptr
-	name    string
-	scope   *memory.Scope
-	streams atomic.Pointer[[]*memory.Stream] // never changed in place
+	id     uintptr
+	name   string
+	scope  *memory.Scope
+	done   chan struct{}                 // closed by Close
+	newest atomic.Pointer[memory.Stream] // the latest added, which is found without the lock
 
 	mu        sync.Mutex
 	closed    bool
+	streams   streams
 	blocks    blocks
 	scratch   *memory.Scope // nil until NewScratch
 	scratches []uintptr
+	stranded  map[device.Stream][]block // levels that C freed on a stream that the hook does not know
 	err       error
 	stats     Stats
+
+	captured    []block
+	graphsEnded bool
 }
 
 // Stats count a hook's calls from C.
@@ -45,21 +50,24 @@ type Stats struct {
 	Allocs, Frees int64 // blocks, through the handler and scratch levels alike
 	Failures      int64
 	// Live is the bytes that C has now. Captured is what it has freed, but allocated
-	// or freed while a graph was being captured. That is kept for the graph until Close.
+	// or freed while a graph was being captured. That is kept for the graph until the
+	// hook or its pool is closed.
 	Live, Captured int64
 }
 
 // New makes a hook that allocates from a new child of scope with the given name,
 // under which it shows in errors. C may name the handles of streams, and no others:
 // the pool must know when a stream ends. See [memory.Pool.BorrowStream].
+//
+// Once the scope or the pool is closed, C gets no more memory, but what it has stays
+// where it is until C frees it or the hook is closed. [memory.Pool.Close] waits for that.
 func New(scope *memory.Scope, name string, streams ...*memory.Stream) (*Hook, error) {
 	if errNoCgo != nil {
 		return nil, errNoCgo
 	}
-	h := &Hook{name: name}
-	h.streams.Store(new([]*memory.Stream))
+	h := &Hook{name: name, done: make(chan struct{}), stranded: make(map[device.Stream][]block)}
 	var err error
-	if h.scope, err = scope.NewScope(memory.ScopeConfig{Name: name}); err != nil {
+	if h.scope, err = scope.NewScope(memory.ScopeConfig{Name: name, HeldOutside: true}); err != nil {
 		return nil, err
 	}
 	for _, s := range streams {
@@ -74,7 +82,8 @@ func New(scope *memory.Scope, name string, streams ...*memory.Stream) (*Hook, er
 func (h *Hook) made() bool { return h != nil && h.scope != nil }
 
 // AddStream lets C name the handle of s. It replaces a stream with the same handle,
-// as the driver may have given out again.
+// as the driver may have given out again. The hook lets go of a closed stream by itself,
+// once C has freed the blocks that were allocated while it was open.
 func (h *Hook) AddStream(s *memory.Stream) error {
 	if !h.made() {
 		return errNoHook
@@ -83,23 +92,40 @@ func (h *Hook) AddStream(s *memory.Stream) error {
 		return fmt.Errorf("%w: the stream is not of the hook's pool", memory.ErrInvalid)
 	}
 	h.mu.Lock()
-	defer h.mu.Unlock()
 	if h.closed {
+		h.mu.Unlock()
 		return errClosed
 	}
-	streams := slices.DeleteFunc(slices.Clone(*h.streams.Load()), func(old *memory.Stream) bool { return old.Handle() == s.Handle() })
-	streams = append(streams, s)
-	h.streams.Store(&streams)
-	return nil
+	h.streams.add(s)
+	h.newest.Store(s)
+	stranded := h.stranded[s.Handle()]
+	delete(h.stranded, s.Handle())
+	h.takeBackLocked(stranded...)
+	h.mu.Unlock()
+	return h.giveAll(stranded, s)
 }
 
 func (h *Hook) stream(handle device.Stream) (*memory.Stream, error) {
-	for _, s := range *h.streams.Load() {
-		if s.Handle() == handle {
-			return s, nil
-		}
+	if s := h.newest.Load(); s != nil && s.Handle() == handle {
+		return s, nil
 	}
-	return nil, fmt.Errorf("%w: stream %#x was not given to the hook; see AddStream", memory.ErrInvalid, uintptr(handle))
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.streamLocked(handle)
+}
+
+func (h *Hook) streamLocked(handle device.Stream) (*memory.Stream, error) {
+	if h.closed {
+		return nil, errClosed
+	}
+	return h.streams.find(handle)
+}
+
+func (h *Hook) fail(err error) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.err = err
+	h.stats.Failures++
 }
 
 // Err returns the error of the latest call from C that failed, and forgets it. It
@@ -122,29 +148,53 @@ func (h *Hook) Stats() Stats {
 	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	st := h.stats
-	st.Live = max(0, h.scope.Stats().Allocated-st.Captured)
-	return st
+	return h.stats
 }
 
-// Close frees what C has left, as of the work queued so far on the streams that it
-// was allocated on, and makes later calls from C fail. The library must have
-// stopped using that memory. A second Close does nothing.
+// Close frees what C has left, as of the work queued so far on the hook's streams,
+// and makes later calls from C fail. The library must have stopped using that memory.
+// A second Close does nothing.
 func (h *Hook) Close() error {
 	if !h.made() {
 		return errNoHook
 	}
 	h.mu.Lock()
-	h.closed, h.blocks, h.stats.Captured = true, blocks{}, 0
+	if h.closed {
+		h.mu.Unlock()
+		return nil
+	}
+	h.closed = true
+	close(h.done)
 	hooks.remove(h.id)
-	for _, id := range h.scratches {
+	left, users, scratches := append(h.blocks.all(), h.captured...), h.streams.all(), h.scratches
+	for _, blocks := range h.stranded {
+		left = append(left, blocks...)
+	}
+	h.newest.Store(nil)
+	h.streams, h.blocks, h.scratches, h.stranded, h.captured = streams{}, blocks{}, nil, nil, nil
+	h.stats.Live, h.stats.Captured = 0, 0
+	h.mu.Unlock()
+
+	err := h.scope.Close()
+	for _, id := range scratches {
+		left = append(left, stacks.find(id).empty()...)
 		stacks.remove(id)
 	}
-	h.mu.Unlock()
-	return h.scope.Close()
+	return errors.Join(err, freeAfterAll(left, users))
 }
 
-// take allocates for C, but leaves the counting to its caller.
+// freeAfterAll frees blocks for which C names no stream, so that any may still use them.
+func freeAfterAll(blocks []block, streams []*memory.Stream) (err error) {
+	for _, b := range blocks {
+		for _, s := range streams {
+			b.buffer.UsedOn(s)
+		}
+		err = errors.Join(err, b.buffer.FreeOn(b.stream))
+	}
+	return err
+}
+
+// take allocates a block, which the caller then passes to handOutLocked.
 func (h *Hook) take(scope *memory.Scope, size uint64, handle device.Stream) (block, error) {
 	s, err := h.stream(handle)
 	if err != nil {
@@ -155,7 +205,29 @@ func (h *Hook) take(scope *memory.Scope, size uint64, handle device.Stream) (blo
 		return block{}, err
 	}
 	buffer, err := scope.Alloc(s, int64(min(size, math.MaxInt64)))
-	return block{buffer, s, captured}, err
+	return block{buffer: buffer, stream: s, captured: captured}, err
+}
+
+// handOutLocked counts b as C's. If the hook was closed meanwhile, it frees b instead.
+func (h *Hook) handOutLocked(b *block) error {
+	if h.closed {
+		return errors.Join(errClosed, b.buffer.Free())
+	}
+	b.era = h.streams.present()
+	b.era.blocks++
+	h.streams.advance(1)
+	h.stats.Allocs++
+	h.stats.Live += b.buffer.Size()
+	return nil
+}
+
+// takeBackLocked counts blocks that C has freed, which the caller then passes to give.
+func (h *Hook) takeBackLocked(blocks ...block) {
+	for i := range blocks {
+		blocks[i].era.blocks--
+		h.stats.Frees++
+		h.stats.Live -= blocks[i].buffer.Size()
+	}
 }
 
 // give frees b, which work queued on s may still use, unless a graph may. So it
@@ -165,14 +237,15 @@ func (h *Hook) give(b block, s *memory.Stream) error {
 	if s != b.stream && err == nil && !captured {
 		captured, err = b.stream.Capturing()
 	}
-	if captured || b.captured || err != nil {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		h.stats.Captured += b.buffer.Size()
+	if (captured || b.captured || err != nil) && h.keepForGraph(b) {
 		return err
 	}
-	if err = b.buffer.FreeOn(s); errors.Is(err, memory.ErrFreed) {
-		return fmt.Errorf("the hook's scope is %w", memory.ErrClosed)
+	return b.buffer.FreeOn(s)
+}
+
+func (h *Hook) giveAll(blocks []block, s *memory.Stream) (err error) {
+	for i := len(blocks) - 1; i >= 0; i-- { // in reverse, which a request's memory likes best
+		err = errors.Join(err, h.give(blocks[i], s))
 	}
 	return err
 }

@@ -43,9 +43,13 @@ func open(t testing.TB, spec string) device.Device {
 }
 
 func newRig(t testing.TB, dev device.Device, quota int64) *rig {
+	return newRigWith(t, dev, quota, memory.Config{})
+}
+
+func newRigWith(t testing.TB, dev device.Device, quota int64, config memory.Config) *rig {
 	r := &rig{t: t, dev: dev}
 	var err error
-	r.pool, err = memory.New(dev, memory.Config{})
+	r.pool, err = memory.New(dev, config)
 	require.NoError(t, err)
 	r.model, err = r.pool.NewScope(memory.ScopeConfig{Name: "model", Limit: quota})
 	require.NoError(t, err)
@@ -177,7 +181,7 @@ func TestHookOutlivesItsStreamAndScope(t *testing.T) {
 	r.free(r.alloc(1, other), r.s)
 
 	require.NoError(t, r.model.Close())
-	require.Equal(t, guest.Closed, guest.Free(r.handler, second, 0, r.s.Handle()))
+	r.free(second, r.s)
 	require.Equal(t, guest.Closed, statusOf(guest.Alloc(r.handler, 1, other.Handle())))
 
 	_, err := hook.New(nil, "")

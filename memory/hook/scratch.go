@@ -3,6 +3,7 @@ package hook
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/sluice/sluice/device"
@@ -32,7 +33,7 @@ func (h *Hook) NewScratch(s *memory.Stream) (Scratch, error) {
 	}
 	if h.scratch == nil {
 		var err error
-		if h.scratch, err = h.scope.NewScope(memory.ScopeConfig{Name: "scratch", ShortLived: true}); err != nil {
+		if h.scratch, err = h.scope.NewScope(memory.ScopeConfig{Name: "scratch", ShortLived: true, HeldOutside: true}); err != nil {
 			return Scratch{}, err
 		}
 	}
@@ -76,8 +77,12 @@ func (st *stack) alloc(size uint64, handle device.Stream, level uint64) (device.
 	if err != nil {
 		return 0, err
 	}
+	st.hook.mu.Lock()
+	defer st.hook.mu.Unlock()
+	if err := st.hook.handOutLocked(&b); err != nil {
+		return 0, err
+	}
 	st.levels[level-1] = append(st.levels[level-1], b)
-	st.hook.count(1, 0)
 	return b.buffer.Addr(), nil
 }
 
@@ -88,28 +93,45 @@ func (st *stack) free(handle device.Stream) error {
 	if top < 0 {
 		return errNoLevel
 	}
-	// The level closes whatever happens, or the caller's later frees would each
-	// close the wrong one. Blocks that cannot be freed stay until Close.
 	blocks := st.levels[top]
+	var s *memory.Stream
+	var err error
+	if len(blocks) > 0 {
+		s, err = st.hook.forgetLevel(blocks, handle)
+	}
+	if errors.Is(err, errClosed) { // the level stays for Close to free
+		return err
+	}
+	// Otherwise it closes whatever happens, or the caller's later frees would each
+	// close the wrong one.
 	st.levels[top], st.levels = blocks[:0], st.levels[:top]
 	defer clear(blocks)
-	if len(blocks) == 0 {
-		return nil
-	}
-	s, err := st.hook.stream(handle)
 	if err != nil {
 		return err
 	}
-	for i := len(blocks) - 1; i >= 0; i-- { // in reverse, which a request's memory likes best
-		err = errors.Join(err, st.hook.give(blocks[i], s))
-	}
-	st.hook.count(0, int64(len(blocks)))
-	return err
+	return st.hook.giveAll(blocks, s)
 }
 
-func (h *Hook) count(allocs, frees int64) {
+// forgetLevel finds the stream on which C frees a level. C will not free those blocks again,
+// and the work of an unknown stream cannot be followed, so they then wait for its AddStream.
+func (h *Hook) forgetLevel(blocks []block, handle device.Stream) (*memory.Stream, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.stats.Allocs += allocs
-	h.stats.Frees += frees
+	s, err := h.streamLocked(handle)
+	switch {
+	case err == nil:
+		h.takeBackLocked(blocks...)
+	case !h.closed:
+		h.stranded[handle] = append(h.stranded[handle], blocks...)
+	}
+	return s, err
+}
+
+// empty takes the blocks out of all levels, for Close.
+func (st *stack) empty() []block {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	left := slices.Concat(st.levels...)
+	clear(st.levels)
+	return left
 }

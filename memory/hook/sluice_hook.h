@@ -3,7 +3,9 @@
 // ever dangles, so a call after the hook is closed only fails.
 //
 // The functions may be called from any thread, but not from a driver's host
-// callback. None throws or unwinds. After a failure, Hook.Err in Go has the cause,
+// callback. None throws or unwinds. Memory stays where it is until it is freed here or
+// the hook is closed, even if its scope, stream or pool is closed first.
+// After a failure, Hook.Err in Go has the cause,
 // unless the hook is closed.
 #ifndef SLUICE_HOOK_H
 #define SLUICE_HOOK_H
@@ -18,7 +20,7 @@ enum {
 	SLUICE_HOOK_OK = 0,
 	SLUICE_HOOK_OUT_OF_MEMORY = 1, // of the pool, or of the scope's quota
 	SLUICE_HOOK_INVALID = 2,       // an unknown pointer, stream or level, or a wrong size
-	SLUICE_HOOK_CLOSED = 3,        // the hook, or its scope, stream or pool
+	SLUICE_HOOK_CLOSED = 3,        // the hook; for alloc also its scope, stream or pool
 	SLUICE_HOOK_FAILED = 4,        // the device or its driver
 };
 

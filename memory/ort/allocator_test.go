@@ -171,8 +171,10 @@ func TestTheScopeClosesFirst(t *testing.T) {
 	_, err := s.alloc(mib)
 	assert.ErrorIs(t, ort.Explain(err), memory.ErrClosed)
 	assert.ErrorIs(t, s.Err(), memory.ErrClosed)
+	assert.ErrorIs(t, s.Close(), ort.ErrInUse)
+	assert.EqualValues(t, mib+32, s.Stats().Live)
 	s.free(block)
-	assert.ErrorIs(t, s.Err(), memory.ErrClosed)
+	assert.NoError(t, s.Err())
 	assert.NoError(t, s.Close())
 }
 

@@ -128,7 +128,13 @@ func TestClosingDuringAParallelLoopFailsRunsAtWorst(t *testing.T) {
 	for name, end := range map[string]func(rig, *attention) error{
 		"scope":  func(_ rig, m *attention) error { return m.scope.Close() },
 		"stream": func(r rig, _ *attention) error { return r.stream.Close() },
-		"pool":   func(r rig, _ *attention) error { return r.pool.Close() },
+		"pool": func(r rig, _ *attention) error {
+			err := r.pool.Close()
+			if _, ok := errors.AsType[*memory.LeakError](err); ok { // it lists the blocks of the Runs under way
+				return nil
+			}
+			return err
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			for range 10 {

@@ -1,9 +1,13 @@
 package integration
 
 import (
+	"context"
 	"errors"
+	"runtime"
+	"slices"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -162,4 +166,53 @@ func TestLoadsNest(t *testing.T) {
 		assert.InDelta(t, weightBytes, m.scope.Stats().Allocated, kib)
 		assert.NoError(t, m.check(10))
 	}
+}
+
+func TestASessionThatOutlivesItsScopeNeverGivesAnotherAnswer(t *testing.T) {
+	r := newRig(t, memory.Config{CloseTimeout: time.Nanosecond})
+	// With its output given, this session needs no memory beyond its packed weight.
+	load := func(seed uint64) (*served, func() error) {
+		m, weights := r.prepare("model", 0), integers(seed, width*width)
+		require.NoError(t, m.loadModel(model(input("x", float32Type, 1, width), output("y", float32Type, 1, width),
+			matrix("w", width, weights), node("MatMul", []string{"x", "w"}, "y")), "x"))
+		return m, func() error {
+			x, y := make([]float32, width), make([]float32, width)
+			x[0] = 1
+			in, err1 := onnx.NewTensor(onnx.NewShape(1, width), x)
+			out, err2 := onnx.NewTensor(onnx.NewShape(1, width), y)
+			require.NoError(t, errors.Join(err1, err2))
+			err := errors.Join(m.session.Run([]onnx.Value{in}, []onnx.Value{out}), in.Destroy(), out.Destroy())
+			if err == nil && !slices.Equal(y, weights[:width]) {
+				return errWrongOutput
+			}
+			return err
+		}
+	}
+	first, checkFirst := load(1)
+	deep := r.serve("deep", 0, 3)
+	check := func() {
+		t.Helper()
+		require.NoError(t, checkFirst())
+		require.ErrorIs(t, deep.check(10), memory.ErrClosed)
+	}
+
+	require.NoError(t, errors.Join(first.scope.Close(), deep.scope.Close()))
+	check()
+	second, checkSecond := load(2)
+	check()
+	require.NoError(t, errors.Join(checkSecond(), second.close(), r.pool.Trim(t.Context())))
+	check()
+	require.ErrorIs(t, r.pool.Close(), context.DeadlineExceeded)
+	check()
+	require.Positive(t, r.pool.Stats().Reserved)
+
+	for _, m := range []*served{first, deep} {
+		require.NoError(t, m.session.Destroy())
+		m.session = nil
+		require.Zero(t, m.allocator.Stats().Live)
+	}
+	for errors.Is(r.pool.Close(), context.DeadlineExceeded) {
+		runtime.Gosched()
+	}
+	require.Zero(t, r.pool.Stats().Reserved)
 }

@@ -1,0 +1,42 @@
+package memory
+
+// This file has what the keeper of a scope with [ScopeConfig.HeldOutside] needs to know and to say.
+
+// Closed reports whether the stream, or its pool, has been closed.
+func (s *Stream) Closed() bool {
+	if s == nil || s.pool == nil {
+		return true
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.closed
+}
+
+// Closing returns a channel that is closed when [Pool.Close] begins. It tells those
+// who keep memory from the pool to let go of what they can.
+func (p *Pool) Closing() <-chan struct{} {
+	if !p.made() {
+		return nil
+	}
+	return p.stop
+}
+
+// UsedOn does what [Buffer.FreeOn] does for s, but does not free the buffer. It is for
+// a buffer that more than one other stream may use without having declared it. It does
+// nothing with a slice, or once the buffer is freed.
+func (b Buffer) UsedOn(s *Stream) {
+	r := b.record
+	if r == nil || s == nil || s.pool == nil {
+		return
+	}
+	u := b.appendUser(nil, s)[0]
+	r.stream.mu.Lock()
+	defer r.stream.mu.Unlock()
+	if r.generation != b.generation && b.findOutsideOwner() == nil {
+		return
+	}
+	r.stampAt(u.work, read)
+	if u.capturing {
+		s.keepLocked(r)
+	}
+}
