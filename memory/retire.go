@@ -3,6 +3,7 @@ package memory
 import (
 	"errors"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/device"
@@ -95,7 +96,8 @@ func (s *Stream) finish() error {
 func (p *Pool) reap(n int) (destroyed bool) {
 	p.mu.Lock()
 	n = min(n, len(p.closing))
-	batch := p.closing[:n:n]
+	batch := slices.Clone(p.closing[:n])
+	clear(p.closing[:n]) // or the array would keep them
 	p.closing = p.closing[n:]
 	p.mu.Unlock()
 	for _, s := range batch {

@@ -46,7 +46,8 @@ type source struct {
 // [device.ErrUnsupported], and a library that cannot be used is
 // [device.ErrUnavailable].
 //
-// Close s, scope and the pool only after [Allocator.Close] has succeeded.
+// A session that outlives scope or the pool keeps its memory until it is destroyed,
+// and gets no more. One on a card computes on the handle of s, which ends with s.
 func New(library string, scope *memory.Scope, s *memory.Stream) (*Allocator, error) {
 	a, err := newAllocator(library, scope, s)
 	if err != nil {

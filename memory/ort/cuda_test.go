@@ -81,9 +81,12 @@ func TestS42_OnTheCardBothUsersShareOnePeak(t *testing.T) {
 		require.NoError(t, err)
 
 		// The simulator reports a race unless the fill follows this kernel.
-		block := s.mustAlloc(t, size)
-		onCard(t, sim.Spec(), func(device.Device) error { return fake.Kernel(s.stream, nil, fake.Write(block, size)) })
-		s.free(block)
+		// Opening the card takes a granule for a moment, so that comes before the block.
+		onCard(t, sim.Spec(), func(device.Device) error {
+			block := s.mustAlloc(t, size)
+			defer s.free(block)
+			return fake.Kernel(s.stream, nil, fake.Write(block, size))
+		})
 		b, err := r.pool.Alloc(mine, size)
 		require.NoError(t, err)
 		require.NoError(t, mine.Fill(b, 1))

@@ -10,6 +10,5 @@
 // github.com/yalue/onnxruntime_go, and imports none.
 //
 // Read the limits in docs/onnxruntime.md: the CPU provider keeps some weights to
-// itself, and a few of its kernels survive a refusal only on one thread. The CUDA
-// form has not yet run on a GPU.
+// itself, and the CUDA form has not yet run on a GPU.
 package ort
