@@ -63,9 +63,29 @@ func (p *Pool) waitAny(deadline time.Time, freed <-chan struct{}, pause time.Dur
 		}
 	}
 	cancel()
-	for range len(stamps) {
-		if result := <-results; !errors.Is(result, ctx.Err()) {
-			err = join(err, result)
+	return p.collect(ctx, results, len(stamps))
+}
+
+// collect returns the failures of n waits whose ctx has ended. One that is blocked in
+// the driver, behind its stream's full queue, is left to report its failure later.
+func (p *Pool) collect(ctx context.Context, results <-chan error, n int) (err error) {
+	failure := func(result error) error {
+		if errors.Is(result, ctx.Err()) {
+			return nil
+		}
+		return result
+	}
+	for overdue := time.After(grace); n > 0; n-- {
+		select {
+		case result := <-results:
+			err = join(err, failure(result))
+		case <-overdue:
+			go func() {
+				for range n {
+					p.report(failure(<-results))
+				}
+			}()
+			return err
 		}
 	}
 	return err

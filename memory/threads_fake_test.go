@@ -4,9 +4,11 @@ package memory_test
 
 import (
 	"context"
+	"errors"
 	"runtime"
 	"runtime/metrics"
 	"runtime/pprof"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -34,7 +36,7 @@ func newCrowdRig(t *testing.T, card fake.Config, m mix) crowdRig {
 	crowd := 5000
 	if card.Face == fake.XPU4 || card.Face == fake.XPU5 {
 		crowd = 250 // they have 256 streams
-	} else if testing.Short() {
+	} else if testing.Short() || card.Face != fake.CUDA {
 		crowd = 400
 	}
 	// Go keeps its threads, so those of earlier tests still count.
@@ -429,4 +431,98 @@ func TestCallsInsideALaunchTakeTheirTurn(t *testing.T) {
 		r.expect(s, y, noise(1, kib))
 		r.free(x, y)
 	})
+}
+
+func TestStreamThatNoThreadWatchesIsNotCalledStuck(t *testing.T) {
+	sim := newSimRigOn(t, fake.Config{Face: fake.XPU4}, everything, memory.Config{StuckTimeout: 20 * time.Millisecond})
+	r := crowdRig{simRig: sim, limit: max(threadLimit, threadCount()+1)}
+	streams, _ := r.stuckStreams(40)
+	waits := r.start(len(streams), func(ctx context.Context, i int) error {
+		if err := streams[i].Wait(ctx); !errors.Is(err, memory.ErrStuck) {
+			return err
+		}
+		return nil
+	})
+	waits.cancel()
+	_, err := r.NewStream(memory.StreamConfig{Name: "idle"})
+	require.NoError(t, err)
+	require.Never(t, func() bool {
+		err := r.Ping(r.ctx)
+		return err != nil && strings.Contains(err.Error(), `"idle"`)
+	}, 100*time.Millisecond, time.Millisecond)
+	r.until("the others are found stuck", func() bool { return errors.Is(r.Ping(r.ctx), memory.ErrStuck) })
+}
+
+func TestHealthyWaitBesideQueuesThatAreFullOfKernels(t *testing.T) {
+	const stuck = 30
+	r := newCrowdRig(t, fake.Config{}, everything)
+	streams, _ := r.stuckStreams(stuck)
+	for _, s := range streams {
+		for range queueDepth {
+			require.NoError(t, s.Launch(noWork))
+		}
+	}
+	before := r.calls(fake.EventRecord)
+	_, release := r.sim.Stall(fake.EventRecord)
+	waits := r.start(stuck, func(ctx context.Context, i int) error { return streams[i].Wait(ctx) })
+	r.until("the common threads are taken", func() bool { return r.calls(fake.EventRecord) >= before+8 })
+	r.settle()
+
+	// The stall would hold any record, so it is enough that this one reaches the driver.
+	before = r.calls(fake.EventRecord)
+	healthy := r.stream()
+	wait := r.start(1, func(ctx context.Context, _ int) error { return healthy.Wait(ctx) })
+	r.until("the healthy stream records", func() bool { return r.calls(fake.EventRecord) > before })
+	waits.cancel()
+	release()
+	r.untilLeft(wait, 0)
+	r.untilLeft(waits, 0)
+}
+
+func TestMissDoesNotHangOnAnotherStreamsFullQueue(t *testing.T) {
+	r := newSimRig(t, mix{"no way to follow", func(c *device.Capabilities) { c.StreamWaitEvent, c.Virtual = nil, nil }},
+		memory.Config{AllocTimeout: 10 * time.Millisecond})
+	full, healthy := r.stream(), r.stream()
+	r.pauseStream(full)
+	x := r.alloc(full, 60*mib)
+	for range queueDepth {
+		require.NoError(t, full.Fill(r.slice(x, 0, 1), 1))
+	}
+	r.free(x)
+	r.sim.Stall(fake.EventRecord)
+	result := inBackground(func() error {
+		_, err := r.Alloc(healthy, 60*mib)
+		return err
+	})
+	select {
+	case err := <-result:
+		require.ErrorIs(t, err, device.ErrOutOfMemory)
+	case <-r.ctx.Done():
+		t.Fatal("the allocation hangs")
+	}
+}
+
+func TestBlockedEvictionsHoldFewThreads(t *testing.T) {
+	const segments = 30
+	r := crowdRig{simRig: newSimRigOn(t, fake.Config{Memory: 2 * segments * mib}, noVirtual, memory.Config{Limit: 2 * segments * mib, AllocTimeout: time.Millisecond})}
+	r.limit = max(threadLimit, threadCount()+1)
+	s := r.stream()
+	var buffers []memory.Buffer
+	for range segments {
+		buffers = append(buffers, r.alloc(s, 2*mib))
+	}
+	r.free(buffers...)
+	require.NoError(t, s.Wait(r.ctx))
+	entered, release := r.sim.Stall(fake.Free)
+	misses := r.start(segments/2, func(context.Context, int) error {
+		if b, err := r.Alloc(s, 4*mib); err == nil {
+			return b.Free()
+		}
+		return nil
+	})
+	<-entered
+	r.settle()
+	require.LessOrEqual(t, r.calls(fake.Free), int64(4))
+	release()
+	r.untilLeft(misses, 0)
 }

@@ -27,7 +27,8 @@ type timedDevice struct {
 	work    time.Duration
 	unstuck chan struct{}
 	events  atomic.Uintptr
-	due     sync.Map // of each event that was recorded on a healthy stream
+	polls   atomic.Int64 // of stuck streams
+	due     sync.Map     // of each event that was recorded on a healthy stream
 }
 
 func (d *timedDevice) Capabilities() device.Capabilities {
@@ -58,6 +59,7 @@ func (d *timedDevice) queryEvent(e device.Event) (bool, error) {
 	if due, healthy := d.due.Load(e); healthy {
 		return time.Now().After(due.(time.Time)), nil
 	}
+	d.polls.Add(1)
 	select {
 	case <-d.unstuck:
 		return true, nil

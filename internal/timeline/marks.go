@@ -97,9 +97,10 @@ func (t *Timeline) record(step uint64) (*mark, error) {
 		return nil, err
 	}
 
-	t.callsAtMark = t.calls
+	calls := t.calls.Load()
+	t.callsAtMark.Store(calls)
 	t.mu.Lock()
-	m.users, m.listed, m.forHost, m.calls = 1, true, false, t.calls
+	m.users, m.listed, m.forHost, m.calls = 1, true, false, calls
 	t.marks = append(t.marks, m)
 	previous := t.marks[max(0, len(t.marks)-2)]
 	dropped := t.dropLocked(previous)

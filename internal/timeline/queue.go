@@ -37,11 +37,33 @@ func (t *Timeline) Queue(ctx context.Context, kind Call, call func() error) erro
 		return err
 	}
 	defer thread.Leave()
-	t.calls++
-	if err := call(); err != nil || t.calls-t.callsAtMark < markEvery {
+	if err := call(); !t.countCall() || err != nil {
 		return err
 	}
-	t.callsAtMark = t.calls // a mark that cannot be made is not tried after every call
+	return t.markBacklog()
+}
+
+// Queued counts work that the stream's user has put on it, outside Queue. It waits
+// for no turn and no thread.
+func (t *Timeline) Queued() error {
+	if !t.countCall() || !t.tryTurn() {
+		return nil
+	}
+	defer t.endTurn()
+	threads := t.threads.queues[EventCall].common
+	if !threads.TryEnter() {
+		return nil
+	}
+	defer threads.Leave()
+	return t.markBacklog()
+}
+
+// countCall reports whether a mark is due.
+func (t *Timeline) countCall() bool { return t.calls.Add(1) >= t.callsAtMark.Load()+markEvery }
+
+// markBacklog records the mark that is due. It needs the turn and a thread.
+func (t *Timeline) markBacklog() error {
+	t.callsAtMark.Store(t.calls.Load()) // a mark that cannot be made is not tried after every call
 	m, err := t.record(1)
 	if lacksEvent(err) || errors.Is(err, ErrCapturing) {
 		return nil
@@ -111,10 +133,9 @@ func (t *Timeline) tryThreadForMark() gate.Gate {
 	return enterAny(threads.common, threads.reserve)
 }
 
-// backloggedLocked reports whether the stream's queue may be close to full. It
-// needs the turn.
+// backloggedLocked reports whether the stream's queue may be close to full.
 func (t *Timeline) backloggedLocked() bool {
-	return len(t.marks) > 0 && t.calls-t.marks[0].calls > markEvery
+	return len(t.marks) > 0 && t.calls.Load()-t.marks[0].calls > markEvery
 }
 
 // enterAny enters and returns the first of gates that has room now, or nil.

@@ -82,15 +82,16 @@ type Timeline struct {
 	// turn is held around every call that queues something on the stream or queries
 	// it. It keeps marks in order, and a crowd of goroutines from becoming a crowd of
 	// threads in the driver.
-	turn        gate.Gate
-	calls       uint64      // made through Queue; guarded by turn
-	callsAtMark uint64      // guarded by turn
-	syncTurn    gate.Gate   // held around synchronous copies, which may be long
-	querying    atomic.Bool // someone is in pollMarks
+	turn     gate.Gate
+	syncTurn gate.Gate   // held around synchronous copies, which may be long
+	querying atomic.Bool // someone is in pollMarks
 
-	nudged     chan struct{} // wakes a waiter goroutine that has no thread
-	moved      atomic.Bool   // the waiter goroutine may use the reserve of threads
-	unobserved atomic.Bool   // it has no thread and cannot poll, so progress goes unseen
+	calls       atomic.Uint64 // that have queued work
+	callsAtMark atomic.Uint64 // as of the newest mark
+
+	nudged    chan struct{} // wakes a waiter goroutine that has no thread
+	moved     atomic.Bool   // the waiter goroutine may use the reserve of threads
+	hasThread atomic.Bool   // it is blocked in the driver
 
 	mu        sync.Mutex           // never held across a driver call
 	marks     []*mark              // not known to be done, oldest first

@@ -57,10 +57,20 @@ func (t *Timeline) waiter() {
 			return
 		}
 		if thread := t.threadToWait(awaited); thread != nil {
+			t.hasThread.Store(true)
 			t.blockOnOldest()
+			t.hasThread.Store(false)
 			thread.Leave()
 		}
 	}
+}
+
+// unobserved reports that the stream may be moving unseen, because the device cannot
+// be polled and the waiter goroutine has no thread.
+func (t *Timeline) unobserved() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.caps.QueryEvent == nil && t.waiting && !t.hasThread.Load()
 }
 
 func (t *Timeline) blockOnOldest() {
@@ -97,8 +107,6 @@ func (t *Timeline) threadToWait(awaited bool) gate.Gate {
 	if t.caps.QueryEvent != nil {
 		return t.pollUntilThread()
 	}
-	t.unobserved.Store(true)
-	defer t.unobserved.Store(false)
 	select {
 	case common <- struct{}{}:
 		return common

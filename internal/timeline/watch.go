@@ -26,6 +26,9 @@ func (t *Timeline) Watch(limit time.Duration) (stalled time.Duration, err error)
 		t.probe.passed, t.probe.since = passed, time.Now()
 		return 0, err
 	}
+	if t.unobserved() { // no thread could have seen it move
+		t.probe.since = time.Now()
+	}
 	if stalled = time.Since(t.probe.since); limit > 0 && stalled >= limit {
 		t.stuckAt.Store(t.probe.passed + 1)
 	}
