@@ -63,7 +63,7 @@ func (p *Pool) checkCaptures() error {
 			return err
 		}
 	}
-	return nil
+	return p.closingStreams.checkCaptures()
 }
 
 // Borrow makes a Buffer of size bytes of someone else's device memory, with no copy.

@@ -26,43 +26,65 @@ func inOrder(size int64, steps ...func() error) chore {
 	}}
 }
 
-// release runs chores that were counted in leaving, and says how much memory that freed.
-func (h *heap) release(leaving []chore) (released int64, err error) {
+// tally is what came of some chores.
+type tally struct {
+	released int64 // the memory that they freed
+	putOff   bool  // some met a capture
+}
+
+// release runs chores that were counted in leaving.
+func (h *heap) release(leaving []chore) (done tally, err error) {
 	if len(leaving) == 0 {
-		return 0, nil
+		return tally{}, nil
 	}
 	h.pool.threads.frees.Enter()
-	err = h.runChores(leaving)
+	done, err = h.tryChores(leaving)
 	h.pool.threads.frees.Leave()
-	if err == nil {
-		for _, c := range leaving {
-			released += c.size
-		}
+	if err != nil {
+		done.released = 0
 	}
 	h.mu.Lock()
 	h.leaving--
 	h.mu.Unlock()
 	h.relieved()
 	h.freed.raise()
-	return released, err
+	return done, err
 }
 
 // runChores keeps those that fail for another try, unless they may have taken
-// effect. It returns the first failure.
-func (h *heap) runChores(chores []chore) (err error) {
-	for _, c := range chores {
-		failure := h.pool.health.Note(c.run())
-		h.keepRefused(c, failure)
-		err = cmp.Or(err, failure)
-	}
+// effect. It returns the first failure. To be put off for a capture is none.
+func (h *heap) runChores(chores []chore) error {
+	_, err := h.tryChores(chores)
 	return err
 }
 
+// tryChores is runChores with a tally.
+func (h *heap) tryChores(chores []chore) (done tally, err error) {
+	for _, c := range chores {
+		failure := h.pool.health.Note(c.run())
+		h.keepRefused(c, failure)
+		switch {
+		case failure == nil:
+			done.released += c.size
+		case errors.Is(failure, ErrCapturing):
+			done.putOff = true
+		default:
+			err = cmp.Or(err, failure)
+		}
+	}
+	return done, err
+}
+
 func (h *heap) keepRefused(c chore, failure error) {
-	if failure != nil && !errors.Is(failure, device.ErrDeviceLost) {
-		h.top.mu.Lock()
-		defer h.top.mu.Unlock()
-		h.top.unreturned = append(h.top.unreturned, c)
+	if failure == nil || errors.Is(failure, device.ErrDeviceLost) {
+		return
+	}
+	h = h.top
+	h.mu.Lock()
+	h.unreturned = append(h.unreturned, c)
+	h.mu.Unlock()
+	if errors.Is(failure, ErrCapturing) {
+		h.resumeLater()
 	}
 }
 

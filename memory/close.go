@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	"github.com/sluice/sluice/device"
@@ -21,11 +22,15 @@ const closeAttempts = 3
 // device stays open.
 //
 // If that takes longer than [Config.CloseTimeout], the error matches
-// [context.DeadlineExceeded] and the work goes on in the background: memory
-// that the device may still touch, or that is still lent, is never returned.
-// Close may be called again; it reports each failure once.
+// [context.DeadlineExceeded] and the work goes on in the background: the memory
+// goes back once the device's work has run and the lends are released. The device
+// may be closed meanwhile, if it has [device.Capabilities.Retain], as every backend of
+// sluice does. Close may be called again; it reports each failure once.
 //
-// While a borrowed stream captures, it does nothing and returns [ErrCapturing].
+// While a borrowed stream captures, it does nothing and returns [ErrCapturing]. A
+// capture that begins later is waited for, and if that times out the error matches
+// ErrCapturing too. After either, close that stream or the pool again before the
+// stream is destroyed.
 func (p *Pool) Close() error {
 	if !p.made() {
 		return errNoPool
@@ -40,7 +45,13 @@ func (p *Pool) Close() error {
 	if first {
 		close(p.stop)
 		// New work is refused from here on, even if the driver hangs.
-		go p.tearDown(slices.DeleteFunc(streams, func(s *Stream) bool { return !s.refuseWork() }))
+		idle := slices.DeleteFunc(streams, func(s *Stream) bool { return !s.refuseWork() })
+		for _, s := range idle {
+			if s.borrowed && p.caps.Capturing != nil {
+				p.closingStreams.add(s)
+			}
+		}
+		go p.tearDown(idle)
 	}
 
 	var err error
@@ -57,6 +68,13 @@ func (p *Pool) Close() error {
 		}
 		err = fmt.Errorf("%s: still busy %v after Close, with %d bytes reserved%s: %w",
 			p.info.Spec(), p.config.CloseTimeout, p.device.supply.reserved.now.Load(), lent, context.DeadlineExceeded)
+		if capture := p.checkCaptures(); errors.Is(capture, ErrCapturing) {
+			err = join(err, capture)
+		}
+		err = join(err, p.lasting.retain())
+	}
+	if !errors.Is(err, ErrCapturing) {
+		p.closingStreams.forgetAll()
 	}
 
 	p.mu.Lock()
@@ -70,10 +88,25 @@ func (p *Pool) Close() error {
 // tearDown is given the streams that it falls to it to shut down.
 func (p *Pool) tearDown(idle []*Stream) {
 	defer close(p.gone)
-	defer func() { p.report(p.health.Err()) }()
+	defer func() {
+		p.closingStreams.forgetAll()
+		p.addresses.writeOff()
+		p.report(p.lasting.letGo())
+		p.report(p.health.Err())
+	}()
+	var captured sync.WaitGroup
 	for _, s := range idle {
-		p.report(s.shutDown())
+		if !errors.Is(s.line.CheckCapture(), ErrCapturing) {
+			p.report(s.shutDown())
+			continue
+		}
+		// Its last event cannot be recorded yet, which must not hold up the others.
+		captured.Go(func() {
+			outlastCaptures(s.line.CheckCapture, nil)
+			p.report(s.shutDown())
+		})
 	}
+	captured.Wait()
 	streams := p.allStreams()
 	for _, s := range streams {
 		<-s.down
@@ -94,9 +127,9 @@ func (p *Pool) tearDown(idle []*Stream) {
 	}
 	for _, h := range p.heaps {
 		h.awaitUnpinned()
-		p.persist(func() error { return trimHeaps(context.Background(), []*heap{h}) })
+		p.persistBetweenCaptures(func() error { return trimHeaps(context.Background(), []*heap{h}) })
 	}
-	p.persist(p.device.unreserveHomes)
+	p.persistBetweenCaptures(p.device.unreserveHomes)
 }
 
 // persist tries step until it succeeds, and reports every failure.
@@ -112,6 +145,18 @@ func (p *Pool) persist(step func() error) bool {
 		}
 	}
 	return false
+}
+
+// persistBetweenCaptures is persist for a step that a capture interrupts, which is no failure.
+func (p *Pool) persistBetweenCaptures(step func() error) {
+	p.persist(func() error {
+		for {
+			if err := step(); !errors.Is(err, ErrCapturing) {
+				return err
+			}
+			outlastCaptures(p.checkCaptures, nil)
+		}
+	})
 }
 
 // usedRecords needs every miss to have ended, so that none is still to be issued.
@@ -147,5 +192,9 @@ func (h *heap) unreserveHomes() error {
 		}
 	}
 	h.unlockAll()
-	return h.runChores(chores)
+	done, err := h.tryChores(chores)
+	if done.putOff {
+		return join(err, ErrCapturing)
+	}
+	return err
 }

@@ -24,8 +24,9 @@ type Config struct {
 	// L3Limit is the same for L3, on a device that has it. Zero means all of it.
 	L3Limit int64
 	// StagingLimit is the same for the pinned memory that Upload and Download
-	// copy through. When it is all in use they wait for their stream instead.
-	// Zero means 64 MiB.
+	// copy through. Large transfers get half of it, and the rest is kept for
+	// streams that hold little. One that has used up its share waits for its own
+	// work, and never for another's. Zero means 64 MiB.
 	StagingLimit int64
 	// AllocTimeout is how long an allocation that does not fit may wait for
 	// queued work that would make room. Zero means 5 s, and a negative value

@@ -79,9 +79,9 @@ func (m *miss) startEviction(busy timeline.Stamps, take func(spare) bool) (*bloc
 	m.evicting = result
 	h := m.heap
 	h.pool.calls.Go(func() {
-		released, err := h.release(leaving)
+		done, err := h.release(leaving)
 		h.pool.report(err)
-		result <- released
+		result <- done.released
 	})
 	return nil, nil
 }

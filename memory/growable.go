@@ -13,6 +13,9 @@ import (
 // up to maximum. With virtual memory it sets aside only addresses for that, and
 // holds its size rounded up to the device's granule. Without, or with
 // [Config.NoViews], it takes its maximum at once. Either way Allocated counts its size.
+//
+// It sets aside no more addresses than the pool's limit, and all pools together take at
+// most half of the process's. Past that it takes its maximum at once, or is refused.
 func (p *Pool) AllocGrowable(s *Stream, size, maximum int64) (Buffer, error) {
 	return p.root().AllocGrowable(s, size, maximum)
 }
@@ -52,7 +55,7 @@ func (sc *Scope) allocGrowable(s *Stream, t *tab, size, maximum int64) (Buffer, 
 	if isMappingRefusal(err) && p.Granule() == 0 {
 		return sc.allocMaximum(s, t, size, maximum, p.config.AllocTimeout)
 	}
-	if errors.Is(err, device.ErrOutOfMemory) {
+	if errors.Is(err, device.ErrOutOfMemory) && sc.heap.accepts(s, maximum) {
 		// There may be a hole for all of it, where whole handles or addresses lack.
 		if whole, failure := sc.allocMaximum(s, t, size, maximum, 0); !errors.Is(failure, device.ErrOutOfMemory) {
 			return whole, failure
@@ -63,7 +66,8 @@ func (sc *Scope) allocGrowable(s *Stream, t *tab, size, maximum int64) (Buffer, 
 
 func (sc *Scope) allocView(s *Stream, t *tab, size, maximum int64) (Buffer, error) {
 	h, patience := sc.heap, sc.pool.config.AllocTimeout
-	r, err := h.reserveForView(h.granules(maximum), patience)
+	// It can never grow past the pool's limit, so more addresses would be wasted.
+	r, err := h.reserveForView(h.granules(min(maximum, h.supply.largest)), patience)
 	if errors.Is(err, device.ErrOutOfMemory) {
 		oom := h.newOOM(CauseFull, size)
 		oom.Refusal = fmt.Errorf("no addresses for its maximum of %d bytes: %w", maximum, err)
@@ -160,6 +164,9 @@ func (r *record) grow(o operation, b Buffer, size int64) error {
 	v.growing.Lock()
 	defer v.growing.Unlock()
 	if len(v.handles) > 0 && h.granules(size) > v.size {
+		if v.undoing.Load() > 0 {
+			h.top.resume()
+		}
 		m := sc.newExtension(s, r.tab, v, size, size-r.size)
 		part, err := m.supplyScope(h.pool.config.AllocTimeout)
 		if err != nil {

@@ -62,6 +62,7 @@ type heap struct {
 	full          atomic.Bool // a request had to break the placement rules
 	heldOutInVain atomic.Bool // a choosy miss ran out of time
 
+	awaitsCapture atomic.Bool // a goroutine will resume the chores that were put off
 	hasShortLived atomic.Bool // some segment has been made for a ShortLived scope
 	// lingering is the size of the freed buffers that the pool's own
 	// operations, which end by themselves, still pin.
@@ -82,7 +83,7 @@ type heap struct {
 	arenas     []*arena            // of caches
 	owners     map[*arena]*cache   // but for common
 	leaving    int                 // batches of chores in progress
-	unreturned []chore             // the driver refused them; their memory is never used again
+	unreturned []chore             // refused by the driver, or put off; their memory is never used again
 	leases     map[*lease]struct{}
 	idling
 
@@ -94,6 +95,7 @@ type heap struct {
 }
 
 func (p *Pool) addHeap(s *supply) *heap {
+	s.free = p.freeingBetweenCaptures(s.free)
 	h := p.newHeap(s, nil)
 	p.heaps = append(p.heaps, h)
 	return h

@@ -30,6 +30,7 @@ type idling struct {
 	left, quiet int64
 	released    bool
 	regrets     int
+	owesFloor   bool // a release was put off, and may leave less than the floor
 }
 
 // demand is the peak within a tick, and the level at its end.
@@ -58,6 +59,10 @@ func (p *Pool) releaseIdle() {
 		}
 		h.pruneViews(grace)
 		p.report(h.releaseIdle(floor))
+		if h.owesFloor && !h.hasUnreturned() && !h.isReleasing() {
+			h.owesFloor = false
+			p.report(h.topUp(floor))
+		}
 	}
 }
 
@@ -125,15 +130,16 @@ func (h *heap) releaseIdle(floor int64) error {
 	if keep <= floor {
 		surplus, share = before-floor, 4
 	}
-	released, err := h.release(h.detach(func(s spare) bool {
+	done, err := h.release(h.detach(func(s spare) bool {
 		if s.size > share*surplus {
 			return false
 		}
 		surplus -= s.size
 		return true
 	}))
-	if released > 0 {
-		h.pool.log.released(released)
+	h.owesFloor = h.owesFloor || done.putOff
+	if done.released > 0 {
+		h.pool.log.released(done.released)
 		h.crowded.Store(false)
 		err = join(err, h.topUp(floor))
 		h.released, h.left, h.quiet = true, max(keep, h.supply.reserved.now.Load()), 0

@@ -110,7 +110,7 @@ func TestStuckStreamDoesNotStarveOthers(t *testing.T) {
 	stuck, busy, s := r.stream(), r.stream(), r.stream()
 	r.pauseStream(stuck)
 	x := r.alloc(stuck, 40*mib)
-	require.NoError(t, stuck.Upload(r.ctx, r.slice(x, 0, 2*mib), make([]byte, 2*mib)))
+	require.NoError(t, stuck.Upload(r.ctx, r.slice(x, 0, mib), make([]byte, mib)))
 	r.requireBlocks(func(ctx context.Context) error { return stuck.Upload(ctx, r.slice(x, 0, 1), []byte{1}) })
 	resume := r.pauseStream(busy)
 	r.free(r.filled(busy, 30*mib, 1), x)
@@ -121,7 +121,7 @@ func TestStuckStreamDoesNotStarveOthers(t *testing.T) {
 	resume()
 	require.NoError(t, <-result)
 
-	// The stuck stream holds all the staging memory.
+	// The stuck stream holds all the staging memory that large transfers may have.
 	part := r.slice(y, 0, 5*mib)
 	require.NoError(t, s.Upload(r.ctx, part, noise(5, 5*mib)))
 	r.expect(s, part, noise(5, 5*mib))

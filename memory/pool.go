@@ -19,10 +19,11 @@ const maxReports = 16
 // Pool hands out one device's memory.
 type Pool struct {
 	// Fixed by New.
-	dev    device.Device
-	info   device.Info
-	caps   device.Capabilities
-	config Config
+	dev     device.Device
+	lasting *lastingDevice // which lies under dev
+	info    device.Info
+	caps    device.Capabilities
+	config  Config
 
 	device, host, staging *heap
 	l3                    *heap // nil if the device has none
@@ -39,7 +40,10 @@ type Pool struct {
 	tree   tree
 	watch  watch
 
-	failedRoutes failedRoutes
+	failedRoutes   failedRoutes
+	stagingShares  stagingShares
+	addresses      addressShare
+	closingStreams closingStreams
 
 	streamsMade  atomic.Uint64
 	busySamplers atomic.Int32
@@ -72,25 +76,28 @@ func New(dev device.Device, config Config) (*Pool, error) {
 	}
 	config = config.withDefaults()
 
+	lasting := newLastingDevice(dev)
 	p := &Pool{
-		dev: dev, info: dev.Info(), caps: dev.Capabilities(), config: config,
+		dev: lasting, lasting: lasting, info: dev.Info(), caps: lasting.Capabilities(), config: config,
 		stop: make(chan struct{}), drained: make(chan struct{}), gone: make(chan struct{}), streams: make(map[*Stream]struct{}),
 	}
 	if err := checkLayout(p.info); err != nil {
 		return nil, err
 	}
 	p.limitThreads()
-	p.device = p.addHeap(cardSupply(KindDevice, p.info, p.info.Memory, config.Limit, dev.Alloc, dev.Free))
+	p.device = p.addHeap(cardSupply(KindDevice, p.info, p.info.Memory, config.Limit, dev.Alloc, lasting.Free))
 	if vm := p.caps.Virtual; vm != nil && !config.NoVirtualMemory {
 		if vm.Granularity < p.device.supply.unit || bits.OnesCount64(uint64(vm.Granularity)) != 1 {
 			return nil, fmt.Errorf("%w: %s declares a granularity of %d, which is no power of two above its alignment",
 				ErrInvalid, p.info.Spec(), vm.Granularity)
 		}
+		vm = p.unmappingBetweenCaptures(p.addresses.bounding(p.info.Spec(), *vm))
 		p.device.space = &space{vm: vm, supply: p.device.supply, views: !config.NoViews}
 	}
 	p.host = p.addHeap(hostSupply(p.info, p.caps.Pinned, config.HostLimit))
 	p.staging = p.addHeap(hostSupply(p.info, p.caps.Pinned, config.StagingLimit))
 	p.staging.tracked = false
+	p.stagingShares.init(p.staging.supply)
 	if l3 := p.caps.L3; l3 != nil {
 		p.l3 = p.addHeap(cardSupply(KindL3, p.info, l3.Size, config.L3Limit, l3.Alloc, l3.Free))
 	}

@@ -112,7 +112,7 @@ func TestEvictionForATenantTakesFewTries(t *testing.T) {
 }
 
 func TestStagingNeverFrees(t *testing.T) {
-	r := newSimRig(t, everything, memory.Config{StagingLimit: 8 * mib})
+	r := newSimRig(t, everything, memory.Config{StagingLimit: 16 * mib})
 	s := r.stream()
 	x := r.alloc(s, 4*mib)
 	resume := r.pause()

@@ -163,6 +163,7 @@ func (s *Stream) Close() error {
 		s.mu.Unlock()
 		if s.borrowed && idle { // someone else is closing it, and its owner may destroy it next
 			<-s.down
+			s.pool.closingStreams.forget(s)
 		}
 		return nil
 	}

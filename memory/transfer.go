@@ -3,8 +3,6 @@ package memory
 import (
 	"context"
 	"fmt"
-
-	"github.com/sluice/sluice/internal/place"
 )
 
 const (
@@ -19,8 +17,8 @@ const (
 // Upload queues a copy of data into dst, which must be of the same length. data
 // may be reused as soon as Upload returns. After an error, dst may hold a part.
 //
-// It waits for the stream only if [Config.StagingLimit] is used up, or the
-// device cannot queue copies.
+// It waits for the stream only if that has used up its share of
+// [Config.StagingLimit], or the device cannot queue copies.
 func (s *Stream) Upload(ctx context.Context, dst Buffer, data []byte) error {
 	return s.keeping(func(o operation) error {
 		if err := o.checkTransfer(ctx, dst, data); err != nil {
@@ -51,46 +49,19 @@ func (o operation) checkTransfer(ctx context.Context, b Buffer, data []byte) err
 	return checkContext(ctx)
 }
 
-// stage returns pinned memory for the first chunk of b, since Go memory must
-// never reach a queued copy. It returns the zero Buffer if the chunk has to be
-// copied directly. It never waits: a stuck stream may be holding all there is.
-func (o operation) stage(b Buffer) (Buffer, error) {
-	p := o.stream.pool
-	size := min(b.size, maxChunk, p.staging.supply.limit)
-	if p.caps.Async == nil || p.caps.Pinned == nil || b.hostBytes() != nil || size == 0 {
-		return Buffer{}, nil
-	}
-	// With segments all of one size, none has to be freed to make room, which
-	// could stall for as long as any stream is busy.
-	m := p.tree.root.newMiss(p.staging, o.stream, nil, size)
-	m.request = place.Uniform(m.request.Size)
-	found, err := m.reuse(m.request)
-	if found == nil && err == nil {
-		m.growing.Lock()
-		if piece := min(maxChunk, m.supply.most()); piece >= m.request.Size {
-			found, err = m.growBy(piece)
-		}
-		m.growing.Unlock()
-	}
-	if found == nil {
-		return Buffer{}, err
-	}
-	return m.issue(found)
-}
-
 func (o operation) upload(ctx context.Context, dst Buffer, data []byte) error {
 	for len(data) > 0 {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		staged, err := o.stage(dst)
+		staged, err := o.stageInTurn(ctx, dst)
 		if err != nil {
 			return err
 		}
 		n := staged.size
 		if n > 0 {
 			copy(staged.hostBytes(), data)
-			err = join(o.copy(ctx, dst.part(0, n), staged), staged.Free())
+			err = join(o.copy(ctx, dst.part(0, n), staged), o.unstage(staged))
 		} else {
 			n = min(dst.size, maxChunk)
 			to, from := dst.part(0, n), side{bytes: data[:n]}
@@ -108,7 +79,7 @@ func (o operation) download(ctx context.Context, out []byte, src Buffer) (err er
 	queued := make([]Buffer, 0, downloadDepth) // the chunks that come next in out
 	defer func() {
 		for _, staged := range queued {
-			err = join(err, staged.Free())
+			err = join(err, o.unstage(staged))
 		}
 	}()
 	for len(out) > 0 {
@@ -147,7 +118,7 @@ func (o operation) download(ctx context.Context, out []byte, src Buffer) (err er
 		}
 		out = out[copy(out, chunk):]
 		queued = append(queued[:0], queued[1:]...)
-		if err := staged.Free(); err != nil {
+		if err := o.unstage(staged); err != nil {
 			return err
 		}
 	}

@@ -3,6 +3,7 @@ package memory
 import (
 	"cmp"
 	"context"
+	"errors"
 	"math"
 	"slices"
 
@@ -16,6 +17,9 @@ import (
 //
 // Trim also returns the failures since the last Trim that had no caller to go
 // to, such as that of destroying an event.
+//
+// While a borrowed stream captures, it returns [ErrCapturing]. If the capture begins
+// during the call, the memory that was on its way goes back when the capture ends.
 func (p *Pool) Trim(ctx context.Context) error {
 	if !p.made() {
 		return errNoPool
@@ -53,7 +57,7 @@ func (p *Pool) trim(ctx context.Context, heaps ...*heap) error {
 		select {
 		case result <- err:
 		case <-ctx.Done():
-			if err != ctx.Err() { //nolint:errorlint // only the bare error says nothing new
+			if err != ctx.Err() && !errors.Is(err, ErrCapturing) { //nolint:errorlint // only the bare error says nothing new
 				p.report(err)
 			}
 		}
@@ -91,17 +95,22 @@ func trimHeaps(ctx context.Context, heaps []*heap) (err error) {
 	return join(err, releaseAll(heaps))
 }
 
+// releaseAll fails with ErrCapturing if it could not begin, or had to put something off.
 func releaseAll(heaps []*heap) (err error) {
 	if err := heaps[0].pool.checkCaptures(); err != nil {
 		return err
 	}
+	putOff := false
 	for _, h := range heaps {
 		// The lock makes a Trim wait for the frees that another has begun.
 		h.trimming.Lock()
 		h.crowded.Store(false)
-		_, failure := h.release(h.detach(func(spare) bool { return true }))
+		done, failure := h.release(h.detach(func(spare) bool { return true }))
 		h.trimming.Unlock()
-		err = join(err, failure)
+		err, putOff = join(err, failure), putOff || done.putOff
+	}
+	if putOff {
+		return join(err, ErrCapturing)
 	}
 	return err
 }

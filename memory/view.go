@@ -37,7 +37,7 @@ type view struct {
 	max     int64
 	growing sync.Mutex
 	cleared int64 // guarded by growing; how much has been cleared for its scope
-	broken  error // guarded by growing; something is left mapped at its end
+	broken  error // guarded by growing; why something is left mapped at its end, while undoing says so
 	// undoing counts the failed growths that are not unmapped yet; see letGo.
 	undoing atomic.Int32
 }

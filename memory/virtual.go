@@ -2,7 +2,6 @@ package memory
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -32,7 +31,7 @@ func (m *miss) tryGrowth(usable func(*block) bool, tight bool) (*block, error) {
 	if m.space == nil {
 		return nil, errNoRoom
 	}
-	if m.extends != nil && m.extends.broken != nil {
+	if m.extends != nil && m.extends.undoing.Load() > 0 {
 		return nil, m.extends.broken
 	}
 	m.lockAll()
@@ -184,20 +183,10 @@ func (m *miss) rollBack(g *growth, undo []chore, viewed bool) {
 	if viewed && m.extends != nil {
 		m.extends.undoing.Add(1)
 	}
-	err := m.pool.checkCaptures()
-	if errors.Is(err, ErrCapturing) {
-		for _, c := range undo {
-			m.keepRefused(c, err)
-		}
-		if !viewed {
-			return
-		}
-	} else {
-		err = m.runChores(undo)
-		m.pool.report(err)
-	}
-	if err != nil && m.extends != nil {
-		m.extends.broken = fmt.Errorf("the buffer cannot grow, since undoing a failed growth failed too: %w", err)
+	err := m.runChores(undo)
+	m.pool.report(err)
+	if v := m.extends; v != nil && v.undoing.Load() > 0 {
+		v.broken = fmt.Errorf("the buffer cannot grow until a failed growth has been undone: %w", cmp.Or(err, ErrCapturing))
 	}
 }
 

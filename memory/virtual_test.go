@@ -353,14 +353,15 @@ func TestStalledUnmapOfAViewStopsNoAllocation(t *testing.T) {
 	release()
 }
 
-func TestGrowRefusesAfterAFailedRollback(t *testing.T) {
+func TestGrowRefusesUntilAFailedGrowthIsUndone(t *testing.T) {
 	r := newSimRig(t, everything, memory.Config{})
 	kv := r.growable(r.stream(), mib, 8*mib)
 	r.sim.Inject(fake.Fault{Call: fake.SetAccess, Nth: 2})
 	r.sim.Inject(fake.Fault{Call: fake.Unmap, Nth: 1})
 	require.ErrorContains(t, errorOf(kv.Grow(4*mib)), "cuMemSetAccess")
+	r.sim.Inject(fake.Fault{Call: fake.Unmap, Nth: 1})
 	require.ErrorContains(t, errorOf(kv.Grow(4*mib)), "cannot grow")
-	r.free(kv)
+	r.free(r.grow(kv, 4*mib))
 	require.ErrorContains(t, r.Close(), "cuMemUnmap")
 }
 
