@@ -1,5 +1,7 @@
 package memory
 
+import "sync"
+
 // This file has what the keeper of a scope with [ScopeConfig.HeldOutside] needs to know and to say.
 
 // Closed reports whether the stream, or its pool, has been closed.
@@ -10,6 +12,20 @@ func (s *Stream) Closed() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.closed
+}
+
+// Retain keeps the handle valid, and its work followed, until release is called. It is
+// for a library that cannot be stopped from queueing work on the stream. Close still refuses
+// new calls at once, and [Pool.Close] waits for release. A borrowed stream's handle is its
+// owner's to keep, so for that Retain does nothing.
+func (s *Stream) Retain() (release func(), err error) {
+	if s != nil && s.borrowed {
+		return func() {}, nil
+	}
+	if _, err := s.enter(); err != nil {
+		return nil, err
+	}
+	return sync.OnceFunc(s.exit), nil
 }
 
 // Closing returns a channel that is closed when [Pool.Close] begins. It tells those

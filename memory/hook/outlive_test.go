@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"slices"
 	"testing"
+	"time"
 	"weak"
 
 	"github.com/stretchr/testify/require"
@@ -53,7 +54,7 @@ func TestBlocksThatCHoldsOutliveTheirScope(t *testing.T) {
 
 func TestPoolCloseWaitsForTheBlocksThatCHolds(t *testing.T) {
 	sim := fake.New(t, fake.Config{})
-	r := newRigWith(t, open(t, sim.Spec()), 0, memory.Config{CloseTimeout: 1})
+	r := newRigWith(t, open(t, sim.Spec()), 0, memory.Config{CloseTimeout: 50 * time.Millisecond})
 	_, free := r.hold(mib)
 	require.ErrorIs(t, r.pool.Close(), context.DeadlineExceeded)
 	require.Equal(t, guest.Closed, statusOf(guest.Alloc(r.handler, 1, r.s.Handle())))

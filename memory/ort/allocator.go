@@ -33,8 +33,14 @@ type Allocator struct {
 // source is what Close lets go of. The rest stays for good, since ONNX Runtime
 // never says when it has dropped its last reference to an allocator.
 type source struct {
-	hook   *hook.Hook
-	stream *memory.Stream
+	hook    *hook.Hook
+	stream  *memory.Stream
+	release func() // lets the stream end
+}
+
+func (s *source) close() error {
+	defer s.release()
+	return s.hook.Close()
 }
 
 // New makes an allocator that draws from a child of scope named "onnxruntime".
@@ -46,8 +52,9 @@ type source struct {
 // [device.ErrUnsupported], and a library that cannot be used is
 // [device.ErrUnavailable].
 //
-// A session that outlives scope or the pool keeps its memory until it is destroyed,
-// and gets no more. One on a card computes on the handle of s, which ends with s.
+// A session that outlives s, scope or the pool keeps its memory until it is destroyed,
+// and gets no more. On a card the handle of s lasts until [Allocator.Close], for which
+// [memory.Pool.Close] waits.
 func New(library string, scope *memory.Scope, s *memory.Stream) (*Allocator, error) {
 	a, err := newAllocator(library, scope, s)
 	if err != nil {
@@ -72,10 +79,16 @@ func newAllocator(library string, scope *memory.Scope, s *memory.Stream) (*Alloc
 	if err != nil {
 		return nil, err
 	}
+	open := &source{hook: h, stream: s, release: func() {}}
+	if on.cuda { // ONNX Runtime queues its work on the handle, whether or not it allocates
+		if open.release, err = s.Retain(); err != nil {
+			return nil, errors.Join(err, h.Close())
+		}
+	}
 	a := &Allocator{name: scope.Name(), target: on}
-	a.source.Store(&source{h, s})
+	a.source.Store(open)
 	if a.shim, err = engine.newShim(a, h); err != nil {
-		return nil, errors.Join(err, h.Close())
+		return nil, errors.Join(err, open.close())
 	}
 	return a, nil
 }
@@ -192,7 +205,7 @@ func (a *Allocator) Close() error {
 	}
 	a.final = stats
 	a.source.Store(nil)
-	if err := open.hook.Close(); err != nil {
+	if err := open.close(); err != nil {
 		return a.describe(err)
 	}
 	return nil

@@ -136,3 +136,21 @@ func TestAFailedWaitGivesTheBlockBack(t *testing.T) {
 	assert.ErrorAs(t, ort.Explain(err), new(*device.Error))
 	assert.Zero(t, s.Stats().Live)
 }
+
+func TestTheComputeStreamLastsUntilTheAllocatorCloses(t *testing.T) {
+	sim := fake.New(t, fake.Config{})
+	r := newRig(t, sim.Spec(), memory.Config{}, 0)
+	s := r.newSession(t)
+	weight := s.mustAlloc(t, mib)
+	require.NoError(t, r.stream.Close())
+
+	// A Run whose tensors are all bound allocates nothing, so it cannot be refused.
+	onCard(t, sim.Spec(), func(device.Device) error { return fake.Kernel(s.stream, nil, fake.Write(weight, mib)) })
+	s.free(weight)
+	other, err := r.pool.NewStream(memory.StreamConfig{})
+	require.NoError(t, err)
+	b, err := r.pool.Alloc(other, mib)
+	require.NoError(t, errors.Join(err, other.Fill(b, 1), b.Free(), other.Close()))
+
+	require.NoError(t, errors.Join(s.Close(), r.pool.Close()))
+}

@@ -169,7 +169,7 @@ func TestLoadsNest(t *testing.T) {
 }
 
 func TestASessionThatOutlivesItsScopeNeverGivesAnotherAnswer(t *testing.T) {
-	r := newRig(t, memory.Config{CloseTimeout: time.Nanosecond})
+	r := newRig(t, memory.Config{CloseTimeout: 50 * time.Millisecond})
 	// With its output given, this session needs no memory beyond its packed weight.
 	load := func(seed uint64) (*served, func() error) {
 		m, weights := r.prepare("model", 0), integers(seed, width*width)
