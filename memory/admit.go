@@ -70,7 +70,7 @@ func (sc *Scope) TryAdmit(bytes int64) (*Scope, error) {
 	if err != nil {
 		return nil, sc.failed(err)
 	}
-	request, _, err := sc.grant(bytes, new(refusal))
+	request, _, err := sc.grant(bytes, new(refusal), false)
 	if err != nil && still != (standstill{}) {
 		p.tree.mu.Lock()
 		err = cmp.Or(p.tree.hopelessLocked(&still, bytes, err), err)
@@ -112,8 +112,8 @@ func (sc *Scope) admissibleLocked(bytes int64) error {
 
 // grant makes a request if there is room now, whoever waits. If there is none, it
 // also returns the scope that lacks it. The caller keeps the pool from closing.
-func (sc *Scope) grant(bytes int64, known *refusal) (request, full *Scope, err error) {
-	b := bid{parent: sc, asker: sc, to: bytes, known: known}
+func (sc *Scope) grant(bytes int64, known *refusal, queued bool) (request, full *Scope, err error) {
+	b := bid{parent: sc, asker: sc, to: bytes, known: known, queued: queued}
 	h := sc.heap
 	if h.lease == nil {
 		b.lease = sc.newLease()

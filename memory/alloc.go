@@ -24,7 +24,7 @@ func (p *Pool) Alloc(s *Stream, size int64) (Buffer, error) {
 		r = h.request(size)
 	}
 	s.mu.Lock()
-	if !s.closed && !p.tree.guarded && !h.mustGather(&s.cache, size) {
+	if !s.closed && !s.stuck && !p.tree.guarded && !h.mustGather(&s.cache, size) {
 		var v *view
 		b := s.cache.arena.Alloc(r)
 		if b == nil {
@@ -70,7 +70,7 @@ func (sc *Scope) Alloc(s *Stream, size int64) (Buffer, error) {
 			c = t.cache
 		}
 	}
-	if c != nil && !s.closed && h.tenure == nil && p.health.Err() == nil && !h.mustGather(c, size) {
+	if c != nil && !s.closed && !s.stuck && h.tenure == nil && p.health.Err() == nil && !h.mustGather(c, size) {
 		var v *view
 		b := c.arena.Alloc(r)
 		if b == nil {

@@ -18,6 +18,7 @@ type bid struct {
 	lease    *lease // nil for a request within another
 	from, to int64
 	known    *refusal
+	queued   bool // it is tried again if it fails
 	// commitLocked runs under tree.mu and lockAll, once the bid is charged.
 	commitLocked func()
 }
@@ -128,7 +129,7 @@ func (b *bid) try(o terms, need int64) (full *Scope, err error) {
 		patience = briefly
 	}
 	for left := need; left > 0 && err == nil; left -= most {
-		full, err = b.parent.pool.tree.root, l.extend(b.parent, min(left, most), o.granular, patience, b.known)
+		full, err = b.parent.pool.tree.root, l.extend(b.parent, min(left, most), o.granular, patience, !b.queued, b.known)
 	}
 	if err == nil {
 		if keep := max(o.size, before); !o.granular && l.size() > keep {

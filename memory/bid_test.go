@@ -84,7 +84,7 @@ func TestRequestInheritsOnlyWorkThatItsStreamsCanFollow(t *testing.T) {
 	r := newSimRig(t, noWait, memory.Config{Limit: 12 * mib, AllocTimeout: -1})
 	resume := r.pause()
 	request := r.admit(r, 8*mib)
-	r.filledIn(request, r.stream(), kib, 1)
+	r.filledIn(request, r.stream(), 8*mib, 1)
 	r.closeScopes(request)
 	r.requireOOM(errorOf(r.TryAdmit(8*mib)), memory.CausePending)
 	resume()

@@ -48,7 +48,9 @@ func (m *miss) explain() (hopeful bool, err error) {
 			oom.Cause = CauseFragmentation
 		}
 	}
-	if pending > 0 && (fits || m.lease == nil && idle+m.room() >= size && m.refusal == nil) || lingering >= size || lacksLent {
+	// Admit must not give up on memory that a sign of progress may let it have.
+	awaitsProgress := m.stream == nil && len(m.doubted) > 0
+	if awaitsProgress || pending > 0 && (fits || m.lease == nil && idle+m.room() >= size && m.refusal == nil) || lingering >= size || lacksLent {
 		oom.Cause = CausePending
 	}
 	return hopeful, oom

@@ -27,7 +27,9 @@ var (
 	// stream has finished capturing a graph on it. Nothing was queued on it.
 	ErrCapturing = timeline.ErrCapturing
 	// ErrStuck is how [Pool.Ping] reports a stream that has stopped finishing its work.
-	ErrStuck = errors.New("stream is stuck")
+	// Until that stream moves again, it is also the answer to an allocation or new work
+	// on it, and to work on another stream that would have to wait for it.
+	ErrStuck = timeline.ErrStuck
 	// ErrTooLarge is a request that would not fit even an empty pool or scope. It also
 	// matches [device.ErrOutOfMemory].
 	ErrTooLarge = fmt.Errorf("%w: the request can never fit", device.ErrOutOfMemory)

@@ -35,8 +35,8 @@ type checkup struct {
 //
 // After the first error that matches [device.ErrDeviceLost], Ping and every other
 // call but Free, Close and Stats return that error for good. While a stream is
-// stuck (see [Config.StuckTimeout]) the error matches [ErrStuck]; the rest of the
-// pool goes on, and no other stream is given that one's memory.
+// stuck (see [Config.StuckTimeout]) the error matches [ErrStuck]; that stream refuses
+// new work, the rest of the pool goes on, and no other stream is given that one's memory.
 func (p *Pool) Ping(ctx context.Context) error {
 	if err := checkContext(ctx); err != nil {
 		return err
@@ -110,11 +110,24 @@ func (p *Pool) examine() (failure, stuck error) {
 			failure = err
 		}
 		if s.line.Stuck() {
+			s.mu.Lock()
+			s.stuck = true
+			s.mu.Unlock()
 			stuck = join(stuck, fmt.Errorf("%s: %w: %q (handle %#x) has shown no progress for %v",
 				p.info.Spec(), ErrStuck, s.name, uintptr(s.handle), stalled.Round(time.Millisecond)))
 		}
 	}
 	return p.health.Note(failure), stuck
+}
+
+// checkStuck refuses new work on an entered stream that Ping has reported, until it moves.
+func (s *Stream) checkStuck() error {
+	if err := s.line.CheckStuck(); errors.Is(err, ErrStuck) {
+		return fmt.Errorf("%s: %w: %q (handle %#x) takes no new work until it moves", s.pool.info.Spec(), err, s.name, uintptr(s.handle))
+	} else if err != nil {
+		return err
+	}
+	return nil
 }
 
 // sampleMemory asks the driver what is free. The pool only reports the answer,

@@ -115,6 +115,10 @@ func (h *heap) issueLocked(s *Stream, c *cache, b *block, v *view, size int64) (
 		addr = r.addr()
 	}
 	if h.lease != nil {
+		b.Touch()
+		if v != nil {
+			v.touch()
+		}
 		h, c = h.top, &s.cache
 	}
 	if h.recorder != nil {

@@ -34,6 +34,9 @@ type chunk struct {
 	view    *view           // that joins the parts, if they are scattered
 	parts   []*block        // of main memory, less what was given back
 	past    timeline.Stamps // on what was given back, which the view must outlast too
+	// inherited is the work that came with the memory, and all that can touch the part
+	// which no buffer of the request has had.
+	inherited timeline.Stamps
 }
 
 func (sc *Scope) newLease() *lease {
@@ -62,10 +65,10 @@ func (l *lease) granules() int64 {
 }
 
 // extend takes size bytes more for sc, without waiting for the device's work.
-func (l *lease) extend(sc *Scope, size int64, granular bool, patience time.Duration, known *refusal) error {
+func (l *lease) extend(sc *Scope, size int64, granular bool, patience time.Duration, hasty bool, known *refusal) error {
 	main := l.heap.top
 	m := sc.newMiss(main, nil, nil, size)
-	m.request, m.granular, m.plain = main.blockRequest(size), granular, !granular
+	m.request, m.granular, m.plain, m.hasty = main.blockRequest(size), granular, !granular, hasty
 	if known.err != nil && time.Since(known.at) < refusalLife {
 		m.refusal, m.unavailable = known.err, max(0, main.supply.limit-known.reserved)
 	}
@@ -113,6 +116,7 @@ func (l *lease) extend(sc *Scope, size int64, granular bool, patience time.Durat
 	}
 	h.tenure.set(span{c.segment.Addr, size}, nobody)
 	inherited := m.inherited
+	c.inherited = inherited
 	h.common.arena.Hold(h.blocks.AddUsed(&h.common.arena, c.segment), occupant{stamps: &inherited})
 	l.chunks = append(l.chunks, c)
 	l.countLocked(size)

@@ -11,14 +11,12 @@ import (
 )
 
 const (
-	// grace is how long a miss holds out for a better place, and the least
-	// that it allows the driver for a call that waits for no work of ours.
+	// grace is how long a miss holds out for a better place or for a sign of
+	// progress, and the least that it allows the driver for a call that waits for no
+	// work of ours.
 	grace = time.Second
 	// maxPause bounds how long a waiting miss ignores other goroutines' frees.
 	maxPause = 10 * time.Millisecond
-	// minBacklog is how much freed memory may always be pending before a miss
-	// prefers waiting for it to growth.
-	minBacklog = 256 << 20
 )
 
 // miss is the search for a block that the stream's cache could not supply. The
@@ -47,6 +45,11 @@ type miss struct {
 	busy          timeline.Stamps // the work that stood in the way of the last search
 	nothingToShed bool            // unmapping idle views will not cure a refusal
 
+	evidence evidence        // that it needs to follow another stream
+	doubted  timeline.Stamps // the work that this attempt did not follow for lack of it
+	hasty    bool            // its caller neither waits nor tries again
+	drafts   int             // the overdrafts that it took to avoid doubted work
+
 	apart    bool              // it must not take from other streams
 	aloof    bool              // it must not put its stream behind another
 	choosy   bool              // it would rather wait than harm the pool
@@ -63,6 +66,7 @@ type miss struct {
 // newMiss begins a search in h. With no stream, it is for a lease.
 func (sc *Scope) newMiss(h *heap, s *Stream, t *tab, size int64) miss {
 	m := miss{heap: h, scope: sc, stream: s, tab: t, cache: &h.common, size: size, request: sc.request(h, size), refused: math.MaxInt64}
+	m.hasty = sc.pool.config.AllocTimeout < 0
 	if h == sc.pool.device {
 		m.heldBack = sc.pool.tree.heldBackFrom(sc)
 	}
@@ -119,6 +123,7 @@ func (m *miss) search(patience time.Duration) (*block, error) {
 	var pending map[*timeline.Timeline]uint64
 	for pause := 10 * time.Microsecond; ; pause = min(2*pause, maxPause) {
 		b, hopeful, err := m.tryEverything()
+		doubting := isOOM(err) && len(m.doubted) > 0
 		switch {
 		case m.evicting != nil:
 			m.awaitEviction(start.Add(max(patience, grace)))
@@ -130,7 +135,13 @@ func (m *miss) search(patience time.Duration) (*block, error) {
 			}
 			freed = nil
 			continue
-		case !hopeful:
+		case doubting && m.mustRelent(start.Add(min(patience, grace))):
+			if err := m.relent(); err != nil {
+				return nil, err
+			}
+			freed = nil
+			continue
+		case !hopeful && (!doubting || m.lease == nil):
 			return b, err
 		case freed == nil: // progress since this attempt began would be missed
 		default:
@@ -140,7 +151,12 @@ func (m *miss) search(patience time.Duration) (*block, error) {
 			} else if !time.Now().Before(deadline) {
 				return nil, err
 			}
-			if err := m.pool.waitAny(deadline, freed, pause, pending); err != nil {
+			wake := deadline
+			// Nothing announces progress that frees no memory.
+			if next := time.Now().Add(maxPause); doubting && next.Before(wake) {
+				wake = next
+			}
+			if err := m.pool.waitAny(wake, freed, pause, pending); err != nil {
 				return nil, err
 			}
 			if m.choosy && !time.Now().Before(deadline) {
@@ -149,6 +165,12 @@ func (m *miss) search(patience time.Duration) (*block, error) {
 			}
 		}
 		freed, pending = m.freed.next(), m.earliestStamps()
+		// After the stamps are taken, so that work which this finds done ends the next wait.
+		for line, count := range pending {
+			if err := m.poll(timeline.Stamps{{Line: line, Count: count}}); err != nil {
+				return nil, err
+			}
+		}
 	}
 }
 
@@ -161,20 +183,19 @@ func (m *miss) tryEverything() (b *block, hopeful bool, err error) {
 		return nil, false, err
 	}
 	frees := m.supply.frees.Load()
-	m.spared, m.refused, m.created = nil, math.MaxInt64, 0
+	m.spared, m.refused, m.created, m.doubted = nil, math.MaxInt64, 0, nil
 	// The miss before this one may have left room.
 	if b = m.takeReady(m.request); b != nil {
 		return b, false, nil
 	}
 	if !m.granular && m.lease == nil && m.backlogged() {
-		if m.supply.kind == KindHost && m.choosy {
+		if m.choosy {
 			return nil, true, nil
 		}
-		if b, err = m.takePending(m.request); b == nil && err == nil && m.isVirtual() {
-			b, err = m.growBehindWait()
-		}
-		if b != nil || err != nil {
-			return b, false, err
+		if m.hasty || m.stream == nil {
+			if b, err = m.takeBacklog(); b != nil || err != nil {
+				return b, false, err
+			}
 		}
 	}
 	takePending := func() (*block, error) { return m.takePending(m.request) }
@@ -205,14 +226,6 @@ func (m *miss) withinReach(idle int64) bool {
 		return m.supply.limit-m.heldBack-max(m.allocated.now.Load(), m.leased.now.Load()) >= m.request.Size
 	}
 	return idle+m.room() >= m.request.Size
-}
-
-// backlogged reports that the host has run so far ahead of the device that
-// growing further would buy no overlap, and only take memory from others.
-func (h *heap) backlogged() bool {
-	h.lockAll()
-	defer h.unlockAll()
-	return h.reclaimLocked() > max(minBacklog, 2*h.peak())
 }
 
 func (m *miss) noteRefusal(size int64, err error) {

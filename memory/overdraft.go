@@ -79,7 +79,7 @@ func (m *miss) overdraw(patience time.Duration) error {
 	if !l.recount(size) {
 		return m.pool.tree.root.overQuota(size)
 	}
-	err := l.extend(m.scope, size, granular, patience, new(refusal))
+	err := l.extend(m.scope, size, granular, patience, m.hasty, new(refusal))
 	if err == nil {
 		l.overdraft.Add(size)
 	}

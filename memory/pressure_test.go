@@ -220,7 +220,7 @@ func TestLostPeerCostsOnlyWhatItWasUsing(t *testing.T) {
 }
 
 func TestClosedStreamsTakeNoThreadsAndGoAway(t *testing.T) {
-	r := newSimRig(t, everything, memory.Config{})
+	r := newSimRigOn(t, fake.Config{}, everything, memory.Config{AllocTimeout: -1}) // so that no Alloc waits
 	churn := func() {
 		for range 200 {
 			s := r.stream()

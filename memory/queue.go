@@ -208,7 +208,7 @@ func (t *tree) admitAll() (done bool) {
 		if alone { // it is about to be refused for good, so the driver must have its say
 			w.known = refusal{}
 		}
-		request, full, err := w.scope.grant(w.bytes, &w.known)
+		request, full, err := w.scope.grant(w.bytes, &w.known, true)
 		t.mu.Lock()
 		err = cmp.Or(t.hopelessLocked(&w.standstill, w.bytes, err), err)
 		oom, lacking := errors.AsType[*OOMError](err)

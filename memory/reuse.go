@@ -25,11 +25,13 @@ func (h *heap) poll(stamps timeline.Stamps) (err error) {
 	for _, st := range stamps {
 		switch {
 		case h.pool.writtenOff(st.Line):
+			continue
 		case h.pool.onCard(st.Line):
 			err = join(err, h.pool.unlessWrittenOff(st.Line, st.Poll()))
 		default:
 			h.pool.report(st.Poll())
 		}
+		st.NoteProgress()
 	}
 	return err
 }
@@ -68,19 +70,26 @@ func (m *miss) isReady(b *block) bool {
 	return ready
 }
 
-// isFollowable reports whether waits on the device would make b ready.
+// isFollowable reports whether waits on the device would make b ready, and can be
+// trusted to end.
 func (m *miss) isFollowable(b *block) bool {
 	for st := range m.stampsLocked(b) {
-		doubtful := st.Line.Stuck() || m.pool.writtenOff(st.Line)
-		if m.stream == nil { // a lease hands the stamps on, so the request's streams must be able to
-			if doubtful || m.pool.caps.StreamWaitEvent == nil || !m.pool.onCard(st.Line) {
-				return false
-			}
-		} else if (doubtful || !m.line.CanFollow(st.Line)) && !m.line.Follows(st) {
+		if m.line != nil && m.line.Follows(st) {
+			continue
+		}
+		if m.pool.writtenOff(st.Line) || !m.canFollow(st.Line) || !m.trusts(st) {
 			return false
 		}
 	}
 	return !m.spared[b.Segment()]
+}
+
+// canFollow reports whether the device can put the new owner behind line.
+func (m *miss) canFollow(line *timeline.Timeline) bool {
+	if m.stream == nil { // a lease hands the stamps on, so the request's streams must be able to
+		return m.pool.caps.StreamWaitEvent != nil && m.pool.onCard(line)
+	}
+	return m.line.CanFollow(line)
 }
 
 // takeReady takes memory that is known to need no wait.
@@ -150,7 +159,7 @@ func (m *miss) follow(stamps timeline.Stamps) error {
 	for _, st := range stamps {
 		switch err := m.line.Follow(ctx, st); {
 		case err == nil:
-		case errors.Is(err, context.DeadlineExceeded), errors.Is(err, ErrCapturing), m.pool.writtenOff(st.Line):
+		case errors.Is(err, context.DeadlineExceeded), errors.Is(err, ErrCapturing), errors.Is(err, ErrStuck), m.pool.writtenOff(st.Line):
 			return errNoRoom
 		default:
 			return err

@@ -24,7 +24,7 @@ import (
 // withAndWithoutRoom runs test where the pool can grow, and where it must reuse.
 func withAndWithoutRoom(t *testing.T, limit int64, test func(t *testing.T, r simRig, tight bool)) {
 	for _, limit := range []int64{0, limit} {
-		onBothPolicies(t, memory.Config{Limit: limit}, func(t *testing.T, r simRig) { test(t, r, limit > 0) })
+		onBothPolicies(t, followAtOnce(limit), func(t *testing.T, r simRig) { test(t, r, limit > 0) })
 	}
 }
 
@@ -221,7 +221,11 @@ func TestS13_SmallBlocksDoNotPinALargeSegment(t *testing.T) {
 func TestS14_OnlyFitIsPendingInALiveSegment(t *testing.T) {
 	for _, m := range []mix{everything, noWait} {
 		t.Run(m.name, func(t *testing.T) {
-			r := newSimRig(t, m, memory.Config{AllocTimeout: time.Minute})
+			config := followAtOnce(0)
+			if m.name == noWait.name {
+				config.AllocTimeout = time.Minute
+			}
+			r := newSimRig(t, m, config)
 			a, b := r.stream(), r.stream()
 			r.free(r.alloc(a, 100*mib))
 			live, x := r.alloc(a, 50*mib), r.alloc(a, 50*mib)
@@ -249,16 +253,15 @@ func TestS16_HostRunsAheadInBoundedMemory(t *testing.T) {
 		r := newSimRigOn(t, fake.Config{Memory: capacity}, everything, memory.Config{})
 		a, b := r.stream(), r.stream()
 		results := r.alloc(b, 100)
-		resume := r.pause()
 		for i := range int64(100) {
-			x := r.filled(a, 10*mib, byte(i))
+			x := r.alloc(a, 10*mib)
+			require.NoError(t, a.Fill(r.slice(x, 0, 1), byte(i)))
+			r.slowDown(b)
 			require.NoError(t, b.Copy(r.slice(results, i, 1), r.slice(x, 0, 1)))
 			r.free(x)
 		}
 		require.LessOrEqual(t, r.sim.Ledger().PeakBytes, bound)
-		require.Zero(t, r.calls(fake.EventWait)+r.calls(fake.StreamWait))
 
-		resume()
 		want := make([]byte, 100)
 		for i := range want {
 			want[i] = byte(i)

@@ -42,6 +42,7 @@ type Stream struct {
 	launches  launches
 	tickets   uint64
 	closed    bool
+	stuck     bool   // it was found so, and a hit must go the slow way to check
 	retired   bool   // the cache's blocks have moved to the common cache
 	unpinned  signal // one of the records lost a pin
 
@@ -135,10 +136,14 @@ func (s *Stream) Wait(ctx context.Context) error {
 	if err := checkContext(ctx); err != nil {
 		return err
 	}
-	if _, err := s.enterToQueue(); err != nil {
+	if _, err := s.hold(); err != nil {
 		return err
 	}
+	err := s.line.CheckCapture()
 	s.exit() // the timeline outlives the stream
+	if err != nil {
+		return err
+	}
 	return s.now().Wait(ctx)
 }
 
@@ -170,8 +175,19 @@ func (s *Stream) Close() error {
 	return s.pool.health.Note(s.shutDown())
 }
 
-// enter keeps the handle and the cache in place until exit.
+// enter is hold for a call that allocates or queues work, which a stuck stream refuses.
 func (s *Stream) enter() (operation, error) {
+	o, err := s.hold()
+	if err == nil {
+		if err = s.checkStuck(); err != nil {
+			s.exit()
+		}
+	}
+	return o, err
+}
+
+// hold keeps the handle and the cache in place until exit.
+func (s *Stream) hold() (operation, error) {
 	if s == nil || s.pool == nil {
 		return operation{}, errNoStream
 	}
@@ -186,6 +202,7 @@ func (s *Stream) enter() (operation, error) {
 	if err := s.pool.health.Err(); err != nil {
 		return operation{}, err
 	}
+	s.stuck = s.stuck && s.line.Stuck()
 	s.open++
 	s.tickets++
 	return operation{stream: s, ticket: s.tickets}, nil

@@ -8,8 +8,8 @@ import (
 	"github.com/sluice/sluice/internal/timeline"
 )
 
-// end gives the lease back to main memory, with the stamps of all its work. Its
-// scopes are closed and their buffers freed, but a Launch or a consumer may still pin one.
+// end gives the lease back to main memory, with the stamps of its work on what it used.
+// Its scopes are closed and their buffers freed, but a Launch or a consumer may still pin one.
 func (l *lease) end() {
 	if l.tryEnd() {
 		return
@@ -47,6 +47,9 @@ func (l *lease) tryEnd() bool {
 	}
 	l.surrenderViewsLocked(func(*view) bool { return true })
 	for _, c := range l.chunks {
+		if len(stamps) > 0 {
+			l.punchUntouchedLocked(c)
+		}
 		l.returnLocked(c, stamps)
 	}
 	l.chunks = nil
@@ -110,10 +113,7 @@ func (l *lease) shrink(keep int64) {
 	defer h.unlockAll()
 	slices.SortStableFunc(l.chunks, func(a, b *chunk) int { return cmp.Compare(a.segment.Size, b.segment.Size) })
 	for _, c := range l.chunks {
-		unit := h.supply.unit
-		if c.segment.Virtual {
-			unit = h.space.vm.Granularity
-		}
+		unit := l.unitOf(c)
 		for _, idle := range c.idleRanges() {
 			// The top goes, so that what stays lies next to the large buffers.
 			base := c.segment.Addr
@@ -134,6 +134,34 @@ func (l *lease) shrink(keep int64) {
 	l.overdraft.Store(min(l.overdraft.Load(), max(0, l.size()-keep)))
 	h.top.relieved()
 	h.top.freed.raise()
+}
+
+// unitOf returns the size in which a chunk can be given back.
+func (l *lease) unitOf(c *chunk) int64 {
+	if c.segment.Virtual {
+		return l.heap.space.vm.Granularity
+	}
+	return l.heap.supply.unit
+}
+
+// untouched returns the part of s that no buffer of the request has had. It may be empty.
+func (l *lease) untouched(c *chunk, s span) span {
+	addr, size := c.segment.Untouched(l.unitOf(c))
+	start, end := max(addr, s.addr), min(addr+uint64(size), s.end())
+	if start >= end {
+		return span{addr: s.addr}
+	}
+	return span{start, int64(end - start)}
+}
+
+// punchUntouchedLocked gives back what the request never used. Free blocks merge, so
+// that memory has the stamps of its neighbours, and a stuck stream would strand it.
+func (l *lease) punchUntouchedLocked(c *chunk) {
+	for _, idle := range c.idleRanges() {
+		if hole := l.untouched(c, idle.span); hole.size > 0 {
+			l.punchLocked(c, idle.run, hole)
+		}
+	}
 }
 
 // idleRanges returns the shortest first, so that a long one lasts.
@@ -158,8 +186,20 @@ func (l *lease) punchLocked(c *chunk, r run, hole span) {
 	h.blocks.TakeAt(r, hole.addr, hole.size, &h.common.arena)
 	c.past = c.past.Union(stamps)
 	l.countLocked(-hole.size)
+	fresh, inherited := l.untouched(c, hole), c.inherited
+	stampsOf := func(s span) *timeline.Stamps {
+		if fresh.addr <= s.addr && s.end() <= fresh.end() {
+			return &inherited
+		}
+		return &stamps
+	}
 	if !c.segment.Virtual {
-		c.giveBack(h.top, hole, &stamps)
+		below, above := span{hole.addr, int64(fresh.addr - hole.addr)}, span{fresh.end(), int64(hole.end() - fresh.end())}
+		for _, s := range [...]span{below, fresh, above} {
+			if s.size > 0 {
+				c.giveBack(h.top, s, stampsOf(s))
+			}
+		}
 		return
 	}
 	handles := h.space.within(hole)
@@ -167,7 +207,7 @@ func (l *lease) punchLocked(c *chunk, r run, hole span) {
 		return slices.ContainsFunc(v.handles, func(h *handle) bool { return hole.addr <= h.addr && h.addr < hole.end() })
 	})
 	for _, handle := range handles {
-		c.giveBack(h.top, handle.origin.span, &stamps)
+		c.giveBack(h.top, handle.origin.span, stampsOf(handle.span))
 	}
 	h.supply.mappings.promised.Add(-int64(len(handles)))
 	i := h.space.index(hole.addr)

@@ -83,6 +83,13 @@ func (v *view) extend(handles []*handle) {
 	}
 }
 
+// touch notes that a request's work may use the view's memory.
+func (v *view) touch() {
+	for _, part := range v.parts {
+		part.Touch()
+	}
+}
+
 // vacate gives c the parts of a freed buffer, with its stamp or else its stamps.
 func (v *view) vacate(c *cache, s *space, own timeline.Stamp, all *timeline.Stamps) {
 	for _, part := range v.parts {

@@ -110,6 +110,8 @@ func (m *miss) carryOut(g *growth) (*block, error) {
 	}
 	if m.extends == nil {
 		v.offset = g.offset
+	} else if m.lease != nil { // Grow issues no new buffer, which would do this
+		v.touch()
 	}
 	v.extend(inViewOrder(g, g.reused, fresh))
 	if m.extends == nil {

@@ -77,7 +77,7 @@ func TestS27_FailedGrowthRollsBackExactly(t *testing.T) {
 }
 
 func TestViewWaitsForTheWorkOnItsHomes(t *testing.T) {
-	r := newSimRig(t, everything, memory.Config{Limit: 24 * mib})
+	r := newSimRig(t, everything, followAtOnce(24*mib))
 	a, b, c := r.stream(), r.stream(), r.stream()
 	resume := r.pauseStream(a)
 	teeth := r.comb(a, 4)
@@ -319,17 +319,12 @@ func TestPinnedHandlesStillServe(t *testing.T) {
 func TestGrowablesRunAheadInBoundedMemoryAndAddresses(t *testing.T) {
 	r := newSimRigOn(t, fake.Config{AddressSpace: 300 << 30}, everything, memory.Config{})
 	a, b := r.stream(), r.stream()
-	resume := r.pause()
-	round := func() {
-		kv := r.growable(a, 16*mib, 1<<30)
-		require.NoError(t, b.Fill(kv, 1))
-		r.free(kv)
-	}
+	round := func() { r.free(r.touch(b, r.growable(a, 16*mib, 1<<30))) }
 	for range 100 {
+		r.slowDown(b)
 		round()
 	}
 	require.Less(t, r.Stats().Reserved, int64(300*mib))
-	resume()
 	for range 300 { // more than there are addresses for
 		round()
 	}

@@ -78,7 +78,7 @@ func TestL3ElseMainMemory(t *testing.T) {
 		return b
 	}
 	onBothXPUs(t, func(t *testing.T, card fake.Config) {
-		r := newSimRigOn(t, card, everything, memory.Config{L3Limit: 12 * mib})
+		r := newSimRigOn(t, card, everything, memory.Config{L3Limit: 12 * mib, AllocTimeout: -1})
 		a, b := r.stream(), r.stream()
 		r.free(prefer(r, a, 13*mib, false))
 		require.ErrorIs(t, errorOf(r.AllocL3(a, 13*mib)), memory.ErrTooLarge)
@@ -163,7 +163,7 @@ func TestMemoryOfAnAbandonedCopyIsNeverReused(t *testing.T) {
 // The backend splits a long copy, so its first piece is queued when the second fails.
 func TestMemoryOfAHalfQueuedCopyIsNotReusedEarly(t *testing.T) {
 	const size = 258 * mib
-	r := newSimRigOn(t, fake.Config{Face: fake.XPU5}, everything, memory.Config{Limit: size})
+	r := newSimRigOn(t, fake.Config{Face: fake.XPU5}, everything, followAtOnce(size))
 	s, other := r.stream(), r.stream()
 	host, err := r.AllocHost(s, size)
 	require.NoError(t, err)

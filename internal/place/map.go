@@ -23,6 +23,8 @@ type Segment[T any] struct {
 	class class
 	index int      // in Map.segments
 	head  Block[T] // a seam below the first block
+
+	touched touched
 }
 
 // Blocks yields the segment's blocks in address order.

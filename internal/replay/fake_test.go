@@ -78,7 +78,7 @@ func TestVerifyFindsReuseAheadOfPendingWork(t *testing.T) {
 	resume := sim.Pause()
 	var streams []device.Stream
 	caps := dev.Capabilities()
-	caps.StreamWaitEvent = func(device.Stream, device.Event) error { return nil }
+	caps.QueryStream = func(device.Stream) (bool, error) { return true, nil }
 	upload := caps.Async.Upload
 	caps.Async = new(*caps.Async)
 	caps.Async.Upload = func(s device.Stream, dst device.Addr, src []byte) error {

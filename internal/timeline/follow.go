@@ -3,6 +3,7 @@ package timeline
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"maps"
 )
 
@@ -26,10 +27,14 @@ func (t *Timeline) CanFollow(other *Timeline) bool {
 }
 
 // Follow makes work queued on t from now on run after s: by a wait on the
-// device where it can, and else by waiting here.
+// device where it can, and else by waiting here. It refuses to put t behind a
+// stream that is stuck.
 func (t *Timeline) Follow(ctx context.Context, s Stamp) error {
 	if t.Follows(s) {
 		return nil
+	}
+	if err := s.Line.CheckStuck(); err != nil {
+		return fmt.Errorf("the work would have to wait for another stream: %w", err)
 	}
 	s.Line.shared.Store(true)
 	if !t.CanFollow(s.Line) {

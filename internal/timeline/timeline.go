@@ -79,6 +79,8 @@ type Timeline struct {
 	probe   probe         // owned by Watch
 	stuckAt atomic.Uint64 // one more than passed, when it was found stuck
 
+	progress progress
+
 	// turn is held around every call that queues something on the stream or queries
 	// it. It keeps marks in order, and a crowd of goroutines from becoming a crowd of
 	// threads in the driver.

@@ -53,7 +53,7 @@ func TestS44_EveryArgumentArrives(t *testing.T) {
 
 func TestFreeCoversTheWorkOfBothStreams(t *testing.T) {
 	sim := fake.New(t, fake.Config{Memory: 4 * mib})
-	r := newRig(t, open(t, sim.Spec()), 0)
+	r := newRigWith(t, open(t, sim.Spec()), 0, memory.Config{AllocTimeout: -1}) // so that it follows a paused stream
 	a, b := r.borrow(), r.borrow()
 	for _, use := range []struct{ works, next *memory.Stream }{{b, a}, {a, b}} {
 		addr := r.alloc(4*mib, a)
@@ -210,7 +210,7 @@ func TestScratchFollowsItsContextsStreamAndFailsWithNull(t *testing.T) {
 
 func TestScratchFreeCoversTheStreamThatItNames(t *testing.T) {
 	sim := fake.New(t, fake.Config{Memory: 4 * mib})
-	r := newRig(t, open(t, sim.Spec()), 0)
+	r := newRigWith(t, open(t, sim.Spec()), 0, memory.Config{AllocTimeout: -1}) // so that it follows a paused stream
 	scratch, other := r.scratch(), r.borrow()
 	require.Equal(t, guest.OK, guest.Save(scratch))
 	addr, status := guest.AllocScratch(scratch, 4*mib, 0)
