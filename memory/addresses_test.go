@@ -32,7 +32,7 @@ func TestGrowableTakesNoAddressesPastTheLimit(t *testing.T) {
 	b = r.grow(b, 64*mib)
 	require.NoError(t, s.Fill(r.slice(b, 64*mib-1, 1), 1))
 	require.ErrorIs(t, errorOf(b.Grow(64*mib+1)), memory.ErrTooLarge)
-	require.ErrorIs(t, errorOf(r.AllocGrowable(s, 1, 2*tib)), device.ErrOutOfMemory, "it would fit once b is freed")
+	require.ErrorAs(t, errorOf(r.AllocGrowable(s, 1, 2*tib)), new(*memory.OOMError), "it would fit once b is freed")
 	r.free(b)
 }
 

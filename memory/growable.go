@@ -55,7 +55,7 @@ func (sc *Scope) allocGrowable(s *Stream, t *tab, size, maximum int64) (Buffer, 
 	if isMappingRefusal(err) && p.Granule() == 0 {
 		return sc.allocMaximum(s, t, size, maximum, p.config.AllocTimeout)
 	}
-	if errors.Is(err, device.ErrOutOfMemory) && sc.heap.accepts(s, maximum) {
+	if errors.Is(err, device.ErrOutOfMemory) {
 		// There may be a hole for all of it, where whole handles or addresses lack.
 		if whole, failure := sc.allocMaximum(s, t, size, maximum, 0); !errors.Is(failure, device.ErrOutOfMemory) {
 			return whole, failure

@@ -5,7 +5,6 @@ package memory_test
 import (
 	"context"
 	"fmt"
-	"runtime"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -76,16 +75,13 @@ func TestLargeUploadWaitsForOneChunkAtATime(t *testing.T) {
 	x, want := r.alloc(s, 12*mib), noise(1, 12*mib)
 	resume := r.pauseStream(s)
 	result := inBackground(func() error { return s.Upload(r.ctx, x, want) })
-	for len(result) == 0 {
-		// Two chunks and their events, of which the first pair is let run.
-		if r.sim.Ledger().Pending == 4 && r.calls(fake.EventWait) > 0 {
-			require.True(t, r.sim.Step(s.Handle()) && r.sim.Step(s.Handle()))
-		}
-		require.NoError(t, r.ctx.Err())
-		runtime.Gosched()
+	// Its share is two of the twelve chunks. Each is a copy and an event.
+	for queued := int64(2); queued < 12; queued++ {
+		r.until("it waited for more than its oldest chunk", func() bool { return r.calls(fake.Copy) == queued && r.sim.Ledger().Pending == 4 })
+		require.True(t, r.sim.Step(s.Handle()))
 	}
 	require.NoError(t, <-result)
-	require.Positive(t, r.sim.Ledger().Pending, "the stream was never left to run dry")
+	require.Positive(t, r.sim.Ledger().Pending, "the stream ran dry")
 	resume()
 	r.expect(s, x, want)
 	r.free(x)
