@@ -32,7 +32,7 @@ func (s *modelScope) within(other *modelScope) bool {
 }
 
 func (m *model) drawAllocator(t *rapid.T, pool int) (*modelScope, allocator) {
-	if pool != 0 || len(m.scopes) == 0 || rapid.IntRange(0, 3).Draw(t, "unscoped") == 3 {
+	if pool != 0 || m.unscoped || len(m.scopes) == 0 || rapid.IntRange(0, 3).Draw(t, "unscoped") == 3 {
 		return nil, m.rigs[pool]
 	}
 	s := m.drawScope(t)
@@ -86,8 +86,15 @@ func (m *model) resize(t *rapid.T) {
 	}
 }
 
-func (m *model) closeScope(t *rapid.T) {
-	closed := m.drawScope(t)
+// drawEnclosing returns s, or now and then a scope that it lies in.
+func (m *model) drawEnclosing(t *rapid.T, s *modelScope) *modelScope {
+	for s.parent != nil && rapid.Bool().Draw(t, "its parent") {
+		s = s.parent
+	}
+	return s
+}
+
+func (m *model) close(t *rapid.T, closed *modelScope) {
 	require.NoError(t, closed.Close())
 	m.scopes = slices.DeleteFunc(m.scopes, func(s *modelScope) bool { return s.within(closed) })
 	m.live = slices.DeleteFunc(m.live, func(b modelBuffer) bool {
@@ -96,9 +103,58 @@ func (m *model) closeScope(t *rapid.T) {
 		}
 		return b.scope.within(closed)
 	})
-	if rapid.Bool().Draw(t, "admit the next") { // onto memory whose work is still queued
+}
+
+func (m *model) closeScope(t *rapid.T) {
+	m.close(t, m.drawScope(t))
+	m.maybeAdmit(t)
+}
+
+// maybeAdmit may put a request onto memory whose work is still queued.
+func (m *model) maybeAdmit(t *rapid.T) {
+	if rapid.Bool().Draw(t, "admit the next") {
 		m.admit(t)
 	}
+}
+
+// closeOverScratch closes a scope during or just after a Launch that writes its
+// scratch memory without listing it.
+func (m *model) closeOverScratch(t *rapid.T) {
+	r, s, scope, size := m.rigs[0], m.stream(t, 0), m.drawScope(t), drawSize(t)
+	m.makeRoom(t, 0, size)
+	scratch, err := scope.Alloc(s, size)
+	if refused(t, err) {
+		return
+	}
+	m.peak[0] = max(m.peak[0], m.allocated(0, false, false)+size)
+	closed, during := m.drawEnclosing(t, scope), rapid.IntRange(0, 2).Draw(t, "during") > 0
+	require.NoError(t, s.Launch(func(h device.Stream) error {
+		if during { // before the work is queued, and with an event ahead of it
+			m.close(t, closed)
+			require.NoError(t, s.Wait(r.ctx))
+		}
+		return r.rawFill(scratch, 0xcc)(h)
+	}))
+	if !during {
+		m.close(t, closed)
+	}
+	m.maybeAdmit(t)
+	m.allocLike(t, 0, false, size)
+}
+
+// closeOverWeights closes a scope while any stream has a kernel queued that reads one
+// of its buffers without listing it.
+func (m *model) closeOverWeights(t *rapid.T) {
+	weights := m.live[m.pick(t, func(b modelBuffer) bool { return b.scope != nil && !b.host })]
+	out := m.live[m.pick(t, func(b modelBuffer) bool { return b.pool == 0 && !b.host && b.Buffer != weights.Buffer })]
+	r, size := m.rigs[0], min(drawLength(t), weights.Size(), out.Size())
+	src, dst := m.part(t, weights, size), m.part(t, out, size)
+	r.expect(m.stream(t, 0), src.Buffer, src.want) // which waits for its writes
+	copy(dst.want, src.want)
+	require.NoError(t, m.stream(t, 0).Launch(r.rawCopy(dst.Buffer, src.Buffer), dst.Write()))
+	m.close(t, m.drawEnclosing(t, weights.scope))
+	m.maybeAdmit(t)
+	m.allocLike(t, 0, false, weights.Size())
 }
 
 func (m *model) checkScopes(t *rapid.T) {

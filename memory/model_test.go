@@ -35,6 +35,8 @@ type modelBuffer struct {
 	scope *modelScope // nil in the pool itself
 }
 
+func (b modelBuffer) inMainMemory() bool { return !b.host && !b.l3 }
+
 type model struct {
 	rigs    [2]*rig
 	streams [2][modelStreams]*memory.Stream
@@ -43,6 +45,9 @@ type model struct {
 	limit   int64
 	scopes  []*modelScope // open ones, all in the first pool
 	lends   []modelLend
+	engines [2]*device.Stream // each card's stream to borrow, once it is made
+
+	unscoped bool // for now, allocate only in the pools themselves
 }
 
 func TestModel(t *testing.T) {
@@ -93,10 +98,12 @@ func runModel(t *rapid.T, target target, mix mix) {
 		"alloc": m.alloc, "alloc again": m.alloc, "replace": m.replace, "replace again": m.replace, "free": m.free,
 		"scratch": m.scratch, "launch": m.launch, "copy": m.copy, "copy again": m.copy, "write": m.write,
 		"grow": m.grow, "scatter": m.scatter, "read": m.read, "host access": m.hostAccess, "housekeeping": m.housekeeping,
-		"lend": m.lend, "release": m.release,
+		"lend": m.lend, "release": m.release, "share": m.share, "borrow twice": m.borrowTwice, "stick": m.stick,
 	}
 	if scoped {
 		actions["new scope"], actions["admit"], actions["resize"], actions["close scope"] = m.newScope, m.admit, m.resize, m.closeScope
+		actions["close over scratch"], actions["close over weights"] = m.closeOverScratch, m.closeOverWeights
+		actions["hook"] = m.holdThroughHook
 		m.admit(t)
 	}
 	t.Cleanup(func() { // after a failure, or Close would wait
@@ -339,6 +346,13 @@ func (m *model) overwrite(t *rapid.T, b modelBuffer) {
 	}
 	copy(b.want, data)
 	clear(data)
+}
+
+// fill returns a kernel that sets b to some value, and notes that in the model.
+func (m *model) fill(t *rapid.T, b modelBuffer) func(device.Stream) error {
+	value := rapid.Byte().Draw(t, "value")
+	copy(b.want, bytes.Repeat([]byte{value}, len(b.want)))
+	return m.rigs[b.pool].rawFill(b.Buffer, value)
 }
 
 func (m *model) read(t *rapid.T) {

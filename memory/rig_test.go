@@ -36,6 +36,8 @@ type card struct {
 	audit func(t testingT, st memory.Stats, pinned bool)
 	// kernel queues fn over dst and then any src, if the card can run Go code.
 	kernel func(h device.Stream, fn func(mem [][]byte), dst memory.Buffer, src ...memory.Buffer) error
+	// pause stops a stream until resume is called, if the card can do that.
+	pause func(h device.Stream) (resume func())
 }
 
 // target is a kind of device. Each call of claim may give another card.
@@ -86,7 +88,8 @@ type rig struct {
 	t    testingT
 	ctx  context.Context
 	card card
-	dev  device.Device // with nothing hidden
+	dev  device.Device       // with nothing hidden
+	caps device.Capabilities // that the pool sees
 }
 
 func newRig(t testingT, c card, m mix, config memory.Config) *rig {
@@ -112,7 +115,7 @@ func newRig(t testingT, c card, m mix, config memory.Config) *rig {
 		audit()
 		assert.NoError(t, dev.Close())
 	})
-	return &rig{Pool: pool, t: t, ctx: ctx, card: c, dev: dev}
+	return &rig{Pool: pool, t: t, ctx: ctx, card: c, dev: dev, caps: caps}
 }
 
 // onEachDevice runs test on the host and on every accelerator, simulated or not.

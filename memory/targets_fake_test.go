@@ -46,7 +46,8 @@ func simTarget(name string, config fake.Config, mixes []mix) target {
 
 func simCard(sim *fake.Sim) card {
 	return card{
-		spec: sim.Spec(),
+		spec:  sim.Spec(),
+		pause: sim.PauseStream,
 		audit: func(t testingT, st memory.Stats, pinned bool) {
 			ledger := sim.Ledger()
 			assert.Equal(t, ledger.Bytes, st.Reserved, "Reserved")

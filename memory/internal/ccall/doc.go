@@ -1,0 +1,3 @@
+// Package ccall calls a hook's C functions for package memory's tests, which cannot use
+// cgo themselves.
+package ccall
