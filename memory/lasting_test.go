@@ -64,7 +64,7 @@ func closeInReadmeOrder(t *testing.T, c card, hold func(*rig, *memory.Stream, me
 func TestLentMemoryGoesBackAfterTheDeviceIsClosed(t *testing.T) {
 	for _, target := range targets(t) {
 		t.Run(target.name, func(t *testing.T) {
-			closeInReadmeOrder(t, target.claim(t, 1), func(r *rig, s *memory.Stream, b memory.Buffer) func() {
+			closeInReadmeOrder(t, target.claim(t, 1), func(_ *rig, s *memory.Stream, b memory.Buffer) func() {
 				release, err := s.Lend(b.Read())
 				require.NoError(t, err)
 				return release

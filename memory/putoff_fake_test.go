@@ -143,7 +143,7 @@ func TestEvictionStopsForACapture(t *testing.T) {
 
 func TestIdleReleaseStopsForACaptureAndKeepsItsFloor(t *testing.T) {
 	config := memory.Config{IdleTimeout: 4 * time.Millisecond, IdleFloor: 4 * mib}
-	onCapturable(t, config, func(t *testing.T, r simRig, e, s *memory.Stream) {
+	onCapturable(t, config, func(_ *testing.T, r simRig, e, s *memory.Stream) {
 		var all []memory.Buffer
 		for range 10 {
 			all = append(all, r.alloc(s, 8*mib))
