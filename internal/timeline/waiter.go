@@ -15,7 +15,7 @@ import (
 
 const (
 	// spins is how many polls follow each other with no pause, for very short work.
-	spins = 16
+	spins = 128
 	// patience is the time waited so far, over the next pause. It bounds what polling
 	// adds to a wait.
 	patience = 16
