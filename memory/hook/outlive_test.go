@@ -90,7 +90,7 @@ func TestBlocksKeptForAGraphLastUntilThePoolCloses(t *testing.T) {
 func TestCloseFreesWhatCLeftBehindTheWorkOfEveryStream(t *testing.T) {
 	for _, scopeFirst := range []bool{false, true} {
 		sim := fake.New(t, fake.Config{Memory: 8 * mib})
-		r := newRig(t, open(t, sim.Spec()), 0)
+		r := newRigWith(t, open(t, sim.Spec()), 0, memory.Config{AllocTimeout: -1}) // so that it follows a paused stream
 		other := r.borrow()
 		blocks, _ := r.hold(4 * mib)
 		resume := sim.PauseStream(other.Handle())
@@ -112,7 +112,7 @@ func TestCloseFreesWhatCLeftBehindTheWorkOfEveryStream(t *testing.T) {
 
 func TestALevelFreedOnAnUnknownStreamReturnsOnceTheStreamIsKnown(t *testing.T) {
 	sim := fake.New(t, fake.Config{Memory: 4 * mib})
-	r := newRig(t, open(t, sim.Spec()), 0)
+	r := newRigWith(t, open(t, sim.Spec()), 0, memory.Config{AllocTimeout: -1}) // so that it follows a paused stream
 	scratch, stranger := r.scratch(), r.stream()
 	require.Equal(t, guest.OK, guest.Save(scratch))
 	addr, status := guest.AllocScratch(scratch, 4*mib, 0)
