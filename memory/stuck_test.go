@@ -305,3 +305,32 @@ func TestClosedRequestsStrandOnlyWhatTheyTouched(t *testing.T) {
 		}
 	}
 }
+
+func TestClosedRequestKeepsItsStampsOnEveryPartThatItUsed(t *testing.T) {
+	for name, use := range map[string]func(simRig, *memory.Scope, *memory.Stream) memory.Buffer{
+		"grown": func(r simRig, request *memory.Scope, s *memory.Stream) memory.Buffer {
+			b, err := request.AllocGrowable(s, 2*mib, 20*mib)
+			require.NoError(r.t, err)
+			b, err = b.Grow(16 * mib)
+			require.NoError(r.t, err)
+			return b
+		},
+		"view": func(r simRig, request *memory.Scope, s *memory.Stream) memory.Buffer {
+			hole := r.allocIn(request, s, 4*mib)
+			r.allocIn(request, s, 2*mib)
+			r.free(hole)
+			return r.allocIn(request, s, 18*mib) // which only the hole and the rest together can hold
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newSimRig(t, everything, memory.Config{})
+			stopped, _ := r.stopped()
+			request := r.admit(r, 20*mib)
+			b := use(r, request, stopped)
+			require.NoError(t, stopped.Fill(b, 1))
+			require.Zero(t, request.Stats().Overdraft)
+			r.closeScopes(request)
+			require.GreaterOrEqual(t, r.Stats().Pending, b.Size())
+		})
+	}
+}
