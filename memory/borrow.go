@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/device"
@@ -12,7 +13,7 @@ import (
 )
 
 // BorrowStream makes a Stream of an engine's own, which the pool never destroys.
-// Close it, with no call on it in progress, before the engine does.
+// Close it before the engine does.
 //
 // A handle that is not one ordered queue of this device, such as CUDA's per-thread
 // stream, is [ErrInvalid] where the driver can tell.
@@ -38,6 +39,25 @@ func (p *Pool) BorrowStream(handle device.Stream) (*Stream, error) {
 		return nil, err
 	}
 	return s, nil
+}
+
+// awaitHandBack returns once a closed, borrowed stream is never named again.
+func (s *Stream) awaitHandBack() error {
+	s.mu.Lock()
+	within := slices.ContainsFunc(s.launches.open, (*launch).encloses)
+	s.mu.Unlock()
+	if within { // the caller's own Launch has yet to return
+		return nil
+	}
+	patience := max(s.pool.config.CloseTimeout, grace)
+	select {
+	case <-s.down:
+		s.pool.closingStreams.forget(s)
+		return nil
+	case <-time.After(patience):
+		return fmt.Errorf("%s: a call on the borrowed stream is still in progress %v after Close: %w",
+			s.pool.info.Spec(), patience, context.DeadlineExceeded)
+	}
 }
 
 // Capturing reports whether the owner of a borrowed stream is capturing a graph on it.

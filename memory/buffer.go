@@ -125,9 +125,7 @@ func (b Buffer) FreeOn(s *Stream) error {
 		return cmp.Or(b.checkLocked(), errFreedSlice)
 	}
 	for _, u := range users {
-		if r.stampAt(u.work, read); u.capturing {
-			u.stream.keepLocked(r)
-		}
+		r.noteUserLocked(u)
 	}
 	if outlived {
 		r.dropHold(b.findOutsideOwner())
@@ -146,6 +144,13 @@ type user struct {
 	stream    *Stream
 	work      timeline.Stamp
 	capturing bool
+}
+
+func (r *record) noteUserLocked(u user) {
+	r.stampAt(u.work, read)
+	if u.capturing {
+		u.stream.keepLocked(r)
+	}
 }
 
 // appendUser asks about s before the buffer is locked, since that may call the driver.

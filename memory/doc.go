@@ -25,7 +25,8 @@
 //  4. Idle memory belongs to the pool, not to a stream. Alloc fails only after
 //     trying all of it, and waiting up to [Config.AllocTimeout] for pending work.
 //  5. No driver call runs under a lock that a cache hit needs. Calls that take
-//     a context honour it, and all who wait on a stream share one thread.
+//     a context honour it, unless the driver itself blocks them. Apart from open
+//     Launches, a pool holds a bounded number of threads, however many streams are stuck.
 //  6. Failure is a typed error that leaves every counter right. The garbage
 //     collector never frees device memory.
 //  7. An admitted request owns its memory. While it stays within its charge,
@@ -38,24 +39,26 @@
 // A call that exists to wait for the device, or for its turn, takes a context. One
 // that only may have to wait is bounded by [Config.AllocTimeout] if it allocates,
 // and by [Config.CloseTimeout] if it closes. [Stream.Copy], [Stream.Fill],
-// [Stream.Launch] and [Stream.Lend] wait without bound only where the device cannot
-// queue their work, or the wait for another stream that must come before it.
+// [Stream.Launch] and [Stream.Lend] wait only where the device cannot queue their work,
+// or the wait for another stream that must come before it, and give up if a stream is stuck.
 //
 // Every Close may be called again, and reports each failure once. Only those of a
-// [Pool] and a [Recorder] wait. Close the pool before its device; that closes its
+// [Pool], a [Recorder] and a borrowed stream wait. Close the pool before its device; that closes its
 // streams and scopes too.
 package memory
 
 // Files
 //
-//	the pool      pool config close leak health errors kind
+//	the pool      pool config close lasting leak health errors kind
 //	streams       stream retire borrow wholedevice
-//	operations    buffer launch launches copy peer transfer lend, all through operation; aliases
-//	after Free    holder linger kept unlisted
+//	operations    buffer launch launches copy peer transfer staging lend, all through
+//	              operation; aliases
+//	after Free    holder linger kept unlisted outside
 //	a hit         alloc l3 issue free record heap credit gauge
 //	a miss        miss, whose steps are in reuse gather contention segments virtual
 //	              plan evict await; oom diagnose
-//	the driver    supply space mappings chore, and what gives back: trim idle prune room
+//	the driver    supply space addresses mappings threads chore, and what gives back:
+//	              trim idle prune room putoff
 //	views         view growable
 //	scopes        scope tree tab quota clear
 //	requests      admit queue bid resize resident charge; lease unlease overhead overdraft
@@ -108,9 +111,10 @@ package memory
 //
 // Lock order
 //
-//	Scope.resizing, view.growing or heap.trimming
-//	heap.growing, of a lease or of any other heap but never of two
-//	a timeline's turn, and then its naming
+//	Scope.resizing or view.growing, and then heap.trimming
+//	heap.growing, of a lease or of any other heap but never of two; staging's locks for growth
+//	a timeline's turn or syncTurn, a gate of timeline.Threads, its naming or
+//	    closingStreams.mu, and then a gate of the pool's
 //	    Only those above are held across driver calls.
 //	Scope.closing, a parent's before its child's
 //	tree.mu
@@ -118,5 +122,6 @@ package memory
 //	each Stream.mu, several only under heap.mu
 //	heap.commonMu
 //	one of Pool.mu, watch.mu and the mu of a space, a supply's ranges, a signal,
-//	    a tenure, failedRoutes, aliases, kept, a scopeClosing, a timeline or a Recorder
+//	    a tenure, failedRoutes, aliases, kept, a scopeClosing, stagingShares, a lastingDevice,
+//	    a timeline or a Recorder
 //	logbook.mu

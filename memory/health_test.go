@@ -176,3 +176,18 @@ func TestProgressRestartsAStreamsTime(t *testing.T) {
 		r.free(x, host)
 	})
 }
+
+func TestACallWithNoContextGivesUpOnAStuckStream(t *testing.T) {
+	config := memory.Config{StuckTimeout: 20 * time.Millisecond}
+	r := newSimRigOn(t, fake.Config{Face: fake.XPU4}, noWait, config)
+	stuck, other := r.stream(), r.stream()
+	x := r.alloc(stuck, kib)
+	resume := r.pauseStream(stuck)
+	require.NoError(t, stuck.Launch(r.rawFill(x, 1), x.Write()))
+	own := inBackground(func() error { return stuck.Fill(x, 2) })
+	require.ErrorIs(t, other.Launch(noWork, x.Read()), memory.ErrStuck)
+	require.ErrorIs(t, other.Fill(x, 3), memory.ErrStuck)
+	require.ErrorIs(t, <-own, memory.ErrStuck)
+	resume()
+	r.free(x)
+}

@@ -115,3 +115,27 @@ func TestWithoutADeviceWaitALateConsumerKeepsTheMemory(t *testing.T) {
 	require.NoError(t, errors.Join(e.Reclaim(), r.Trim(r.ctx)))
 	require.Zero(t, r.Stats().Reserved)
 }
+
+func TestABorrowedStreamsCloseWaitsForCallsThatNameIt(t *testing.T) {
+	r := newSimRig(t, everything, memory.Config{})
+	handle, err := r.dev.NewStream(0)
+	require.NoError(t, err)
+	s, err := r.BorrowStream(handle)
+	require.NoError(t, err)
+	finish := openLaunch(t, s, noWork)
+	destroyed := inBackground(func() error { return errors.Join(s.Close(), r.dev.DestroyStream(handle)) })
+	for !s.Closed() {
+		runtime.Gosched()
+	}
+	for range 1000 { // a Close that did not wait would get to destroy the stream
+		runtime.Gosched()
+	}
+	finish()
+	require.NoError(t, <-destroyed)
+}
+
+func TestABorrowedStreamMayBeClosedWithinItsOwnLaunch(t *testing.T) {
+	r := newSimRig(t, everything, memory.Config{})
+	e := r.engine(kib)
+	require.NoError(t, e.Launch(func(device.Stream) error { return e.Close() }))
+}

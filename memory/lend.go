@@ -118,7 +118,7 @@ func (s *Stream) follow(ctx context.Context, work timeline.Stamp) error {
 	if _, err := s.enterToQueue(); errors.Is(err, ErrClosed) && !s.borrowed {
 		return nil // it gets no more work
 	} else if err != nil {
-		return work.Wait(ctx)
+		return work.WaitUnlessStuck(ctx)
 	}
 	defer s.exit()
 	return s.line.Follow(ctx, work)

@@ -237,7 +237,7 @@ func (o operation) likelyAwaited(accesses []Access) (byHost, byStream bool) {
 // onHost is onStream for work that the stream cannot queue. It waits for the
 // work's turn and calls do, which completes it.
 func (o operation) onHost(ctx context.Context, do func() error, accesses ...Access) error {
-	if err := o.stream.now().Wait(ctx); err != nil {
+	if err := o.stream.now().WaitUnlessStuck(ctx); err != nil {
 		return err
 	}
 	accesses = withAliases(accesses)
@@ -246,8 +246,10 @@ func (o operation) onHost(ctx context.Context, do func() error, accesses ...Acce
 		return err
 	}
 	defer o.unpin(accesses, false)
-	if err := earlier.Wait(ctx); err != nil {
-		return err
+	for _, st := range earlier {
+		if err := st.WaitUnlessStuck(ctx); err != nil {
+			return err
+		}
 	}
 	if err = o.synchronously(ctx, do, accesses); errors.Is(err, device.ErrDeviceLost) {
 		// The copy may still be running, and nothing will say when it ends.

@@ -51,8 +51,5 @@ func (b Buffer) UsedOn(s *Stream) {
 	if r.generation != b.generation && b.findOutsideOwner() == nil {
 		return
 	}
-	r.stampAt(u.work, read)
-	if u.capturing {
-		s.keepLocked(r)
-	}
+	r.noteUserLocked(u)
 }

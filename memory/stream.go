@@ -155,6 +155,9 @@ func (s *Stream) now() timeline.Stamp {
 // Close refuses new work and hands the stream's idle memory to the pool. It
 // does not wait: queued work still runs, calls in progress complete, and the
 // stream's buffers stay usable on other streams. A second Close does nothing.
+//
+// The owner of a borrowed stream may destroy it next, so there Close waits for other
+// goroutines' calls on it. After [Config.CloseTimeout] it fails; call it again.
 func (s *Stream) Close() error {
 	if s == nil || s.pool == nil {
 		return errNoStream
@@ -162,17 +165,13 @@ func (s *Stream) Close() error {
 	if capturing, _ := s.Capturing(); capturing { // any other failure comes again below
 		return ErrCapturing
 	}
-	if !s.refuseWork() {
-		s.mu.Lock()
-		idle := s.open == 0
-		s.mu.Unlock()
-		if s.borrowed && idle { // someone else is closing it, and its owner may destroy it next
-			<-s.down
-			s.pool.closingStreams.forget(s)
-		}
-		return nil
+	if s.refuseWork() {
+		return s.pool.health.Note(s.shutDown())
 	}
-	return s.pool.health.Note(s.shutDown())
+	if s.borrowed {
+		return s.awaitHandBack()
+	}
+	return nil
 }
 
 // enter is hold for a call that allocates or queues work, which a stuck stream refuses.

@@ -97,11 +97,10 @@ func (t *tab) close(closing *scopeClosing, left func(*record)) {
 	for t.first != nil {
 		r := t.first
 		left(r)
+		closing.keepLocked(r)
 		if t.scope.heldOutside {
 			r.holdLocked(operation{holder: outsideOwner})
 			s.pool.lends.Add(1)
-		} else {
-			closing.keepLocked(r)
 		}
 		if capturing {
 			s.keepLocked(r)

@@ -116,3 +116,14 @@ func TestPoolCloseWaitsForMemoryHeldOutside(t *testing.T) {
 	}
 	require.Zero(t, r.Stats().Reserved)
 }
+
+func TestCloseDuringALaunchAlsoCoversMemoryHeldOutside(t *testing.T) {
+	r := newSimRig(t, everything, memory.Config{Limit: 30 * mib})
+	s, library := r.stream(), r.scope(r, memory.ScopeConfig{HeldOutside: true})
+	x := r.allocIn(library, s, 20*mib)
+	finish := openLaunch(t, s, r.rawFill(x, 1))
+	require.NoError(t, errors.Join(library.Close(), x.Free()))
+	require.ErrorIs(t, errorOf(r.Alloc(s, 20*mib)), device.ErrOutOfMemory)
+	finish()
+	r.free(r.alloc(s, 20*mib))
+}

@@ -1,9 +1,6 @@
 package memory
 
 import (
-	"errors"
-	"time"
-
 	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/internal/timeline"
 )
@@ -37,14 +34,8 @@ func (wholeDevice) RecordEvent(device.Event, device.Stream) error { return nil }
 
 // WaitEvent first lets any capture end, which a wait for the device would ruin.
 func (w wholeDevice) WaitEvent(device.Event) error {
-	for {
-		if err := w.pool.checkCaptures(); err == nil {
-			return w.pool.caps.WaitDevice()
-		} else if !errors.Is(err, ErrCapturing) {
-			return err
-		}
-		time.Sleep(maxPause)
-	}
+	outlastCaptures(w.pool.checkCaptures, nil)
+	return w.pool.caps.WaitDevice()
 }
 
 // ownersWork returns the stamp of all that has been queued on s so far, also by the
@@ -61,11 +52,4 @@ func (s *Stream) ownersWork() (_ timeline.Stamp, whole bool) {
 }
 
 // isHandedBack reports whether s is a borrowed stream that was closed.
-func (s *Stream) isHandedBack() bool {
-	if !s.borrowed {
-		return false
-	}
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.closed
-}
+func (s *Stream) isHandedBack() bool { return s.borrowed && s.Closed() }

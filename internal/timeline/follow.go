@@ -38,7 +38,7 @@ func (t *Timeline) Follow(ctx context.Context, s Stamp) error {
 	}
 	s.Line.shared.Store(true)
 	if !t.CanFollow(s.Line) {
-		return s.Wait(ctx)
+		return s.WaitUnlessStuck(ctx)
 	}
 	m, err := s.Line.acquire(ctx, s.Count)
 	if m == nil {

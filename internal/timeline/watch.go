@@ -1,6 +1,7 @@
 package timeline
 
 import (
+	"context"
 	"errors"
 	"sync"
 	"time"
@@ -55,6 +56,25 @@ func (t *Timeline) CheckStuck() error {
 		return err
 	}
 	return ErrStuck
+}
+
+// WaitUnlessStuck is Wait for a caller that may have no way to give up. If ctx never
+// ends, it returns ErrStuck soon after the stream is found to be.
+func (s Stamp) WaitUnlessStuck(ctx context.Context) error {
+	if ctx.Done() != nil || s.Passed() {
+		return s.Wait(ctx)
+	}
+	for {
+		briefly, cancel := context.WithTimeout(ctx, time.Second)
+		err := s.Wait(briefly)
+		cancel()
+		if !errors.Is(err, context.DeadlineExceeded) {
+			return err
+		}
+		if err := s.Line.CheckStuck(); err != nil {
+			return err
+		}
+	}
 }
 
 // Sealed reports whether the stream has been closed and will get no more work.
