@@ -79,3 +79,18 @@ func TestPanicInAReleaseFunctionIsAnError(t *testing.T) {
 	r.free(x)
 	require.ErrorContains(t, r.Close(), "panic in the release function of a borrowed buffer: oops")
 }
+
+func TestALendOfABorrowIsOrderedWithThePoolsOwnBuffer(t *testing.T) {
+	onEachDevice(t, memory.Config{}, func(t *testing.T, r *rig) {
+		s, consumer := r.stream(), r.stream()
+		own := r.filled(s, kib, 1)
+		borrowed := r.borrowOn(s, own.Addr(), kib)
+		release := r.lend(consumer, borrowed.Write())
+		require.NoError(t, consumer.Launch(r.rawFill(borrowed, 2)))
+		r.expectFilled(s, own, 2)
+		require.NoError(t, consumer.Launch(r.rawFill(borrowed, 3)))
+		release()
+		r.expectFilled(s, own, 3)
+		r.free(borrowed, own)
+	})
+}

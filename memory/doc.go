@@ -56,7 +56,7 @@ package memory
 //	after Free    holder linger kept unlisted outside
 //	a hit         alloc l3 issue free record heap credit gauge
 //	a miss        miss, whose steps are in reuse gather contention segments virtual
-//	              plan evict await; oom diagnose
+//	              plan evict await progress; oom diagnose
 //	the driver    supply space addresses mappings threads chore, and what gives back:
 //	              trim idle prune room putoff
 //	views         view growable
@@ -116,12 +116,12 @@ package memory
 //	a timeline's turn or syncTurn, a gate of timeline.Threads, its naming or
 //	    closingStreams.mu, and then a gate of the pool's
 //	    Only those above are held across driver calls.
-//	Scope.closing, a parent's before its child's
+//	Scope.closing, a parent's before its child's, under which only captures are asked about
 //	tree.mu
 //	heap.mu, which a lease shares with main memory, as it does those below
 //	each Stream.mu, several only under heap.mu
 //	heap.commonMu
 //	one of Pool.mu, watch.mu and the mu of a space, a supply's ranges, a signal,
-//	    a tenure, failedRoutes, aliases, kept, a scopeClosing, stagingShares, a lastingDevice,
+//	    a tenure, failedRoutes, aliases, kept, a scopeClosing, a launchedWork, stagingShares, a lastingDevice,
 //	    a timeline or a Recorder
 //	logbook.mu

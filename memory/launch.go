@@ -45,7 +45,10 @@ func (s *Stream) Launch(fn func(h device.Stream) error, accesses ...Access) erro
 		return err
 	}
 	defer s.endLaunch(o.launch)
-	return s.pool.health.Note(o.onStream(context.Background(), func() error { return join(s.callBound(o.launch, fn), s.line.Queued()) }, accesses...))
+	return s.pool.health.Note(o.onStream(context.Background(), func() error {
+		o.launch.noteRequests(accesses)
+		return join(s.callBound(o.launch, fn), s.line.Queued())
+	}, accesses...))
 }
 
 func (s *Stream) callBound(l *launch, fn func(device.Stream) error) (err error) {

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -160,5 +161,45 @@ func TestAFailedLaunchStillOrdersItsWork(t *testing.T) {
 		})
 		r.expectFilled(a, x, 2)
 		r.free(x)
+	})
+}
+
+func TestALongLineOfLaunchesIsNoConflict(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, card{spec: "host"}, everything, memory.Config{})
+		s := r.stream()
+		var done sync.WaitGroup
+		for range 10 {
+			done.Go(func() {
+				assert.NoError(t, s.Launch(func(device.Stream) error {
+					time.Sleep(20 * time.Second) // of the bubble's clock
+					return nil
+				}))
+			})
+		}
+		done.Wait()
+	})
+}
+
+func TestCloseCoversALaunchThatWaitsForItsTurn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig(t, card{spec: "host"}, everything, memory.Config{})
+		s := r.stream()
+		scope, err := r.NewScope(memory.ScopeConfig{})
+		require.NoError(t, err)
+		scratch, err := scope.Alloc(s, kib)
+		require.NoError(t, err)
+		finish := openLaunch(t, s, noWork)
+		second := inBackground(func() error {
+			return s.Launch(func(device.Stream) error {
+				next, err := r.Alloc(s, kib)
+				assert.NotEqual(t, scratch.Addr(), next.Addr())
+				return errors.Join(err, next.Free())
+			})
+		})
+		synctest.Wait()
+		require.NoError(t, scope.Close())
+		finish()
+		require.NoError(t, <-second)
 	})
 }

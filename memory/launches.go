@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/sluice/sluice/internal/gate"
 )
 
 // maxLaunches is how many Launches may be open on one stream. Each holds a thread,
@@ -16,56 +18,68 @@ const maxLaunches = 16
 
 // launches is a stream's account of its Launch calls, guarded by the stream's lock.
 type launches struct {
-	slots       chan struct{} // has an item for each open one that is not within another
-	open, spare []*launch
-	// As of the end of the last one: the stream's count, and the pool's newest scope.
-	lastCount, lastScope uint64
+	slots                 gate.Gate     // entered by each open one that is not within another
+	turns                 atomic.Uint64 // counts those that have left it
+	open, spare           []*launch
+	last, lastOfNoRequest launchEnd
 }
+
+// launchEnd is the stream's count, and the pool's newest scope, at the end of a Launch.
+type launchEnd struct{ count, scope uint64 }
 
 // launch is one open Launch.
 type launch struct {
 	thread   atomic.Int64 // to which its function is locked, while that runs
 	hasSlot  bool
 	scope    uint64          // the pool's newest when it began
+	requests []*lease        // whose buffers it has listed
 	closings []*scopeClosing // that wait for its end
 }
 
 // encloses reports whether the caller is within the Launch's function. No other
 // goroutine can run on that thread.
 func (l *launch) encloses() bool {
+	if l.thread.Load() == 0 {
+		return false
+	}
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	return l.thread.Load() == int64(unix.Gettid())
 }
 
-// beginLaunch waits for a slot, unless the caller is within a Launch that has one.
+// beginLaunch waits for a slot, unless the caller is within a Launch that has one. The
+// Launch counts as open while it waits, since a scope may close meanwhile.
 func (s *Stream) beginLaunch() (*launch, error) {
 	s.mu.Lock()
-	defer s.mu.Unlock()
 	all := &s.launches
 	if all.slots == nil {
-		all.slots = make(chan struct{}, s.pool.launchSlots())
-	}
-	hasSlot := true
-	select {
-	case all.slots <- struct{}{}:
-	default:
-		if hasSlot = !slices.ContainsFunc(all.open, (*launch).encloses); hasSlot {
-			s.mu.Unlock()
-			err := s.awaitSlot()
-			s.mu.Lock()
-			if err != nil {
-				return nil, err
-			}
-		}
+		all.slots = gate.New(s.pool.launchSlots())
 	}
 	if len(all.spare) == 0 {
 		all.spare = append(all.spare, new(launch))
 	}
 	l := all.spare[len(all.spare)-1]
 	all.open, all.spare = append(all.open, l), all.spare[:len(all.spare)-1]
-	l.hasSlot, l.scope = hasSlot, s.pool.tree.newest.Load()
+	l.hasSlot, l.scope = all.slots.TryEnter(), s.pool.tree.newest.Load()
+	mustWait := !l.hasSlot && !slices.ContainsFunc(all.open, (*launch).encloses)
+	s.mu.Unlock()
+	if mustWait {
+		if err := s.awaitSlot(); err != nil {
+			s.endLaunch(l)
+			return nil, err
+		}
+		l.hasSlot = true
+	}
 	return l, nil
+}
+
+// noteRequests is called while the listed buffers are pinned.
+func (l *launch) noteRequests(accesses []Access) {
+	for _, a := range accesses {
+		if request := a.buffer.record.heap.lease; request != nil && !slices.Contains(l.requests, request) {
+			l.requests = append(l.requests, request)
+		}
+	}
 }
 
 // runsOnHost reports whether a Launch's function is the work itself.
@@ -79,14 +93,20 @@ func (p *Pool) launchSlots() int {
 	return maxLaunches
 }
 
+// awaitSlot waits for as long as the line moves.
 func (s *Stream) awaitSlot() error {
-	select {
-	case s.launches.slots <- struct{}{}:
-		return nil
-	case <-s.pool.health.Lost():
-		return s.pool.health.Err()
-	case <-s.pool.launchTimeout():
-		return s.pool.launchNeverEnded()
+	for all := &s.launches; ; {
+		turns := all.turns.Load()
+		select {
+		case all.slots <- struct{}{}:
+			return nil
+		case <-s.pool.health.Lost():
+			return s.pool.health.Err()
+		case <-s.pool.launchTimeout():
+			if all.turns.Load() == turns {
+				return s.pool.launchNeverEnded()
+			}
+		}
 	}
 }
 
@@ -106,11 +126,19 @@ func (p *Pool) launchNeverEnded() error {
 func (s *Stream) endLaunch(l *launch) {
 	s.mu.Lock()
 	all, work, closings := &s.launches, s.now(), l.closings
-	all.lastCount, all.lastScope = work.Count, s.pool.tree.newest.Load()
+	all.last = launchEnd{work.Count, s.pool.tree.newest.Load()}
+	if len(l.requests) == 0 {
+		all.lastOfNoRequest = all.last
+	}
+	for _, request := range l.requests {
+		request.launched.add(work)
+	}
+	l.requests = slices.Delete(l.requests, 0, len(l.requests))
 	i := slices.Index(all.open, l)
 	all.open, all.spare, l.closings = slices.Delete(all.open, i, i+1), append(all.spare, l), nil
 	if l.hasSlot {
-		<-all.slots
+		all.slots.Leave()
+		all.turns.Add(1)
 	}
 	s.mu.Unlock()
 	for _, c := range closings {

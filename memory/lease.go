@@ -18,6 +18,8 @@ type lease struct {
 	parent    *Scope       // of the request
 	users     atomic.Int64 // misses in progress
 	overdraft atomic.Int64
+	ending    atomic.Bool // its scopes are closed, and their buffers freed
+	launched  launchedWork
 	outlived  atomic.Bool // it would have ended, but for buffers that were lent
 
 	// Guarded by lockAll.

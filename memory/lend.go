@@ -44,37 +44,50 @@ func (s *Stream) Lend(a Access) (release func(), err error) {
 	}
 	// Counted first, so that an operation that meets the pin has looked for consumers.
 	s.pool.lends.Add(1)
-	if err := o.lend(a); err != nil {
+	kept, err := o.lend(a)
+	if err != nil {
 		s.pool.lends.Add(-1)
 		return nil, err
 	}
 	return sync.OnceFunc(func() {
 		work, whole := s.ownersWork()
-		if r := a.buffer.record; !whole {
-			r.stream.mu.Lock()
-			s.keepLocked(r)
-			r.stream.mu.Unlock()
+		for _, k := range kept {
+			if r := k.buffer.record; !whole {
+				r.stream.mu.Lock()
+				s.keepLocked(r)
+				r.stream.mu.Unlock()
+			}
+			o.letGo(k.buffer, a.mode, work)
 		}
-		o.letGo(a.buffer, a.mode, work)
 		s.pool.lends.Add(-1)
 	}), nil
 }
 
-// lend leaves the buffer kept, which is in no other operation's way.
-func (o operation) lend(a Access) error {
-	ctx, pins := context.Background(), withAliases([]Access{{buffer: a.buffer, mode: keep}, a})
-	earlier, _, err := o.claim(ctx, pins, nil)
+// lend leaves the buffer and its aliases kept, which is in no other operation's way.
+func (o operation) lend(a Access) (kept []Access, err error) {
+	ctx, accesses := context.Background(), withAliases([]Access{a})
+	earlier, _, err := o.claim(ctx, accesses, nil)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	o.unpin(pins[1:], false)
+	for _, a := range accesses {
+		r := a.buffer.record
+		r.stream.mu.Lock()
+		if r.findPin(func(p *pin) bool { return p.by == o && p.Access == a }) != nil {
+			a.mode = keep
+			r.addPinLocked(o, a)
+			kept = append(kept, a)
+		}
+		r.stream.mu.Unlock()
+	}
+	o.unpin(accesses, false)
 	for _, st := range earlier {
 		if err := o.stream.line.Follow(ctx, st); err != nil {
-			o.unpin(pins[:1], false)
-			return err
+			o.unpin(kept, false)
+			return nil, err
 		}
 	}
-	return nil
+	return kept, nil
 }
 
 // consumersOf returns the other streams to which pinned buffers are lent in a way that
@@ -104,8 +117,8 @@ func withConsumers(set timeline.Stamps, consumers []*Stream) (timeline.Stamps, e
 		if !whole {
 			return nil, fmt.Errorf("%w: the buffer is lent to a stream that was closed, and %s cannot wait for that", ErrConflict, s.pool.info.Spec())
 		}
-		if s.line.Stuck() {
-			return nil, fmt.Errorf("%w: the buffer is lent to %q", ErrStuck, s.name)
+		if err := s.line.CheckStuck(); err != nil {
+			return nil, fmt.Errorf("the buffer is lent to %q: %w", s.name, err)
 		}
 		set = set.With(work)
 	}

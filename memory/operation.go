@@ -54,14 +54,15 @@ func (o operation) claim(ctx context.Context, accesses []Access, room timeline.S
 
 // obstacle is another operation's pin that has to go first.
 type obstacle struct {
-	gone     <-chan struct{} // closes when it may have
-	byLaunch bool
+	gone   <-chan struct{} // closes when it may have
+	launch uint64          // its ticket, if it is a Launch
 }
 
 // pin pins all of accesses or none, and adds the work that they must come
 // after to earlier.
 func (o operation) pin(ctx context.Context, accesses []Access, earlier timeline.Stamps) (timeline.Stamps, error) {
 	var timeout <-chan time.Time
+	var awaited uint64 // the Launch that the timeout is for
 	interleave := false
 	for i := 0; i < len(accesses); {
 		var in obstacle
@@ -75,10 +76,8 @@ func (o operation) pin(ctx context.Context, accesses []Access, earlier timeline.
 		if err != nil {
 			return nil, err
 		}
-		if in.byLaunch && timeout == nil {
-			if timeout = o.stream.pool.launchTimeout(); o.mayInterleave() {
-				timeout = time.After(grace)
-			}
+		if in.launch != awaited {
+			awaited, timeout = in.launch, o.patienceWith(in)
 		}
 		select {
 		case <-in.gone:
@@ -93,6 +92,16 @@ func (o operation) pin(ctx context.Context, accesses []Access, earlier timeline.
 		}
 	}
 	return earlier, nil
+}
+
+func (o operation) patienceWith(in obstacle) <-chan time.Time {
+	switch {
+	case in.launch == 0:
+		return nil
+	case o.mayInterleave():
+		return time.After(grace)
+	}
+	return o.stream.pool.launchTimeout()
 }
 
 // mayInterleave reports whether o can go behind what an open Launch has queued so far.
@@ -128,7 +137,7 @@ func (o operation) pinOne(a Access, earlier timeline.Stamps, interleave bool) (t
 				return earlier, obstacle{}, fmt.Errorf("%w: a Launch that is open on another stream uses the %d bytes at %#x",
 					ErrConflict, a.buffer.size, uint64(a.buffer.addr))
 			case !interleave && !p.by.launch.encloses():
-				return earlier, obstacle{gone: r.stream.unpinned.next(), byLaunch: true}, nil
+				return earlier, obstacle{gone: r.stream.unpinned.next(), launch: p.by.ticket}, nil
 			default: // what that Launch has queued so far has no stamp yet
 				earlier = earlier.With(o.stream.now())
 			}

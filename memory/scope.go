@@ -149,7 +149,8 @@ func (sc *Scope) usable() error {
 // Close closes the scope's children, fails the Admit calls that wait in it, and
 // frees its buffers. Like Free it never waits for the device, and is right with
 // work pending. It is also right during a Launch, and with Launches that did not list
-// the buffers: their memory is reused only after every Launch since the scope was made. A second Close does nothing.
+// the buffers: their memory is reused only after every Launch since the scope was made. A request
+// leaves out those that listed other requests' buffers and none of its own. A second Close does nothing.
 func (sc *Scope) Close() error {
 	if sc == nil || sc.pool == nil {
 		return errNoScope

@@ -11,6 +11,7 @@ import (
 // end gives the lease back to main memory, with the stamps of its work on what it used.
 // Its scopes are closed and their buffers freed, but a Launch or a consumer may still pin one.
 func (l *lease) end() {
+	l.ending.Store(true)
 	if l.tryEnd() {
 		return
 	}

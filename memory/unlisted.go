@@ -13,6 +13,9 @@ import (
 // Free knows that such work is queued, but a scope may be closed at any moment. So
 // these buffers stay pinned until the open Launches that might use them have ended,
 // and are then stamped with every Launch since the scope was made.
+//
+// A request leaves out the Launches that listed other requests' buffers and none of
+// its own. Otherwise all requests would end up behind any one stream that stops.
 type scopeClosing struct {
 	scope   *Scope
 	buffers []Buffer
@@ -41,8 +44,12 @@ func (c *scopeClosing) coverLaunches(tabs []*tab) {
 		anyAge := sc.heap.lease == nil || slices.ContainsFunc(tabs, func(t *tab) bool { return t.stream == s })
 		s.mu.Lock()
 		c.mu.Lock()
-		if s.launches.lastScope >= sc.id {
-			c.work = c.work.With(timeline.Stamp{Line: s.line, Count: s.launches.lastCount})
+		last := s.launches.last
+		if sc.heap.lease != nil {
+			last = s.launches.lastOfNoRequest
+		}
+		if last.scope >= sc.id {
+			c.work = c.work.With(timeline.Stamp{Line: s.line, Count: last.count})
 		}
 		for _, l := range s.launches.open {
 			if anyAge || l.scope >= sc.id {
@@ -53,12 +60,34 @@ func (c *scopeClosing) coverLaunches(tabs []*tab) {
 		c.mu.Unlock()
 		s.mu.Unlock()
 	}
-	c.finishAfter()
+	var own timeline.Stamps
+	if l := sc.heap.lease; l != nil {
+		own = l.launched.all()
+	}
+	c.finishAfter(own...)
+}
+
+// launchedWork is the work of the Launches that listed one of a request's buffers.
+type launchedWork struct {
+	mu   sync.Mutex
+	work timeline.Stamps
+}
+
+func (w *launchedWork) add(st timeline.Stamp) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.work = slices.DeleteFunc(w.work, timeline.Stamp.Passed).With(st)
+}
+
+func (w *launchedWork) all() timeline.Stamps {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.Clone(w.work)
 }
 
 // launchEnded also ends a closed request, so that the caller's next Admit finds its memory.
 func (c *scopeClosing) launchEnded(work timeline.Stamp) {
-	if l := c.scope.heap.lease; c.finishAfter(work) && l != nil && l.request.closed.Load() {
+	if l := c.scope.heap.lease; c.finishAfter(work) && l != nil && l.ending.Load() {
 		l.tryEnd()
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/fake"
 	"github.com/sluice/sluice/memory"
 )
 
@@ -126,4 +127,51 @@ func TestCloseDuringALaunchAlsoCoversMemoryHeldOutside(t *testing.T) {
 	require.ErrorIs(t, errorOf(r.Alloc(s, 20*mib)), device.ErrOutOfMemory)
 	finish()
 	r.free(r.alloc(s, 20*mib))
+}
+
+func TestAnotherRequestsLaunchOnAStoppedStreamStrandsNoRequest(t *testing.T) {
+	r := newSimRig(t, everything, memory.Config{Limit: 30 * mib})
+	s, stopped := r.stream(), r.stream()
+	unlucky := r.admit(r, kib)
+	theirs := r.allocIn(unlucky, stopped, kib)
+	resume := r.pauseStream(stopped)
+	for i := range byte(3) {
+		request := r.admit(r, 20*mib)
+		r.expectFilled(s, r.filledIn(request, s, 20*mib, i), i)
+		require.NoError(t, stopped.Launch(r.rawFill(theirs, i), theirs.Write()))
+		require.NoError(t, request.Close())
+	}
+	resume()
+	r.closeScopes(unlucky)
+}
+
+func TestARequestsOwnLaunchCoversItsUnlistedBuffers(t *testing.T) {
+	r := newSimRig(t, everything, memory.Config{Limit: 30 * mib})
+	s, other := r.stream(), r.stream()
+	request := r.admit(r, 24*mib)
+	inner := r.scope(request, memory.ScopeConfig{})
+	prompt, out := r.filledIn(inner, s, 20*mib, 1), r.allocIn(request, s, kib)
+	require.NoError(t, s.Wait(r.ctx))
+	require.NoError(t, other.Launch(r.rawCopy(out, r.slice(prompt, 0, kib)), out.Write()))
+	r.closeScopes(inner)
+	r.filledIn(request, s, 20*mib, 2)
+	r.expectFilled(s, out, 1)
+	r.closeScopes(request)
+}
+
+func TestARequestKeepsItsMemoryUntilItsCloseHasFreedEverything(t *testing.T) {
+	r := newSimRig(t, everything, memory.Config{Limit: 30 * mib})
+	s, e := r.stream(), r.engine(kib)
+	request := r.admit(r, 20*mib)
+	r.allocIn(r.scope(request, memory.ScopeConfig{}), s, kib)
+	r.free(r.allocIn(request, e.Stream, 4*mib))
+	finish := openLaunch(t, s, noWork)
+	asking, answer := r.sim.Stall(fake.Capture) // which holds Close between the child and the request
+	closed := inBackground(request.Close)
+	<-asking
+	finish()
+	setAside := r.Stats().SetAside
+	answer()
+	require.NoError(t, <-closed)
+	require.Positive(t, setAside, "a hit in the request could still have taken from it")
 }

@@ -24,6 +24,10 @@ const (
 // long a stream's backlog is. A driver's queue is taken to hold more than twice as many.
 const markEvery = 128
 
+// markEveryLaunch is the same for the user's own work. That can be long, and only a mark
+// shows that a busy stream is not stuck.
+const markEveryLaunch = 16
+
 // Queue makes call, which is one driver call that queues work on the stream. It
 // first waits for the stream's turn and for a thread, or until ctx ends. call must
 // not use the timeline.
@@ -37,7 +41,7 @@ func (t *Timeline) Queue(ctx context.Context, kind Call, call func() error) erro
 		return err
 	}
 	defer thread.Leave()
-	if err := call(); !t.countCall() || err != nil {
+	if err := call(); !t.countCall(markEvery) || err != nil {
 		return err
 	}
 	return t.markBacklog()
@@ -46,7 +50,7 @@ func (t *Timeline) Queue(ctx context.Context, kind Call, call func() error) erro
 // Queued counts work that the stream's user has put on it, outside Queue. It waits
 // for no turn and no thread.
 func (t *Timeline) Queued() error {
-	if !t.countCall() || !t.tryTurn() {
+	if !t.countCall(markEveryLaunch) || !t.tryTurn() {
 		return nil
 	}
 	defer t.endTurn()
@@ -59,7 +63,7 @@ func (t *Timeline) Queued() error {
 }
 
 // countCall reports whether a mark is due.
-func (t *Timeline) countCall() bool { return t.calls.Add(1) >= t.callsAtMark.Load()+markEvery }
+func (t *Timeline) countCall(every uint64) bool { return t.calls.Add(1) >= t.callsAtMark.Load()+every }
 
 // markBacklog records the mark that is due. It needs the turn and a thread.
 func (t *Timeline) markBacklog() error {
