@@ -354,6 +354,8 @@ func TestAbandonedTrimsHoldFewThreads(t *testing.T) {
 			}
 			<-entered
 			r.settle()
+			release()
+			r.until("the abandoned Trims have ended", func() bool { return r.Trim(r.ctx) == nil && r.Stats().Reserved == 0 })
 		})
 	}
 }

@@ -81,7 +81,12 @@ type conflicts struct {
 func (t *target) newConflicts(ctx context.Context) *conflicts {
 	size := t.snug(t.share(4, 4*unit))
 	// With room for three buffers only, a fourth must reuse a freed one.
-	r := t.newRig(ctx, 3*t.footprint(size))
+	config := memory.Config{Limit: 3 * t.footprint(size)}
+	if t.caps.StreamWaitEvent != nil {
+		// The pool would otherwise wait on the host, and leave the device's wait untried.
+		config.AllocTimeout = -1
+	}
+	r := t.newRigWith(ctx, config)
 	c := &conflicts{rig: r, queryStream: t.caps.QueryStream, busy: r.stream(0), idle: r.stream(1)}
 	c.x, c.seen, c.spare = r.alloc(c.busy, size), r.alloc(c.busy, size), r.alloc(c.busy, size)
 	return c
