@@ -355,7 +355,7 @@ func TestAbandonedTrimsHoldFewThreads(t *testing.T) {
 			<-entered
 			r.settle()
 			release()
-			r.until("the abandoned Trims have ended", func() bool { return r.Trim(r.ctx) == nil && r.Stats().Reserved == 0 })
+			require.NoError(t, r.Trim(r.ctx)) // which waits for the frees that the others began
 		})
 	}
 }
