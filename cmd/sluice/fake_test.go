@@ -36,8 +36,12 @@ func TestSmokeChecksEverySimulatedCard(t *testing.T) {
 			}
 		}
 	}
+	onCUDA := []string{"L3"}
+	if testing.Short() { // a cramped device has no room for a view
+		onCUDA = append(onCUDA, "kernel view")
+	}
 	assert.Equal(t, map[string][]string{
-		"cuda:0": {"L3"}, "cuda:1": {"L3"},
+		"cuda:0": onCUDA, "cuda:1": onCUDA,
 		"xpu:0":  {"fill", "virtual memory", "kernel order", "kernel view", "peer kernel"},
 		"xpu:1":  {"fill", "virtual memory", "kernel order", "kernel view", "peer kernel"},
 		"fake:0": {"L3", "virtual memory", "peer copy", "kernel order", "kernel view", "peer kernel"},
