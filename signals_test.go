@@ -61,7 +61,7 @@ func growStack(depth int) (frame [1024]byte) {
 	return growStack(depth - 1)
 }
 
-func TestS37_VendorsHandlersAreRepaired(t *testing.T) {
+func TestVendorsHandlersAreRepaired(t *testing.T) {
 	for _, spec := range []string{"cuda:0", "xpu:0", "fake:0"} {
 		t.Run(spec, func(t *testing.T) {
 			out, err := inChild(t, func(caught <-chan os.Signal) {
@@ -87,7 +87,7 @@ func TestS37_VendorsHandlersAreRepaired(t *testing.T) {
 }
 
 // Here the driver is started past the backend, as an engine would start it.
-func TestS37_AHandlerIsFatalUntilRepaired(t *testing.T) {
+func TestAHandlerIsFatalUntilRepaired(t *testing.T) {
 	terminate := func(t *testing.T, repair func()) (string, error) {
 		return inChild(t, func(caught <-chan os.Signal) {
 			require.Zero(t, raw.CUDA("cuInit", 0))

@@ -16,7 +16,7 @@ import (
 
 // Reading the source covers every build tag at once. No package can import
 // cmd/sluice, so the direct imports are the whole graph.
-func TestS38_NoOtherPackageBringsATracebackHook(t *testing.T) {
+func TestNoOtherPackageBringsATracebackHook(t *testing.T) {
 	var importers, installers []string
 	err := filepath.WalkDir("..", func(path string, _ fs.DirEntry, err error) error {
 		if err != nil || !strings.HasSuffix(path, ".go") {

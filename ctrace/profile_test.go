@@ -17,7 +17,7 @@ import (
 	"github.com/sluice/sluice/memory"
 )
 
-func TestS38_ProfileOfAStressRunFinishes(t *testing.T) {
+func TestProfileOfAStressRunFinishes(t *testing.T) {
 	if dev := childDevice(t); dev != nil {
 		profileStress(t, dev)
 		return

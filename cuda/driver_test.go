@@ -98,7 +98,7 @@ func absentCapabilities(dev device.Device) (names string) {
 	return names
 }
 
-func TestS40_EachMissingSymbol(t *testing.T) {
+func TestMissingSymbolCostsOnlyWhatNeedsIt(t *testing.T) {
 	costs := map[string]string{
 		"cuDriverGetVersion": "", "cuThreadExchangeStreamCaptureMode": "",
 		"cuCtxGetStreamPriorityRange": "", "cuStreamCreateWithPriority": "",

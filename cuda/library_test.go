@@ -36,14 +36,14 @@ func assertUnavailable(t *testing.T, says string) {
 	backendtest.AssertUnavailable(t, Open, List, says)
 }
 
-func TestS40_NoDriver(t *testing.T) {
+func TestMissingDriverIsUnavailable(t *testing.T) {
 	if _, err := dl.Open(libraryName); err == nil {
-		t.Skip("this machine has a driver; TestS40_BrokenDriver covers a failing dlopen")
+		t.Skip("this machine has a driver; TestBrokenDriverIsUnavailable covers a failing dlopen")
 	}
 	withLibrary(t, func(string) {}, func() { assertUnavailable(t, "looked for NVIDIA's driver, libcuda.so.1") })
 }
 
-func TestS40_BrokenDriver(t *testing.T) {
+func TestBrokenDriverIsUnavailable(t *testing.T) {
 	withLibrary(t,
 		func(path string) { backendtest.Broken.Install(t, path) },
 		func() { assertUnavailable(t, "libcuda.so.1: file too short") })
@@ -64,7 +64,7 @@ func TestSimulatorThroughDlopen(t *testing.T) {
 	withLibrary(t, simulator(t), func() { assert.NotNil(t, conform(t).Virtual) })
 }
 
-func TestS40_DriverWithoutVirtualMemory(t *testing.T) {
+func TestDriverWithoutVirtualMemoryConforms(t *testing.T) {
 	withLibrary(t, simulator(t, "-DSIM_NO_VMM"), func() {
 		caps := conform(t)
 		assert.Nil(t, caps.Virtual)

@@ -11,7 +11,7 @@ import (
 	"github.com/sluice/sluice/internal/backend/backendtest"
 )
 
-func TestS37_SlowCallsRepairSignalHandlers(t *testing.T) {
+func TestSlowCallsRepairSignalHandlers(t *testing.T) {
 	repaired := func(err error) bool { return backendtest.Repaired(t, err) }
 	r := newRecorder(t)
 	r.Signal = backendtest.Signal
@@ -26,7 +26,7 @@ func TestS37_SlowCallsRepairSignalHandlers(t *testing.T) {
 	assert.NoError(t, dev.Close())
 }
 
-func TestS37_FirstUsesRepairSignalHandlers(t *testing.T) {
+func TestFirstUsesRepairSignalHandlers(t *testing.T) {
 	r := newRecorder(t)
 	r.open(1)
 	r.Signal = backendtest.Signal

@@ -77,7 +77,7 @@ func exercise(dev device.Device, value byte) (err error) {
 	return nil
 }
 
-func TestS33_GoroutinesKeepTheirDevice(t *testing.T) {
+func TestGoroutinesKeepTheirDevice(t *testing.T) {
 	const goroutines, rounds = 64, 20
 	var cards [2]*fake.Sim
 	var devs [2]device.Device
@@ -101,7 +101,7 @@ func TestS33_GoroutinesKeepTheirDevice(t *testing.T) {
 
 // A kernel launches only while its stream's card is current, which shows
 // what an engine that shares the thread would find.
-func TestS33_TheThreadKeepsItsDevice(t *testing.T) {
+func TestTheThreadKeepsItsDevice(t *testing.T) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	cardA, a := openSimulated(t)
@@ -126,7 +126,7 @@ func TestS33_TheThreadKeepsItsDevice(t *testing.T) {
 	assert.Len(t, cardA.Violations(), 1)
 }
 
-func TestS39_OldSymbolsAreNeverUsed(t *testing.T) {
+func TestOldSymbolsAreNeverUsed(t *testing.T) {
 	for _, symbol := range symbols {
 		assert.NotZero(t, sim.LookupCUDA(symbol), symbol)
 		assert.Zero(t, sim.LookupCUDA(symbol+"_v2"), "%s is the old name", symbol)
@@ -219,7 +219,7 @@ func TestAnotherThreadsCaptureSurvives(t *testing.T) {
 	assert.True(t, end())
 }
 
-func TestS5_CheckStream(t *testing.T) {
+func TestCheckStreamRefusesPerThreadAndOtherCardsStreams(t *testing.T) {
 	card, dev := openSimulated(t)
 	otherCard, other := openSimulated(t)
 	check, ours, theirs := dev.Capabilities().CheckStream, newStream(t, dev), newStream(t, other)

@@ -285,7 +285,7 @@ func TestCallsPassAnOpenThatWaits(t *testing.T) {
 	assert.EqualValues(t, 1, r.calls[slotInitDevice/8].Load(), "init_device runs alone")
 }
 
-func TestS37_FirstUsesRepairSignalHandlers(t *testing.T) {
+func TestFirstUsesRepairSignalHandlers(t *testing.T) {
 	r := load(t, "layout_b")
 	dev := r.open(0)
 	peer := device.PeerAddr{Index: 1, Addr: r.alloc(r.open(1), 1)}

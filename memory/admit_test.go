@@ -65,7 +65,7 @@ func (r simRig) requireAdmitted(tickets []*ticket, want ...int) {
 	require.Equal(r.t, want, got)
 }
 
-func TestS15_ScopesShareIdleMemory(t *testing.T) {
+func TestScopesShareIdleMemory(t *testing.T) {
 	onBothPolicies(t, memory.Config{}, func(t *testing.T, r simRig) {
 		s := r.stream()
 		a, b := r.scope(r, memory.ScopeConfig{Name: "a", Guarantee: 20 * mib}), r.scope(r, memory.ScopeConfig{Name: "b"})
@@ -85,7 +85,7 @@ func TestS15_ScopesShareIdleMemory(t *testing.T) {
 	})
 }
 
-func TestS19_FailedLoadsLeaveNothing(t *testing.T) {
+func TestFailedLoadsLeaveNothing(t *testing.T) {
 	onBothPolicies(t, memory.Config{}, func(t *testing.T, r simRig) {
 		baseline := r.sim.Ledger()
 		for round := range 100 {
@@ -115,7 +115,7 @@ func TestS19_FailedLoadsLeaveNothing(t *testing.T) {
 	})
 }
 
-func TestS21_RequestsWaitInOrder(t *testing.T) {
+func TestRequestsWaitInOrder(t *testing.T) {
 	inBubble(t, memory.Config{}, func(t *testing.T, r simRig) {
 		s := r.stream()
 		var tickets []*ticket
@@ -262,7 +262,7 @@ func TestNextRequestFollowsTheLastOnesWork(t *testing.T) {
 	})
 }
 
-func TestS22_LimitAndGuaranteeHold(t *testing.T) {
+func TestLimitAndGuaranteeHold(t *testing.T) {
 	onBothPolicies(t, memory.Config{Limit: 96 * mib}, func(t *testing.T, r simRig) {
 		s := r.stream()
 		early := r.alloc(s, 4*mib)
@@ -291,7 +291,7 @@ func TestS22_LimitAndGuaranteeHold(t *testing.T) {
 	})
 }
 
-func TestS23_AnotherTenantAndAFailedQuery(t *testing.T) {
+func TestAnotherTenantAndAFailedQuery(t *testing.T) {
 	onBothPolicies(t, memory.Config{}, func(t *testing.T, r simRig) {
 		s, request := r.stream(), r.admit(r, 20*mib)
 		require.NoError(t, r.Ping(r.ctx))
@@ -316,7 +316,7 @@ func TestS23_AnotherTenantAndAFailedQuery(t *testing.T) {
 	})
 }
 
-func TestS24_OutOfMemoryNamesItsCause(t *testing.T) {
+func TestOutOfMemoryNamesItsCause(t *testing.T) {
 	r := newSimRig(t, noWait, memory.Config{AllocTimeout: -1, NoViews: true})
 	s, other := r.stream(), r.stream()
 	a, b := r.scope(r, memory.ScopeConfig{Name: "a", Limit: 50 * mib}), r.scope(r, memory.ScopeConfig{Name: "b\n"})
@@ -357,7 +357,7 @@ func TestS24_OutOfMemoryNamesItsCause(t *testing.T) {
 	require.ErrorContains(t, err, "73400320 held outside the pool")
 }
 
-func TestS43_StatsShowMemoryThatIsNotThePools(t *testing.T) {
+func TestStatsShowMemoryThatIsNotThePools(t *testing.T) {
 	r := newSimRig(t, everything, memory.Config{})
 	x := r.alloc(r.stream(), 10*mib)
 	addr, err := r.dev.Alloc(24 * mib)

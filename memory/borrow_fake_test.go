@@ -16,7 +16,7 @@ import (
 	"github.com/sluice/sluice/memory"
 )
 
-func TestS5_PerThreadStreamIsRefused(t *testing.T) {
+func TestPerThreadStreamIsRefused(t *testing.T) {
 	r := newSimRig(t, everything, memory.Config{})
 	for range 2 {
 		require.ErrorIs(t, <-inBackground(func() error { _, err := r.BorrowStream(0x2); return err }), memory.ErrInvalid)
@@ -38,7 +38,7 @@ func TestOtherCardsStreamAndMemoryAreRefused(t *testing.T) {
 	require.Zero(t, e.releases.Load())
 }
 
-func TestS12_ReleaseMayUseThePool(t *testing.T) {
+func TestReleaseMayUseThePool(t *testing.T) {
 	r := newSimRig(t, everything, memory.Config{})
 	e, s := r.engine(kib), r.stream()
 	held := r.filled(s, 60*mib, 1)
@@ -84,7 +84,7 @@ func TestReleaseSurvivesAFailedWaitButNotALostDevice(t *testing.T) {
 	require.ErrorIs(t, lost.Close(), device.ErrDeviceLost)
 }
 
-func TestS28_ScopesAndBorrowsShareAddresses(t *testing.T) {
+func TestScopesAndBorrowsShareAddresses(t *testing.T) {
 	r := newSimRigOn(t, fake.Config{Memory: 100 * mib, AddressSpace: 256 * mib}, everything, memory.Config{})
 	e, all := r.engine(1000*kib), r.scope(r, memory.ScopeConfig{})
 	for i := range device.Addr(1000) {
@@ -98,7 +98,7 @@ func TestS28_ScopesAndBorrowsShareAddresses(t *testing.T) {
 	r.closeScopes(all)
 }
 
-func TestS32_NothingRuinsABorrowedStreamsCapture(t *testing.T) {
+func TestNothingRuinsABorrowedStreamsCapture(t *testing.T) {
 	inBubble(t, memory.Config{IdleTimeout: time.Second, StuckTimeout: time.Second}, func(t *testing.T, r simRig) {
 		e, s := r.engine(kib), r.stream()
 		x, kept := r.borrow(e, kib), r.alloc(e.Stream, 40*mib)

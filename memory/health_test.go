@@ -17,7 +17,7 @@ import (
 	"github.com/sluice/sluice/memory"
 )
 
-func TestS26_FirstFatalErrorIsLatched(t *testing.T) {
+func TestFirstFatalErrorIsLatched(t *testing.T) {
 	for _, sticky := range []bool{true, false} { // a driver may report a fault only once
 		t.Run(fmt.Sprint("sticky=", sticky), func(t *testing.T) {
 			r := newSimRig(t, noWait, memory.Config{AllocTimeout: time.Minute})
@@ -111,7 +111,7 @@ func TestPingHonoursItsContext(t *testing.T) {
 	require.EqualValues(t, 1, r.calls(fake.EventCreate))
 }
 
-func TestS35_StuckStreamIsReportedAndQuarantined(t *testing.T) {
+func TestStuckStreamIsReportedAndQuarantined(t *testing.T) {
 	inBubble(t, memory.Config{StuckTimeout: 10 * time.Second, IdleTimeout: time.Second, AllocTimeout: -1}, func(t *testing.T, r simRig) {
 		stuck, err := r.NewStream(memory.StreamConfig{Name: "decode"})
 		require.NoError(t, err)
@@ -138,7 +138,7 @@ func TestS35_StuckStreamIsReportedAndQuarantined(t *testing.T) {
 	})
 }
 
-func TestS35_WaitsOnAStuckStreamDoNotSpin(t *testing.T) {
+func TestWaitsOnAStuckStreamDoNotSpin(t *testing.T) {
 	r := newSimRig(t, everything, memory.Config{CloseTimeout: time.Millisecond})
 	s := r.stream()
 	resume := r.pauseStream(s)

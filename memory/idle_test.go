@@ -29,7 +29,7 @@ func (r simRig) load(s *memory.Stream, size int64, period, total time.Duration) 
 	}
 }
 
-func TestS18_IdleMemoryGoesBackByItself(t *testing.T) {
+func TestIdleMemoryGoesBackByItself(t *testing.T) {
 	for name, c := range map[string]struct{ floor, load, least, most int64 }{
 		"no load":          {0, 0, 0, 0},
 		"no load, a floor": {10 * mib, 0, 10 * mib, 10 * mib},
@@ -122,7 +122,7 @@ func TestIdleReleaseSparesWhatIsInUse(t *testing.T) {
 	})
 }
 
-func TestS31_HousekeepingLeavesACaptureValid(t *testing.T) {
+func TestHousekeepingLeavesACaptureValid(t *testing.T) {
 	inBubble(t, memory.Config{IdleTimeout: idleTimeout, StuckTimeout: idleTimeout}, func(t *testing.T, r simRig) {
 		foreign, err := r.dev.NewStream(0)
 		require.NoError(t, err)

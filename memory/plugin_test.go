@@ -16,7 +16,7 @@ import (
 )
 
 // The simulator fails the test if the plugin sees a null, pending or destroyed event.
-func TestS11_ConcurrentFreesNameOnlyLiveEvents(t *testing.T) {
+func TestConcurrentFreesNameOnlyLiveEvents(t *testing.T) {
 	for _, card := range []fake.Config{{Face: fake.Plugin}, {Face: fake.Plugin, NoEventQuery: true}} {
 		r := newSimRigOn(t, card, everything, memory.Config{Limit: 16 * mib})
 		streams := []*memory.Stream{r.stream(), r.stream(), r.stream(), r.stream()}
@@ -41,7 +41,7 @@ func TestS11_ConcurrentFreesNameOnlyLiveEvents(t *testing.T) {
 	}
 }
 
-func TestS30_OverlappingMemoryIsRefused(t *testing.T) {
+func TestOverlappingMemoryIsRefused(t *testing.T) {
 	r := newSimRigOn(t, fake.Config{Face: fake.Plugin, Overlapping: true}, everything, memory.Config{})
 	s := r.stream()
 	x := r.filled(s, 3*mib, 1)
@@ -55,7 +55,7 @@ func TestS30_OverlappingMemoryIsRefused(t *testing.T) {
 	r.free(x)
 }
 
-func TestS30_EverySplitIsAlignedAndPadded(t *testing.T) {
+func TestEverySplitIsAlignedAndPadded(t *testing.T) {
 	const alignment, padding = 4096, 96
 	card := fake.Config{Face: fake.Plugin, Misaligned: true, Alignment: alignment, Padding: padding}
 	r := newSimRigOn(t, card, everything, memory.Config{Limit: 20 * mib})
@@ -119,7 +119,7 @@ func (d repeating) Alloc(size int64) (addr device.Addr, err error) {
 	return d.Device.Alloc(size)
 }
 
-func TestS30_PartOverlapsAreRefusedToo(t *testing.T) {
+func TestPartOverlapsAreRefusedToo(t *testing.T) {
 	r := newSimRig(t, everything, memory.Config{})
 	var next device.Addr
 	pool, err := memory.New(repeating{r.dev, &next}, memory.Config{NoVirtualMemory: true})

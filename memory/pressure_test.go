@@ -139,7 +139,7 @@ func TestStuckRecordStopsNoOtherStream(t *testing.T) {
 	require.NoError(t, <-waited)
 }
 
-func TestS13_PendingSegmentIsNotPinnedEither(t *testing.T) {
+func TestPendingSegmentIsNotPinnedEither(t *testing.T) {
 	r := newSimRig(t, noVirtual, memory.Config{})
 	s := r.stream()
 	rest := r.alloc(s, 40*mib)

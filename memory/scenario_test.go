@@ -28,7 +28,7 @@ func withAndWithoutRoom(t *testing.T, limit int64, test func(t *testing.T, r sim
 	}
 }
 
-func TestS1_ReadOnAnotherStreamNeedsNoMarking(t *testing.T) {
+func TestReadOnAnotherStreamNeedsNoMarking(t *testing.T) {
 	withAndWithoutRoom(t, 20*mib, func(t *testing.T, r simRig, tight bool) {
 		a, b := r.stream(), r.stream()
 		x, seen := r.filled(a, 10*mib, 1), r.alloc(b, 10*mib)
@@ -50,7 +50,7 @@ func TestS1_ReadOnAnotherStreamNeedsNoMarking(t *testing.T) {
 	})
 }
 
-func TestS2_BlockWithAPendingCopyIsNotShared(t *testing.T) {
+func TestBlockWithAPendingCopyIsNotShared(t *testing.T) {
 	withAndWithoutRoom(t, 10*mib, func(t *testing.T, r simRig, tight bool) {
 		copier, compute := r.stream(), r.stream()
 		x, out := r.filled(copier, 10*mib, 1), r.allocHost(copier, 10*mib)
@@ -72,7 +72,7 @@ func TestS2_BlockWithAPendingCopyIsNotShared(t *testing.T) {
 	})
 }
 
-func TestS3_FirstWriteFromAnotherStreamFollowsTheLastOwner(t *testing.T) {
+func TestFirstWriteFromAnotherStreamFollowsTheLastOwner(t *testing.T) {
 	onBothPolicies(t, memory.Config{}, func(t *testing.T, r simRig) {
 		compute, uploads := r.stream(), r.stream()
 		resume := r.pauseStream(compute)
@@ -90,7 +90,7 @@ func TestS3_FirstWriteFromAnotherStreamFollowsTheLastOwner(t *testing.T) {
 	})
 }
 
-func TestS4_PinnedBufferIsNotRecycledInFlight(t *testing.T) {
+func TestPinnedBufferIsNotRecycledInFlight(t *testing.T) {
 	r := newSimRig(t, everything, memory.Config{})
 	s := r.stream()
 	x, first := r.alloc(s, mib), r.allocHost(s, mib)
@@ -110,7 +110,7 @@ func TestS4_PinnedBufferIsNotRecycledInFlight(t *testing.T) {
 	r.free(append(next, x)...)
 }
 
-func TestS6_TrimWaitsForQueuedWork(t *testing.T) {
+func TestTrimWaitsForQueuedWork(t *testing.T) {
 	onBothPolicies(t, memory.Config{}, func(t *testing.T, r simRig) {
 		s, idle := r.stream(), r.stream()
 		resume := r.pauseStream(s)
@@ -125,7 +125,7 @@ func TestS6_TrimWaitsForQueuedWork(t *testing.T) {
 	})
 }
 
-func TestS7_PeerWriteKeepsItsDestination(t *testing.T) {
+func TestPeerWriteKeepsItsDestination(t *testing.T) {
 	near, far := newSimRig(t, everything, memory.Config{}), newSimRig(t, everything, memory.Config{})
 	s := near.stream()
 	resume := near.pause()
@@ -140,7 +140,7 @@ func TestS7_PeerWriteKeepsItsDestination(t *testing.T) {
 	require.Zero(t, far.sim.Ledger().Bytes)
 }
 
-func TestS8_BufferOutlivesAStreamWithPendingWork(t *testing.T) {
+func TestBufferOutlivesAStreamWithPendingWork(t *testing.T) {
 	onBothPolicies(t, memory.Config{}, func(t *testing.T, r simRig) {
 		home, user, next := r.stream(), r.stream(), r.stream()
 		resume := r.pause()
@@ -160,7 +160,7 @@ func TestS8_BufferOutlivesAStreamWithPendingWork(t *testing.T) {
 	})
 }
 
-func TestS9_RecycledHandleInheritsNothing(t *testing.T) {
+func TestRecycledHandleInheritsNothing(t *testing.T) {
 	withAndWithoutRoom(t, 10*mib, func(t *testing.T, r simRig, tight bool) {
 		a := r.stream()
 		resume := r.pauseStream(a)
@@ -179,7 +179,7 @@ func TestS9_RecycledHandleInheritsNothing(t *testing.T) {
 	})
 }
 
-func TestS10_EventsAndQueriesStayBounded(t *testing.T) {
+func TestEventsAndQueriesStayBounded(t *testing.T) {
 	const half = 50_000
 	r := newSimRig(t, everything, memory.Config{})
 	a, b := r.stream(), r.stream()
@@ -205,7 +205,7 @@ func TestS10_EventsAndQueriesStayBounded(t *testing.T) {
 	require.Zero(t, r.sim.Ledger().Events)
 }
 
-func TestS13_SmallBlocksDoNotPinALargeSegment(t *testing.T) {
+func TestSmallBlocksDoNotPinALargeSegment(t *testing.T) {
 	onBothPolicies(t, memory.Config{}, func(t *testing.T, r simRig) {
 		s := r.stream()
 		r.free(r.filled(s, 60*mib, 1))
@@ -218,7 +218,7 @@ func TestS13_SmallBlocksDoNotPinALargeSegment(t *testing.T) {
 	})
 }
 
-func TestS14_OnlyFitIsPendingInALiveSegment(t *testing.T) {
+func TestOnlyFitIsPendingInALiveSegment(t *testing.T) {
 	for _, m := range []mix{everything, noWait} {
 		t.Run(m.name, func(t *testing.T) {
 			config := followAtOnce(0)
@@ -248,7 +248,7 @@ func TestS14_OnlyFitIsPendingInALiveSegment(t *testing.T) {
 	}
 }
 
-func TestS16_HostRunsAheadInBoundedMemory(t *testing.T) {
+func TestHostRunsAheadInBoundedMemory(t *testing.T) {
 	for capacity, bound := range map[int64]int64{100 * mib: 100 * mib, 80 << 30: 300 * mib} {
 		r := newSimRigOn(t, fake.Config{Memory: capacity}, everything, memory.Config{})
 		a, b := r.stream(), r.stream()
@@ -271,7 +271,7 @@ func TestS16_HostRunsAheadInBoundedMemory(t *testing.T) {
 	}
 }
 
-func TestS17_PinnedMemoryIsTightAndHasItsOwnLimit(t *testing.T) {
+func TestPinnedMemoryIsTightAndHasItsOwnLimit(t *testing.T) {
 	r := newSimRig(t, everything, memory.Config{HostLimit: 200 * mib})
 	s := r.stream()
 	r.free(r.alloc(s, 10*mib))
@@ -289,7 +289,7 @@ func TestS17_PinnedMemoryIsTightAndHasItsOwnLimit(t *testing.T) {
 	require.EqualValues(t, 10*mib, r.sim.Ledger().Bytes)
 }
 
-func TestS20_FailedAllocationIsOnlyAnError(t *testing.T) {
+func TestFailedAllocationIsOnlyAnError(t *testing.T) {
 	onBothPolicies(t, memory.Config{}, func(t *testing.T, r simRig) {
 		s := r.stream()
 		kept := r.alloc(s, 60*mib)
@@ -305,7 +305,7 @@ func TestS20_FailedAllocationIsOnlyAnError(t *testing.T) {
 	})
 }
 
-func TestS29_StalledDriverFreeStopsNobodyElse(t *testing.T) {
+func TestStalledDriverFreeStopsNobodyElse(t *testing.T) {
 	r := newSimRig(t, noVirtual, memory.Config{})
 	s, other := r.stream(), r.stream()
 	anchor := r.alloc(s, kib)
@@ -329,7 +329,7 @@ func TestS29_StalledDriverFreeStopsNobodyElse(t *testing.T) {
 	r.free(all)
 }
 
-func TestS33_LaunchesStayOnTheirDevice(t *testing.T) {
+func TestLaunchesStayOnTheirDevice(t *testing.T) {
 	rigs := []simRig{newSimRig(t, everything, memory.Config{}), newSimRig(t, everything, memory.Config{})}
 	var done sync.WaitGroup
 	for i := range 64 {
@@ -353,7 +353,7 @@ func TestS33_LaunchesStayOnTheirDevice(t *testing.T) {
 	done.Wait()
 }
 
-func TestS34_WaitersShareAThread(t *testing.T) {
+func TestWaitersShareAThread(t *testing.T) {
 	const waiters = 5000
 	for _, m := range []mix{everything, noQuery} {
 		r := newSimRig(t, m, memory.Config{})
@@ -381,7 +381,7 @@ func TestS34_WaitersShareAThread(t *testing.T) {
 	}
 }
 
-func TestS36_CollectorFreesNothing(t *testing.T) {
+func TestCollectorFreesNothing(t *testing.T) {
 	onBothPolicies(t, memory.Config{}, func(t *testing.T, r simRig) {
 		s := r.stream()
 		resume := r.pause()

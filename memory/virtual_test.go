@@ -35,7 +35,7 @@ func (r simRig) holdings() [4]int64 {
 	return [...]int64{l.Bytes, l.AddressBytes, int64(l.Handles), int64(l.Reservations)}
 }
 
-func TestS27_FailedGrowthRollsBackExactly(t *testing.T) {
+func TestFailedGrowthRollsBackExactly(t *testing.T) {
 	const eightHandles = 256 * mib
 	for name, setUp := range map[string]func(r simRig, s *memory.Stream) (grow func() (memory.Buffer, error), kept []memory.Buffer){
 		"in place": func(r simRig, s *memory.Stream) (func() (memory.Buffer, error), []memory.Buffer) {
@@ -115,7 +115,7 @@ func TestWarmViewIsAHit(t *testing.T) {
 	r.free(teeth...)
 }
 
-func TestS6_TrimUnmapsBetweenLiveBuffersOnceWorkHasRun(t *testing.T) {
+func TestTrimUnmapsBetweenLiveBuffersOnceWorkHasRun(t *testing.T) {
 	r := newSimRig(t, everything, memory.Config{})
 	s := r.stream()
 	resume := r.pause()
@@ -170,7 +170,7 @@ func TestShortOfAddresses(t *testing.T) {
 	}
 }
 
-func TestS29_StalledUnmapStopsNobodyElse(t *testing.T) {
+func TestStalledUnmapStopsNobodyElse(t *testing.T) {
 	r := newSimRig(t, everything, memory.Config{})
 	s := r.stream()
 	teeth := r.comb(s, 2)

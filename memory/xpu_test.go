@@ -17,7 +17,7 @@ func onBothXPUs(t *testing.T, test func(*testing.T, fake.Config)) {
 	t.Run("xre 5", func(t *testing.T) { test(t, fake.Config{Face: fake.XPU5, L3: 16 * mib}) })
 }
 
-func TestS45_L3AndMainMemoryLandOnTheirCard(t *testing.T) {
+func TestL3AndMainMemoryLandOnTheirCard(t *testing.T) {
 	onBothXPUs(t, func(t *testing.T, card fake.Config) {
 		other, r := newSimRigOn(t, card, everything, memory.Config{}), newSimRigOn(t, card, everything, memory.Config{})
 		s := r.stream()
@@ -46,7 +46,7 @@ func TestS45_L3AndMainMemoryLandOnTheirCard(t *testing.T) {
 	})
 }
 
-func TestS45_FailedWaitAndFreeReachTheCaller(t *testing.T) {
+func TestFailedWaitAndFreeReachTheCaller(t *testing.T) {
 	onBothXPUs(t, func(t *testing.T, card fake.Config) {
 		r := newSimRigOn(t, card, everything, memory.Config{})
 		s := r.stream()

@@ -44,7 +44,7 @@ func operations(dev device.Device) map[string]func() error {
 	}
 }
 
-func TestS33_EachCallBindsActsAndRestores(t *testing.T) {
+func TestEachCallBindsActsAndRestores(t *testing.T) {
 	r := newRecorder(t)
 	for calls, op := range operations(r.open(1)) {
 		for _, earlier := range []int32{0, 64, 65} {

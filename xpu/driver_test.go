@@ -80,7 +80,7 @@ var (
 	offeredByWholeXRE5 = slices.Concat(offeredByXRE5, []string{"MemoryInfo", "Capturing", "WaitDevice"})
 )
 
-func TestS46_EachMissingSymbol(t *testing.T) {
+func TestMissingSymbolCostsOnlyWhatNeedsIt(t *testing.T) {
 	costs := map[string]string{
 		"xpu_host_alloc": "Pinned", "xpu_host_free": "Pinned", "xpu_memcpy_peer": "SyncPeerCopy",
 		"xpu_stream_wait_event": "StreamWaitEvent", "xpu_event_query": "QueryEvent", "xpu_memcpy_async": "Async",

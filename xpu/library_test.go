@@ -74,12 +74,12 @@ func conform(t *testing.T, generation string, capabilities []string) {
 	})
 }
 
-func TestS46_XRE4ThroughDlopen(t *testing.T) {
+func TestXRE4ConformsThroughDlopen(t *testing.T) {
 	inChild(t, func(root string) { installManagement(t, xre4.Install(t, root, "first", "libxpurt.so.1")) },
 		func() { conform(t, "XRE 4", offeredByWholeXRE4) })
 }
 
-func TestS46_XRE5ThroughDlopen(t *testing.T) {
+func TestXRE5ConformsThroughDlopen(t *testing.T) {
 	inChild(t, func(root string) {
 		xre4.Install(t, root, "first", "libxpurt.so.1")
 		installManagement(t, xre5.Install(t, root, "second", "libxpurt.so.2"))

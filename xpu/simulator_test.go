@@ -73,7 +73,7 @@ func launch(dev device.Device, s device.Stream, addr device.Addr, value byte, si
 	return errors.Join(fake.Kernel(s, fill, fake.Write(addr, size)), dev.Unbind(b))
 }
 
-func TestS46_Conformance(t *testing.T) {
+func TestEachGenerationConforms(t *testing.T) {
 	eachGeneration(t, func(t *testing.T, cfg fake.Config) {
 		sims := []*fake.Sim{fake.New(t, cfg), fake.New(t, cfg)}
 		dev := openCard(t, sims[0])
@@ -153,7 +153,7 @@ func exercise(dev device.Device, value byte) (err error) {
 	return nil
 }
 
-func TestS33_GoroutinesKeepTheirDevice(t *testing.T) {
+func TestGoroutinesKeepTheirDevice(t *testing.T) {
 	eachGeneration(t, func(t *testing.T, cfg fake.Config) {
 		const goroutines, rounds = 64, 5
 		var sims [2]*fake.Sim
@@ -178,7 +178,7 @@ func TestS33_GoroutinesKeepTheirDevice(t *testing.T) {
 
 // A kernel launches only while its stream's card is current, which shows what
 // an engine that shares the thread would find.
-func TestS33_TheThreadKeepsItsDevice(t *testing.T) {
+func TestTheThreadKeepsItsDevice(t *testing.T) {
 	eachGeneration(t, func(t *testing.T, cfg fake.Config) {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
@@ -204,7 +204,7 @@ func TestS33_TheThreadKeepsItsDevice(t *testing.T) {
 	})
 }
 
-func TestS45_BothMemoriesLandOnTheirCard(t *testing.T) {
+func TestBothMemoriesLandOnTheirCard(t *testing.T) {
 	eachGeneration(t, func(t *testing.T, cfg fake.Config) {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
@@ -230,7 +230,7 @@ func TestS45_BothMemoriesLandOnTheirCard(t *testing.T) {
 	})
 }
 
-func TestS45_FailedWaitsAndFreesReachTheCaller(t *testing.T) {
+func TestFailedWaitsAndFreesReachTheCaller(t *testing.T) {
 	eachGeneration(t, func(t *testing.T, cfg fake.Config) {
 		sim, dev := openSimulated(t, cfg)
 		addr, s := alloc(t, dev, 4), newStream(t, dev)

@@ -16,7 +16,7 @@ import (
 )
 
 // The simulator reads its environment once, so each case needs a process.
-func TestS37_Environment(t *testing.T) {
+func TestEnvironmentChoosesSignalHandlersAndGeneration(t *testing.T) {
 	const role = "SLUICE_TEST_FACE"
 	faces := map[string]func() (allocate func()){
 		"cuda":   func() func() { c := newCard(t, sim.Config{}); return func() { c.out("cuMemAlloc_v2", 8) } },

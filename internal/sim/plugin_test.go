@@ -257,7 +257,7 @@ func TestPluginMemory(t *testing.T) {
 	p.must("unified_deallocate", unified, 8)
 }
 
-func TestS30_PluginAddresses(t *testing.T) {
+func TestPluginAddressesCanBeMisalignedOrOverlap(t *testing.T) {
 	for misaligned, remainder := range map[bool]uintptr{false: 0, true: 16} {
 		p := newPlugin(t, sim.Config{Alignment: 4096, Padding: 64, Misaligned: misaligned})
 		require.Equal(t, []uintptr{4096, 64}, []uintptr{p.out("min_chunk"), p.out("padding")})
@@ -310,7 +310,7 @@ func TestPluginSlotsThatIgnoreQueuedWork(t *testing.T) {
 	}
 }
 
-func TestS11_NullAndDestroyedHandles(t *testing.T) {
+func TestNullAndDestroyedHandlesAreRefused(t *testing.T) {
 	p := newPlugin(t, sim.Config{})
 	s, e := p.out("create_stream"), p.out("create_event")
 	deadStream, deadEvent := p.out("create_stream"), p.out("create_event")

@@ -146,7 +146,7 @@ func TestXPURegions(t *testing.T) {
 	require.EqualValues(t, mainBase, newXPU(t, sim.Config{}).out("xpu_malloc", 80*gib, hugeKind))
 }
 
-func TestS45_L3IsASecondMemory(t *testing.T) {
+func TestL3IsASecondMemory(t *testing.T) {
 	x := newXPU(t, sim.Config{Memory: mib, L3: 8 * kib})
 	x.Occupy(mib / 2)
 	main := x.malloc(mib / 2)

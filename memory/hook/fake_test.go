@@ -34,7 +34,7 @@ func (r *rig) fill(addr device.Addr, size int64, value byte, s *memory.Stream) {
 	require.NoError(r.t, r.dev.Capabilities().Fill(s.Handle(), addr, value, size))
 }
 
-func TestS44_EveryArgumentArrives(t *testing.T) {
+func TestEveryArgumentArrives(t *testing.T) {
 	r := newRig(t, open(t, "cuda:1"), 0)
 	s := r.borrow()
 	require.NotZero(t, s.Handle())
@@ -70,7 +70,7 @@ func TestFreeCoversTheWorkOfBothStreams(t *testing.T) {
 	}
 }
 
-func TestS42_CAndGoShareIdleMemory(t *testing.T) {
+func TestCAndGoShareIdleMemory(t *testing.T) {
 	sim := fake.New(t, fake.Config{Memory: 200 * mib})
 	r := newRig(t, open(t, sim.Spec()), 0)
 	r.free(r.alloc(70*mib, r.s), r.s)

@@ -105,7 +105,7 @@ func TestStructsMatchTheHeader(t *testing.T) {
 	require.NoError(t, long.Close())
 }
 
-func TestS25_RefusalLeavesItsTypedCause(t *testing.T) {
+func TestRefusalLeavesItsTypedCause(t *testing.T) {
 	r := newRig(t, open(t, "host"), 10*mib)
 	kept := r.alloc(8*mib, r.s)
 	require.Equal(t, guest.OutOfMemory, statusOf(guest.Alloc(r.handler, 3*mib, r.s.Handle())))
@@ -113,7 +113,7 @@ func TestS25_RefusalLeavesItsTypedCause(t *testing.T) {
 	var oom *memory.OOMError
 	require.ErrorAs(t, err, &oom)
 	require.ErrorIs(t, err, memory.ErrQuota)
-	require.Equal(t, []memory.Owner{{Scope: "model/engine", Allocated: 8 * mib}}, oom.Owners, "S24: it names foreign callers")
+	require.Equal(t, []memory.Owner{{Scope: "model/engine", Allocated: 8 * mib}}, oom.Owners, "it names foreign callers")
 	require.NoError(t, r.Err())
 
 	require.Equal(t, guest.OutOfMemory, statusOf(guest.Alloc(r.handler, math.MaxUint64, r.s.Handle())))

@@ -101,7 +101,7 @@ func TestSizesAtTheEdges(t *testing.T) {
 	assert.Zero(t, s.Stats().Allocs)
 }
 
-func TestS25_RefusalsAtOnceEachKeepTheirOwnCause(t *testing.T) {
+func TestRefusalsAtOnceEachKeepTheirOwnCause(t *testing.T) {
 	s := newRig(t, fake.New(t, fake.Config{}).Spec(), memory.Config{}, mib).newSession(t)
 	defer s.free(s.mustAlloc(t, mib))
 	var threads sync.WaitGroup

@@ -32,7 +32,7 @@ func onCard(t *testing.T, spec string, fn func(dev device.Device) error) {
 	require.NoError(t, dev.Unbind(binding))
 }
 
-func TestS44_EveryArgumentArrivesOnCardOne(t *testing.T) {
+func TestEveryArgumentArrivesOnCardOne(t *testing.T) {
 	r := newRig(t, "cuda:1", memory.Config{}, 0)
 	s := r.newSession(t)
 	require.NotZero(t, s.stream)
@@ -71,7 +71,7 @@ func TestAnotherComputeStreamIsRefused(t *testing.T) {
 	assert.Zero(t, r.scope.Stats().PeakAllocated)
 }
 
-func TestS42_OnTheCardBothUsersShareOnePeak(t *testing.T) {
+func TestOnTheCardBothUsersShareOnePeak(t *testing.T) {
 	const size = 70 * mib
 	for seed := range uint64(4) {
 		sim := fake.New(t, fake.Config{Memory: 100 * mib, Seed: seed})

@@ -117,7 +117,7 @@ func TestEveryTypeComesBack(t *testing.T) {
 	})
 }
 
-func TestS41_ExportOutlivesItsHandle(t *testing.T) {
+func TestExportOutlivesItsHandle(t *testing.T) {
 	const size = 5 * mib
 	onEachDevice(t, func(t *testing.T, r *rig) {
 		request, err := r.pool.Admit(r.ctx, 2*size)

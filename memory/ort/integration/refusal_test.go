@@ -12,7 +12,7 @@ import (
 	"github.com/sluice/sluice/memory"
 )
 
-func TestS25_ARefusalFailsOneRunWithItsCause(t *testing.T) {
+func TestARefusalFailsOneRunWithItsCause(t *testing.T) {
 	m := newRig(t, memory.Config{}).serve("model", 512*kib, 1)
 	weights := m.scope.Stats().Allocated
 
@@ -30,7 +30,7 @@ func TestS25_ARefusalFailsOneRunWithItsCause(t *testing.T) {
 	assert.NoError(t, m.check(10))
 }
 
-func TestS24_ONNXRuntimeIsAmongTheOwners(t *testing.T) {
+func TestONNXRuntimeIsAmongTheOwners(t *testing.T) {
 	r := newRig(t, memory.Config{Limit: 4 * mib})
 	m := r.serve("model", 0, 1)
 	owner := memory.Owner{Scope: "model/onnxruntime", Allocated: m.scope.Stats().Allocated}

@@ -69,7 +69,7 @@ func TestTwoModelsKeepTheirOwnQuotas(t *testing.T) {
 	assert.Zero(t, r.pool.Stats().Allocated)
 }
 
-func TestS42_OnTheHostBothUsersShareOnePeak(t *testing.T) {
+func TestOnTheHostBothUsersShareOnePeak(t *testing.T) {
 	r := newRig(t, memory.Config{})
 	m := r.prepare("model", 0)
 	// Its one tensor is its weight, repeated to just under 70 MiB.
