@@ -11,7 +11,7 @@ import (
 	"github.com/sluice/sluice/fake"
 )
 
-func TestEverySimulatedDriverConforms(t *testing.T) {
+func TestConformanceOfEverySimulatedDriver(t *testing.T) {
 	for name, cfg := range map[string]fake.Config{
 		"cuda":                       {Seed: 1},
 		"cuda, blocking free":        {Seed: 2, BlockingFree: true},
@@ -39,7 +39,7 @@ func TestEverySimulatedDriverConforms(t *testing.T) {
 	}
 }
 
-func TestTwoSimulatedCardsConform(t *testing.T) {
+func TestConformanceOfTwoSimulatedCards(t *testing.T) {
 	for _, face := range []fake.Face{fake.CUDA, fake.XPU4, fake.XPU5, fake.Plugin} {
 		t.Run(face.String(), func(t *testing.T) {
 			t.Parallel()

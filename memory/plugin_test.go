@@ -119,7 +119,7 @@ func (d repeating) Alloc(size int64) (addr device.Addr, err error) {
 	return d.Device.Alloc(size)
 }
 
-func TestPartOverlapsAreRefusedToo(t *testing.T) {
+func TestPartlyOverlappingMemoryIsRefused(t *testing.T) {
 	r := newSimRig(t, everything, memory.Config{})
 	var next device.Addr
 	pool, err := memory.New(repeating{r.dev, &next}, memory.Config{NoVirtualMemory: true})

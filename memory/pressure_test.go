@@ -139,7 +139,7 @@ func TestStuckRecordStopsNoOtherStream(t *testing.T) {
 	require.NoError(t, <-waited)
 }
 
-func TestPendingSegmentIsNotPinnedEither(t *testing.T) {
+func TestSmallBlocksDoNotPinAPendingSegment(t *testing.T) {
 	r := newSimRig(t, noVirtual, memory.Config{})
 	s := r.stream()
 	rest := r.alloc(s, 40*mib)
