@@ -56,7 +56,7 @@ func (p *Pool) Close() error {
 
 	var err error
 	deadline := time.Now().Add(p.config.CloseTimeout)
-	defer func() { p.log.flush(time.Until(deadline)) }()
+	defer func() { p.log.Flush(time.Until(deadline)) }()
 	timer := time.NewTimer(p.config.CloseTimeout)
 	defer timer.Stop()
 	select {

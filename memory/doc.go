@@ -62,7 +62,7 @@ package memory
 //	views         view growable
 //	scopes        scope tree tab quota clear
 //	requests      admit queue bid resize resident charge; lease unlease overhead overdraft
-//	watching      stats account holdings sampler frames recorder script log
+//	watching      stats account holdings recorder log, over package internal/observe
 //
 // Glossary
 //
@@ -123,5 +123,5 @@ package memory
 //	heap.commonMu
 //	one of Pool.mu, watch.mu and the mu of a space, a supply's ranges, a signal,
 //	    a tenure, failedRoutes, aliases, kept, a scopeClosing, a launchedWork, stagingShares, a lastingDevice,
-//	    a timeline or a Recorder
-//	logbook.mu
+//	    a timeline or an observe.Trace
+//	the mu of the observe.Log

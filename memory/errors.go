@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/observe"
 	"github.com/sluice/sluice/internal/timeline"
 )
 
@@ -37,7 +38,7 @@ var (
 	// matches [device.ErrOutOfMemory]. It comes inside an [*OOMError].
 	ErrQuota = fmt.Errorf("%w: over quota", device.ErrOutOfMemory)
 	// ErrBacklog is a recording that ended early because its writer fell too far behind.
-	ErrBacklog = errors.New("the writer fell too far behind")
+	ErrBacklog = observe.ErrBacklog
 )
 
 var (

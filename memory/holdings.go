@@ -2,10 +2,32 @@ package memory
 
 import (
 	"cmp"
-	"math"
 	"slices"
 	"strings"
+
+	"github.com/sluice/sluice/internal/observe"
 )
+
+// Tracking says which allocations have their call stack noted, for
+// [Pool.Holdings] and [Leak].
+type Tracking uint8
+
+const (
+	// TrackSampled notes all of them while a stream allocates slowly, and else a
+	// random sample that favours large ones, which costs a few percent.
+	TrackSampled Tracking = iota
+	// TrackAll notes every one, which makes a warm Alloc ten or more times as slow.
+	TrackAll
+	// TrackNone notes none.
+	TrackNone
+)
+
+// Frame is one call in a stack.
+type Frame struct {
+	Function string
+	File     string
+	Line     int
+}
 
 // Holding is the live device buffers that one call stack made in one scope.
 type Holding struct {
@@ -26,34 +48,37 @@ func (p *Pool) Holdings() []Holding {
 	if !p.made() {
 		return nil
 	}
-	scopes := make(map[string]*scopeTotal)
+	scopes := make(map[string]*observe.Estimate)
 	for _, b := range p.device.liveBuffers() {
 		if scopes[b.scope] == nil {
-			scopes[b.scope] = &scopeTotal{sites: make(map[stack]*siteTotal)}
+			scopes[b.scope] = new(observe.Estimate)
 		}
-		scopes[b.scope].add(b)
+		scopes[b.scope].Add(b.size, b.sample, b.stack)
 	}
 	var all []Holding
-	for scope, total := range scopes {
-		all = append(all, total.holdings(scope)...)
+	for scope, estimate := range scopes {
+		for _, share := range estimate.Shares() { // in the order of their stacks
+			all = append(all, Holding{scope, publicFrames(share.Stack), share.Buffers, share.Bytes})
+		}
 	}
-	slices.SortFunc(all, func(a, b Holding) int {
-		return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), strings.Compare(a.Scope, b.Scope), compareStacks(a.Stack, b.Stack))
+	slices.SortStableFunc(all, func(a, b Holding) int {
+		return cmp.Or(cmp.Compare(b.Bytes, a.Bytes), strings.Compare(a.Scope, b.Scope))
 	})
 	return all
 }
 
-func compareStacks(a, b []Frame) int {
-	return slices.CompareFunc(a, b, func(a, b Frame) int {
-		return cmp.Or(strings.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line))
-	})
+func publicFrames(stack []observe.Frame) (frames []Frame) {
+	for _, f := range stack {
+		frames = append(frames, Frame(f))
+	}
+	return frames
 }
 
 type liveBuffer struct {
 	scope  string
-	stack  *stack
+	stack  *observe.Stack
 	size   int64
-	sample sample
+	sample observe.Sample
 }
 
 func (h *heap) liveBuffers() (live []liveBuffer) {
@@ -65,69 +90,13 @@ func (h *heap) liveBuffers() (live []liveBuffer) {
 	return live
 }
 
-// scopeTotal divides one scope's buffers among call stacks.
-type scopeTotal struct {
-	sites          map[stack]*siteTotal
-	unsampled      Holding
-	buffers, bytes float64 // the sums of the sites' guesses
-}
+// stackLocked returns the stack of the call that made the buffer, or nil.
+func (r *record) stackLocked() *observe.Stack { return r.stream.sampler.Stack(r.sample) }
 
-type siteTotal struct {
-	sampled        Holding
-	buffers, bytes float64 // the unsampled ones that those suggest
-}
-
-func (s *scopeTotal) add(b liveBuffer) {
-	known := &s.unsampled
-	if b.stack != nil {
-		site := s.sites[*b.stack]
-		if site == nil {
-			site = new(siteTotal)
-			s.sites[*b.stack] = site
-		}
-		others := 1/b.sample.chance(b.size) - 1
-		site.buffers, s.buffers = site.buffers+others, s.buffers+others
-		site.bytes, s.bytes = site.bytes+others*float64(b.size), s.bytes+others*float64(b.size)
-		known = &site.sampled
+// sampleLocked notes the call stack of an allocation that is due.
+func (s *Stream) sampleLocked(size int64) observe.Sample {
+	if s.pool.config.Tracking == TrackAll {
+		return s.sampler.TakeCertain()
 	}
-	known.Buffers++
-	known.Bytes += b.size
-}
-
-// holdings scales the guesses down to what is really there, but never up: a sample
-// that was nearly certain says nothing of other buffers.
-func (s *scopeTotal) holdings(scope string) (all []Holding) {
-	rest := s.unsampled
-	for stack, site := range s.sites {
-		buffers := min(rest.Buffers, portion(site.buffers, s.buffers, s.unsampled.Buffers))
-		bytes := min(rest.Bytes, portion(site.bytes, s.bytes, s.unsampled.Bytes))
-		rest.Buffers, rest.Bytes = rest.Buffers-buffers, rest.Bytes-bytes
-		all = append(all, Holding{scope, stack.frames(), site.sampled.Buffers + buffers, site.sampled.Bytes + bytes})
-	}
-	if rest.Buffers > 0 || rest.Bytes > 0 {
-		all = append(all, Holding{scope, nil, rest.Buffers, rest.Bytes})
-	}
-	return merged(all)
-}
-
-func portion(guess, guesses float64, there int64) int64 {
-	if guesses > float64(there) {
-		guess *= float64(there) / guesses
-	}
-	return int64(math.Floor(guess))
-}
-
-// merged joins the holdings whose stacks differed only inside the library, as those
-// of a hit and of a miss do.
-func merged(all []Holding) (joined []Holding) {
-	slices.SortFunc(all, func(a, b Holding) int { return compareStacks(a.Stack, b.Stack) })
-	for _, h := range all {
-		if last := len(joined) - 1; last >= 0 && compareStacks(joined[last].Stack, h.Stack) == 0 {
-			joined[last].Buffers += h.Buffers
-			joined[last].Bytes += h.Bytes
-		} else {
-			joined = append(joined, h)
-		}
-	}
-	return joined
+	return s.sampler.Take(size)
 }

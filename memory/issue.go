@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/observe"
 	"github.com/sluice/sluice/internal/timeline"
 )
 
@@ -55,11 +56,11 @@ func (m *miss) issue(b *block) (Buffer, error) {
 	var check bool
 	err := m.payLocked()
 	if err == nil {
-		m.stream.sampler.refresh()
+		m.stream.sampler.Refresh()
 		buf, check = m.issueLocked(m.stream, m.cache, b, m.view, m.size)
 		m.tab.add(buf.record)
 		if m.tracked && m.view != nil && m.view.max > 0 { // its size now says nothing of its weight later
-			buf.record.sample = sample{site: m.stream.sampler.callSite()}
+			buf.record.sample = m.stream.sampler.TakeCertain()
 		}
 	} else {
 		m.putBackLocked(m.stream, m.cache, b, m.view)
@@ -100,9 +101,9 @@ func (h *heap) issueLocked(s *Stream, c *cache, b *block, v *view, size int64) (
 	}
 	r := s.spare
 	s.spare = r.next
-	r.live, r.sample, r.heap, r.block, r.size = true, sample{}, h, b, size
-	if h.tracked && s.sampler.due(size) {
-		r.sample = s.sampler.take(size, h.pool.config.Tracking)
+	r.live, r.sample, r.heap, r.block, r.size = true, observe.Sample{}, h, b, size
+	if h.tracked && s.sampler.Due(size) {
+		r.sample = s.sampleLocked(size)
 	}
 	// The last owner's work counts as a write, so other streams wait for it.
 	r.own = counts{write: b.Stamp, access: b.Stamp}

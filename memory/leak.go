@@ -84,8 +84,8 @@ func (r *record) freeLeaked() (Leak, bool) {
 
 func (r *record) asLeak() Leak {
 	leak := Leak{Addr: r.addr(), Size: r.size, Kind: r.heap.supply.kind}
-	if frames := r.stackLocked().frames(); len(frames) > 0 {
-		leak.Site = frames[0]
+	if frames := r.stackLocked().Frames(); len(frames) > 0 {
+		leak.Site = Frame(frames[0])
 	}
 	if r.tab != nil {
 		leak.Scope = r.tab.scope.name

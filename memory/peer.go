@@ -2,7 +2,6 @@ package memory
 
 import (
 	"errors"
-	"log/slog"
 	"sync"
 
 	"github.com/sluice/sluice/device"
@@ -51,6 +50,6 @@ func (p *Pool) peerCopyRefused(route peerRoute, err error) bool {
 		return false
 	}
 	p.failedRoutes.add(route)
-	p.log.add(slog.LevelWarn, "peer copy failed; using a slower route", errorAttr(err))
+	p.log.peerCopyFailed(err)
 	return true
 }

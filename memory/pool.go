@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/observe"
 	"github.com/sluice/sluice/internal/place"
 	"github.com/sluice/sluice/internal/timeline"
 )
@@ -30,7 +31,7 @@ type Pool struct {
 	heaps                 []*heap
 	borrowed              *heap // which has no memory of its own, and is not among heaps
 	health                *timeline.Health
-	log                   *logbook
+	log                   logbook
 	wholeDevice           *timeline.Timeline // nil if the device cannot wait for all its work
 	threads               threads
 
@@ -103,7 +104,7 @@ func New(dev device.Device, config Config) (*Pool, error) {
 	}
 	p.borrowed = p.newHeap(&supply{kind: KindBorrowed}, nil)
 	p.borrowed.loans = make(map[*block]func())
-	p.log = newLogbook(config.Logger, p.info.Spec())
+	p.log = logbook{observe.NewLog(config.Logger, p.info.Spec())}
 	var lost sync.Once
 	p.health = timeline.NewHealth(p.info, func(cause error) {
 		p.detour.Store(true)

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/observe"
 	"github.com/sluice/sluice/internal/timeline"
 )
 
@@ -18,7 +19,7 @@ type record struct {
 	live       bool   // written under the lock of its block's cache too
 	readOnly   bool
 	lingering  lingering
-	sample     sample
+	sample     observe.Sample
 	heap       *heap
 	block      *block
 	view       *view // if set, block is the first of its parts

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/observe"
 	"github.com/sluice/sluice/internal/timeline"
 )
 
@@ -33,7 +34,7 @@ type Stream struct {
 	// mu guards the fields below, and the stream's records, tabs and caches.
 	mu        sync.Mutex
 	cache     cache
-	sampler   sampler
+	sampler   observe.Sampler
 	spare     *record // chained by next
 	sparePins *pin
 	tabs      map[*Scope]*tab
@@ -89,7 +90,7 @@ func (p *Pool) enlist(s *Stream, deadline time.Time) error {
 	}
 	s.down = make(chan struct{})
 	s.cache.line, s.cache.mu = s.line, &s.mu
-	s.sampler.init(&s.mu, &p.busySamplers, uint64(s.handle), p.streamsMade.Add(1))
+	s.sampler.Init(&s.mu, &p.busySamplers, uint64(s.handle), p.streamsMade.Add(1))
 
 	p.device.attach(&s.cache)
 	p.mu.Lock()

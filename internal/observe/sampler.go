@@ -1,4 +1,4 @@
-package memory
+package observe
 
 import (
 	"math"
@@ -10,22 +10,7 @@ import (
 	"time"
 )
 
-// Tracking says which allocations have their call stack noted, for
-// [Pool.Holdings] and [Leak].
-type Tracking uint8
-
 const (
-	// TrackSampled notes all of them while a stream allocates slowly, and else a
-	// random sample that favours large ones, which costs a few percent.
-	TrackSampled Tracking = iota
-	// TrackAll notes every one, which makes a warm Alloc ten or more times as slow.
-	TrackAll
-	// TrackNone notes none.
-	TrackNone
-)
-
-const (
-	maxFrames = 48
 	// A stream may take a burst of samples at once, and then one per samplePeriod.
 	sampleBurst  = 64
 	samplePeriod = 100 * time.Microsecond
@@ -40,19 +25,17 @@ const (
 	maxShift   = 50
 )
 
-// stack is a call stack, innermost first, padded with zeros.
-type stack [maxFrames]uintptr
-
-// sample is what a record knows of the call that made it.
-type sample struct {
-	site  uint16 // its place in sampler.stacks, from 1; zero if it was not sampled
+// Sample is what a buffer keeps of the call that made it. The zero Sample is that of
+// a buffer which was not sampled.
+type Sample struct {
+	site  uint16 // its place in Sampler.stacks, from 1; zero if it was not sampled
 	shift uint8  // the sampler's at the time
 }
 
-// sampler picks a stream's allocations as Go's heap profiler does: at random points
+// Sampler picks a stream's allocations as Go's heap profiler does: at random points
 // in the flow of bytes. No fixed interval suits buffers of 4 bytes to 4 GiB that may
 // come every 50 ns, so it adapts to a budget of time. The stream's lock guards it.
-type sampler struct {
+type Sampler struct {
 	left, floor int64 // bytes until the next sample; what each allocation adds to its own
 
 	shift   uint8 // the mean interval is 2 to this power, or nothing if it is zero
@@ -62,56 +45,64 @@ type sampler struct {
 	lull    *time.Timer   // a slow stream might not reach its next sample for minutes
 	busy    *atomic.Int32 // the pool's streams whose shift is not zero
 	random  *rand.Rand
-	stacks  []*stack
-	sites   map[stack]uint16
+	stacks  []*Stack
+	sites   map[Stack]uint16
 }
 
-// init is given the stream's lock.
-func (s *sampler) init(mu *sync.Mutex, busy *atomic.Int32, seed1, seed2 uint64) {
+// Init prepares the sampler. mu is the lock that guards it, which its timer also takes.
+// Samplers with the same busy counter share one budget of time.
+func (s *Sampler) Init(mu *sync.Mutex, busy *atomic.Int32, seed1, seed2 uint64) {
 	s.busy, s.random = busy, rand.New(rand.NewPCG(seed1, seed2))
 	s.lull = time.AfterFunc(math.MaxInt64, func() { // made now, so that no hit allocates it
 		mu.Lock()
 		defer mu.Unlock()
-		s.refresh()
+		s.Refresh()
 	})
 	s.lull.Stop()
 }
 
-// due counts an allocation, and reports whether to call take.
-func (s *sampler) due(size int64) bool {
+// Due counts an allocation, and reports whether to call Take.
+func (s *Sampler) Due(size int64) bool {
 	s.left -= size + s.floor
 	return s.left < 0
 }
 
-// take samples an allocation that is due.
-func (s *sampler) take(size int64, tracking Tracking) sample {
-	taken := sample{site: s.callSite(), shift: s.shift}
-	if s.left = 0; tracking == TrackSampled {
-		s.taken++
-		s.largest = max(s.largest, size)
-		s.adapt(time.Now())
-	}
+// Take samples an allocation that is due, and draws the next one.
+func (s *Sampler) Take(size int64) Sample {
+	taken := Sample{site: s.callSite(), shift: s.shift}
+	s.taken++
+	s.largest = max(s.largest, size)
+	s.adapt(time.Now())
 	return taken
 }
 
+// TakeCertain samples an allocation that stands only for itself, and costs none of the
+// budget. If Take is never called, every allocation is due.
+func (s *Sampler) TakeCertain() Sample {
+	if s.shift == 0 {
+		s.left = 0 // or it would fall until it overflows
+	}
+	return Sample{site: s.callSite()}
+}
+
 // callSite returns zero once the stream has seen more stacks than a sample can name.
-func (s *sampler) callSite() uint16 {
-	var pcs stack
+func (s *Sampler) callSite() uint16 {
+	var pcs Stack
 	runtime.Callers(3, pcs[:])
 	site, known := s.sites[pcs]
 	if known || len(s.stacks) == math.MaxUint16 {
 		return site
 	}
 	if s.sites == nil {
-		s.sites = make(map[stack]uint16)
+		s.sites = make(map[Stack]uint16)
 	}
 	s.stacks = append(s.stacks, new(pcs))
 	s.sites[pcs] = uint16(len(s.stacks))
 	return uint16(len(s.stacks))
 }
 
-// refresh lets time that passed with no sample count, as before a miss.
-func (s *sampler) refresh() {
+// Refresh lets time that passed with no sample count, as before a miss.
+func (s *Sampler) Refresh() {
 	if s.shift > 0 {
 		s.adapt(time.Now())
 	}
@@ -119,7 +110,7 @@ func (s *sampler) refresh() {
 
 // adapt sets the interval by the recent rate of samples, and draws the next point.
 // To draw again at any time is fair, since the distribution has no memory.
-func (s *sampler) adapt(now time.Time) {
+func (s *Sampler) adapt(now time.Time) {
 	if elapsed := now.Sub(s.since); elapsed >= 2*sampleWindow || s.taken >= s.burst() {
 		shift := int(s.shift)
 		switch {
@@ -146,7 +137,7 @@ func (s *sampler) adapt(now time.Time) {
 }
 
 // burst returns how many samples the stream may take in a window.
-func (s *sampler) burst() int {
+func (s *Sampler) burst() int {
 	if s.shift == 0 {
 		return sampleBurst
 	}
@@ -158,17 +149,18 @@ func log2(n int64) int { return bits.Len64(uint64(n)) - 1 }
 func floorOf(shift uint8) int64 { return 1 << shift >> floorShift }
 
 // chance returns how likely it was that an allocation of size would be sampled.
-func (s sample) chance(size int64) float64 {
+func (s Sample) chance(size int64) float64 {
 	if s.shift == 0 {
 		return 1
 	}
 	return -math.Expm1(-math.Ldexp(float64(size+floorOf(s.shift)), -int(s.shift)))
 }
 
-// stackLocked returns that of the call that made the buffer, or nil.
-func (r *record) stackLocked() *stack {
-	if r.sample.site == 0 {
+// Stack returns the call stack of one of this sampler's samples, or nil if it has none.
+// The stack never changes, so it may be read without the lock.
+func (s *Sampler) Stack(of Sample) *Stack {
+	if of.site == 0 {
 		return nil
 	}
-	return r.stream.sampler.stacks[r.sample.site-1]
+	return s.stacks[of.site-1]
 }

@@ -1,4 +1,4 @@
-package memory
+package observe
 
 import (
 	"fmt"
@@ -6,50 +6,50 @@ import (
 )
 
 // script puts a recording's events into the native trace format of docs/traces.md.
-type script struct {
+type script[B, S comparable] struct {
 	events  int64
 	nextID  uint64
-	ids     map[*record]uint64
-	streams map[*Stream]uint64
+	ids     map[B]uint64
+	streams map[S]uint64
 	// spare has the numbers of closed streams. A server may open one for each request,
 	// and a replay opens as many as the trace names.
 	spare []uint64
 }
 
-func newScript() *script {
-	return &script{ids: make(map[*record]uint64), streams: make(map[*Stream]uint64)}
+func newScript[B, S comparable]() *script[B, S] {
+	return &script[B, S]{ids: make(map[B]uint64), streams: make(map[S]uint64)}
 }
 
-func (s *script) begin(text []byte, device string) []byte {
+func (s *script[B, S]) begin(text []byte, device string) []byte {
 	return fmt.Appendf(text, "# sluice recording 1\n# device %q\n", device)
 }
 
 // end lets a reader tell a whole recording from one that was cut off.
-func (s *script) end(text []byte, whole bool) []byte {
+func (s *script[B, S]) end(text []byte, whole bool) []byte {
 	if whole {
 		return fmt.Appendf(text, "# end of recording: %d events\n", s.events)
 	}
 	return fmt.Appendf(text, "# end of recording: %d events, stopped early\n", s.events)
 }
 
-func (s *script) alloc(text []byte, r *record) []byte {
+func (s *script[B, S]) alloc(text []byte, buffer B, size int64, stream S) []byte {
 	text = strconv.AppendUint(append(text, "a "...), s.nextID, 10)
-	text = strconv.AppendInt(append(text, ' '), r.size, 10)
-	text = strconv.AppendUint(append(text, ' '), s.number(r.stream), 10)
-	s.ids[r] = s.nextID
+	text = strconv.AppendInt(append(text, ' '), size, 10)
+	text = strconv.AppendUint(append(text, ' '), s.number(stream), 10)
+	s.ids[buffer] = s.nextID
 	s.nextID++
 	s.events++
 	return append(text, '\n')
 }
 
-func (s *script) free(text []byte, r *record) []byte {
-	text = strconv.AppendUint(append(text, "f "...), s.ids[r], 10)
-	delete(s.ids, r)
+func (s *script[B, S]) free(text []byte, buffer B) []byte {
+	text = strconv.AppendUint(append(text, "f "...), s.ids[buffer], 10)
+	delete(s.ids, buffer)
 	s.events++
 	return append(text, '\n')
 }
 
-func (s *script) number(stream *Stream) uint64 {
+func (s *script[B, S]) number(stream S) uint64 {
 	n, known := s.streams[stream]
 	if known {
 		return n
@@ -63,7 +63,7 @@ func (s *script) number(stream *Stream) uint64 {
 	return n
 }
 
-func (s *script) retire(stream *Stream) {
+func (s *script[B, S]) retire(stream S) {
 	if n, known := s.streams[stream]; known {
 		delete(s.streams, stream)
 		s.spare = append(s.spare, n)
