@@ -50,7 +50,7 @@ api:
 PEER ?= $(wildcard ../shared/peers/peer)
 TRACES ?= $(wildcard ../shared/traces)
 bench:
-	$(GO) run ./internal/bench/compare -peer '$(PEER)' -traces '$(TRACES)' $(BENCHFLAGS)
+	$(GO) run ./cmd/sluice/internal/bench/compare -peer '$(PEER)' -traces '$(TRACES)' $(BENCHFLAGS)
 
 # A tarball in dist/. For another machine, set GOARCH, and CC and CXX unless they are Debian's.
 dist:
@@ -64,7 +64,7 @@ install-check:
 gpu-bundle:
 	rm -rf dist
 	$(GO) build -ldflags=-s -o dist/sluice ./cmd/sluice
-	$(GO) build -ldflags="-s -X main.commit=$$(git describe --always --dirty)" -o dist/gpucheck ./internal/gpucheck
+	$(GO) build -ldflags="-s -X main.commit=$$(git describe --always --dirty)" -o dist/gpucheck ./cmd/sluice/internal/gpucheck
 	$(GO) test -c -ldflags=-s -o dist/conformance.test .
 	$(GO) test -c -ldflags=-s -o dist/cuda.test ./cuda
 	$(GO) test -c -ldflags=-s -o dist/memory.test ./memory

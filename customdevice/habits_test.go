@@ -5,7 +5,6 @@ package customdevice_test
 import (
 	"errors"
 	"runtime"
-	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -21,40 +20,27 @@ func TestVendorsPluginsWork(t *testing.T) {
 	for _, name := range []string{"npu", "mlu", "sdaa", "metax_gpu", "iluvatar_gpu", "intel_gpu", "intel_hpu", "custom_cpu"} {
 		t.Run(name, func(t *testing.T) {
 			for scenario := range scenarios {
-				if scenario == "smoke" && testing.Short() { // it is slow under the sanitizers
-					continue
-				}
 				output, err := inChild(t, scenario, name)
 				assert.NoError(t, err, "%s:\n%s", scenario, output)
-				if scenario == "smoke" {
-					assert.Contains(t, output, name+":0 pass serving")
-				}
-				if scenario == "smoke" && strings.HasSuffix(name, "_gpu") {
-					assert.Regexp(t, `pass peer copy .*, through host memory`, output)
-				}
 			}
 		})
 	}
 }
 
 // Each plugin here has one habit, and a device type that the table does not know.
+// The habits that only sluice smoke meets are tested with it, in cmd/sluice/internal/smoke.
 func TestEachHabitDoesHarmWithoutItsRemedy(t *testing.T) {
 	const crash, missedLookup = "SIGSEGV|SIGBUS|fault|AddressSanitizer", "a lookup missed"
 	for name, c := range map[string]struct{ recipe, scenario, harm string }{
-		"get_exits":       {"vendor.c -DHABITS=GET_EXITS", "smoke", "get_device on a thread with no device"},
 		"get_selects":     {"vendor.c -DHABITS=GET_SELECTS", "second card", "a card that nobody opened"},
 		"staged_uploads":  {"vendor.c -DHABITS=STAGED_UPLOADS", "crowd", "spinning for ever"},
 		"stale_events":    {`vendor.c -DHABITS=STALE_EVENTS -DFLAG="FLAGS_unknown"`, "crowd", "wrong bytes|" + crash},
 		"unlocked_tables": {"vendor.c -DHABITS=UNLOCKED_TABLES", "crowd", missedLookup},
 		"unlocked_sets":   {"vendor.c -DHABITS=UNLOCKED_SETS", "crowd", missedLookup},
 		"unlocked_list":   {"vendor.c -DHABITS=UNLOCKED_LIST", "crowd", missedLookup + "|lost an update"},
-		"device_pinned":   {"vendor.c -DHABITS=DEVICE_PINNED", "smoke", crash},
-		"host_peer_copy":  {"vendor.c -DHABITS=HOST_PEER_COPY", "smoke", crash},
 		"idle_events":     {"vendor.c -DHABITS=IDLE_EVENTS|NO_QUERY", "crowd", "wrong bytes|" + crash},
 		"eighth_free":     {"vendor.c -DHABITS=EIGHTH_FREE", "large", "that the plugin reports free"},
-		"one_card":        {"vendor.c -DHABITS=ONE_CARD", "smoke", "the card that the process held was released"},
 		"shared_staging":  {"vendor.c -DHABITS=SHARED_STAGING", "crowd", "wrong bytes"},
-		"crashing_stats":  {"quirky.c -DCRASHING_STATS", "smoke", crash},
 	} {
 		t.Run(name, func(t *testing.T) {
 			recipes[name] = "gcc " + c.recipe

@@ -17,10 +17,8 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/customdevice"
 	"github.com/sluice/sluice/device"
-	"github.com/sluice/sluice/internal/smoke"
 	"github.com/sluice/sluice/memory"
 )
 
@@ -29,7 +27,6 @@ import (
 const scenarioVariable = "SLUICE_TEST_SCENARIO"
 
 var scenarios = map[string]func(*customdevice.Plugin) error{
-	"smoke":       runSmoke,
 	"crowd":       runCrowd,
 	"large":       runLarge,
 	"second card": runSecondCard,
@@ -70,18 +67,6 @@ func inChild(t *testing.T, scenario, library string, env ...string) (string, err
 	err := cmd.Run()
 	require.NotErrorIs(t, ctx.Err(), context.DeadlineExceeded, output.text.String())
 	return output.text.String(), err
-}
-
-func runSmoke(p *customdevice.Plugin) error {
-	_, err := smoke.Run(context.Background(), smoke.Config{
-		Plugins: []string{p.Path()}, MaxBytes: smoke.MinBytes, Open: sluice.Open,
-		Load: func(string) (smoke.Plugin, error) { return smoke.Plugin{Type: p.Type(), List: p.List}, nil },
-		Progress: func(d smoke.DeviceReport) {
-			c := d.Checks[len(d.Checks)-1]
-			fmt.Println(d.Device, c.Status, c.Name, c.Detail)
-		},
-	})
-	return err
 }
 
 // withPool opens a Device of its own for the pool.

@@ -9,15 +9,15 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice/internal/addressonly"
-	"github.com/sluice/sluice/internal/bench"
+	"github.com/sluice/sluice/internal/pairbench"
 	"github.com/sluice/sluice/memory"
 )
 
 // warmPool is on a device of addresses only, which any number of blocks fit.
-func warmPool(t testing.TB, config memory.Config, shape bench.Shape) (*memory.Pool, *bench.Pairs) {
+func warmPool(t testing.TB, config memory.Config, shape pairbench.Shape) (*memory.Pool, *pairbench.Pairs) {
 	pool, err := memory.New(addressonly.New(1<<40), config)
 	require.NoError(t, err)
-	pairs, err := bench.NewPairs(pool, shape)
+	pairs, err := pairbench.NewPairs(pool, shape)
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		require.NoError(t, pairs.Close())
@@ -28,7 +28,7 @@ func warmPool(t testing.TB, config memory.Config, shape bench.Shape) (*memory.Po
 
 // BenchmarkPair times a warm Alloc and Free, as one goroutine sees them.
 func BenchmarkPair(b *testing.B) {
-	for _, shape := range []bench.Shape{
+	for _, shape := range []pairbench.Shape{
 		{Goroutines: 1, Streams: 1, Live: 10},
 		{Goroutines: 1, Streams: 1, Live: 10_000, Holes: true},
 		{Goroutines: 1, Streams: 1, Live: 100_000, Holes: true},
@@ -51,11 +51,11 @@ func BenchmarkPair(b *testing.B) {
 
 // BenchmarkScopedPair reports what a pair two scopes deep costs, over a plain one.
 func BenchmarkScopedPair(b *testing.B) {
-	for name, nesting := range map[string]bench.Nesting{"scope": bench.InScope, "request": bench.InRequest} {
+	for name, nesting := range map[string]pairbench.Nesting{"scope": pairbench.InScope, "request": pairbench.InRequest} {
 		for _, live := range []int{0, 10} {
 			b.Run(fmt.Sprintf("%s/live=%d", name, live), func(b *testing.B) {
-				_, plain := warmPool(b, memory.Config{}, bench.Shape{Goroutines: 1, Streams: 1, Live: live})
-				_, scoped := warmPool(b, memory.Config{}, bench.Shape{Goroutines: 1, Streams: 1, Live: live, Nesting: nesting})
+				_, plain := warmPool(b, memory.Config{}, pairbench.Shape{Goroutines: 1, Streams: 1, Live: live})
+				_, scoped := warmPool(b, memory.Config{}, pairbench.Shape{Goroutines: 1, Streams: 1, Live: live, Nesting: nesting})
 				reportRatio(b, scoped, plain)
 			})
 		}
@@ -64,7 +64,7 @@ func BenchmarkScopedPair(b *testing.B) {
 
 // BenchmarkWatchedPair reports what each way of watching a pool costs, over none.
 func BenchmarkWatchedPair(b *testing.B) {
-	shape := bench.Shape{Goroutines: 1, Streams: 1, Live: 10}
+	shape := pairbench.Shape{Goroutines: 1, Streams: 1, Live: 10}
 	for name, tracking := range map[string]memory.Tracking{"sampled": memory.TrackSampled, "all": memory.TrackAll} {
 		b.Run(name, func(b *testing.B) {
 			_, plain := warmPool(b, memory.Config{Tracking: memory.TrackNone}, shape)
@@ -83,17 +83,17 @@ func BenchmarkWatchedPair(b *testing.B) {
 }
 
 // reportRatio times the two in turns, so that the machine's changing speed cancels out.
-func reportRatio(b *testing.B, pairs, plain *bench.Pairs) {
+func reportRatio(b *testing.B, pairs, plain *pairbench.Pairs) {
 	var ratios []float64
 	for b.Loop() {
-		base, err := plain.Time(64 * bench.Cycle)
+		base, err := plain.Time(64 * pairbench.Cycle)
 		require.NoError(b, err)
-		ns, err := pairs.Time(64 * bench.Cycle)
+		ns, err := pairs.Time(64 * pairbench.Cycle)
 		require.NoError(b, err)
 		ratios = append(ratios, ns/base)
 	}
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(bench.Median(ratios), "x-plain")
+	b.ReportMetric(pairbench.Median(ratios), "x-plain")
 }
 
 func BenchmarkLaunch(b *testing.B) {
@@ -117,11 +117,11 @@ func TestBookkeepingStaysSmall(t *testing.T) {
 		runtime.ReadMemStats(&st)
 		return int64(st.HeapAlloc)
 	}
-	pool, _ := warmPool(t, memory.Config{}, bench.Shape{Goroutines: 1, Streams: 1})
+	pool, _ := warmPool(t, memory.Config{}, pairbench.Shape{Goroutines: 1, Streams: 1})
 	s, err := pool.NewStream(memory.StreamConfig{})
 	require.NoError(t, err)
 	buffers := make([]memory.Buffer, blocks)
-	var sizes bench.Sizes
+	var sizes pairbench.Sizes
 	before := heap()
 	for i := range buffers {
 		buffers[i], err = pool.Alloc(s, sizes.Next())
@@ -141,10 +141,10 @@ func TestBookkeepingStaysSmall(t *testing.T) {
 func TestStreamsThatTakeTurnsGetWarm(t *testing.T) {
 	const streams = 16
 	for _, config := range []memory.Config{{}, {NoVirtualMemory: true}} {
-		pool, pairs := warmPool(t, config, bench.Shape{Goroutines: 1, Streams: streams})
-		require.NoError(t, pairs.Run(8*bench.Cycle*streams))
+		pool, pairs := warmPool(t, config, pairbench.Shape{Goroutines: 1, Streams: streams})
+		require.NoError(t, pairs.Run(8*pairbench.Cycle*streams))
 		// A miss allocates, so only Run's own goroutine may show here.
-		require.Less(t, testing.AllocsPerRun(1, func() { _ = pairs.Run(bench.Cycle * streams) }), 10.0)
+		require.Less(t, testing.AllocsPerRun(1, func() { _ = pairs.Run(pairbench.Cycle * streams) }), 10.0)
 		require.LessOrEqual(t, pool.Stats().PeakReserved, int64(streams*16*mib))
 	}
 }

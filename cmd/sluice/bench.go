@@ -11,7 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/sluice/sluice/internal/bench"
+	"github.com/sluice/sluice/cmd/sluice/internal/bench"
 	"github.com/sluice/sluice/internal/bytesize"
 )
 

@@ -13,8 +13,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/cmd/sluice/internal/bench"
 	"github.com/sluice/sluice/device"
-	"github.com/sluice/sluice/internal/bench"
 	"github.com/sluice/sluice/internal/meter"
 )
 

@@ -11,8 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/cmd/sluice/internal/smoke"
 	"github.com/sluice/sluice/fake"
-	"github.com/sluice/sluice/internal/smoke"
 )
 
 func fakeApp() *app {

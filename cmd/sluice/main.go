@@ -14,11 +14,11 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/sluice/sluice"
+	"github.com/sluice/sluice/cmd/sluice/internal/smoke"
 	_ "github.com/sluice/sluice/ctrace" // shows where a driver or plugin crashed
 	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/fake"
 	"github.com/sluice/sluice/internal/input"
-	"github.com/sluice/sluice/internal/smoke"
 )
 
 const (

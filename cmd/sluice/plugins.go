@@ -3,8 +3,8 @@ package main
 import (
 	"errors"
 
+	"github.com/sluice/sluice/cmd/sluice/internal/smoke"
 	"github.com/sluice/sluice/customdevice"
-	"github.com/sluice/sluice/internal/smoke"
 )
 
 func loadPlugin(path string) (smoke.Plugin, error) {

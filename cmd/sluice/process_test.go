@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/sluice/sluice/internal/smoke"
+	"github.com/sluice/sluice/cmd/sluice/internal/smoke"
 )
 
 const asCommand = "SLUICE_TEST_AS_COMMAND"

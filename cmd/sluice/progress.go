@@ -6,8 +6,8 @@ import (
 	"io/fs"
 	"strings"
 
+	"github.com/sluice/sluice/cmd/sluice/internal/replay"
 	"github.com/sluice/sluice/internal/bytesize"
-	"github.com/sluice/sluice/internal/replay"
 )
 
 // progressBar shows the stages of a replay on the terminal's last line.

@@ -14,9 +14,9 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 
-	"github.com/sluice/sluice/internal/replay"
-	"github.com/sluice/sluice/internal/report"
-	"github.com/sluice/sluice/internal/trace"
+	"github.com/sluice/sluice/cmd/sluice/internal/replay"
+	"github.com/sluice/sluice/cmd/sluice/internal/report"
+	"github.com/sluice/sluice/cmd/sluice/internal/trace"
 )
 
 // longTrace is the number of events from which the process's own memory matters.

@@ -5,9 +5,9 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/sluice/sluice/cmd/sluice/internal/replay"
+	"github.com/sluice/sluice/cmd/sluice/internal/report"
 	"github.com/sluice/sluice/internal/bytesize"
-	"github.com/sluice/sluice/internal/replay"
-	"github.com/sluice/sluice/internal/report"
 )
 
 // printReplay is told whether the user chose the trace's device.

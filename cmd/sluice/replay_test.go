@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/sluice/sluice/internal/trace"
+	"github.com/sluice/sluice/cmd/sluice/internal/trace"
 )
 
 func appReading(stdin string) *app {

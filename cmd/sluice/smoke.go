@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sluice/sluice/cmd/sluice/internal/smoke"
 	"github.com/sluice/sluice/internal/bytesize"
 	"github.com/sluice/sluice/internal/input"
-	"github.com/sluice/sluice/internal/smoke"
 )
 
 type smokeDocument struct {

@@ -13,9 +13,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/sluice/sluice/cmd/sluice/internal/requests"
+	"github.com/sluice/sluice/cmd/sluice/internal/soak"
 	"github.com/sluice/sluice/internal/bytesize"
-	"github.com/sluice/sluice/internal/requests"
-	"github.com/sluice/sluice/internal/soak"
 )
 
 const madeUpRequests = 5000

@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/sluice/sluice/internal/soak"
+	"github.com/sluice/sluice/cmd/sluice/internal/soak"
 )
 
 const smallSoak = "soak --device host --limit 64m --bytes-per-token 2k --concurrency 8 --cancel 0"

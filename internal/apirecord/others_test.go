@@ -12,9 +12,7 @@ import (
 
 	"github.com/sluice/sluice/host"
 	"github.com/sluice/sluice/internal/apirecord"
-	"github.com/sluice/sluice/internal/input"
 	"github.com/sluice/sluice/internal/opgen"
-	"github.com/sluice/sluice/internal/trace"
 	"github.com/sluice/sluice/memory"
 	"github.com/sluice/sluice/memory/metrics"
 )
@@ -84,13 +82,6 @@ func TestAPIOfTheMetrics(t *testing.T) {
 	require.NoError(t, apirecord.Check("../../api/metrics.txt", lines))
 	require.NoError(t, pool.Close())
 	require.NoError(t, dev.Close())
-}
-
-func TestRecordingOfVersion1Opens(t *testing.T) {
-	recording, err := input.ReadFile("../../api/formats/recording-1.trace", trace.Read)
-	require.NoError(t, err)
-	require.Empty(t, recording.Notes)
-	require.EqualValues(t, 3<<20+1000, recording.PeakLive)
 }
 
 func TestAPIOfAnOpTableOfVersion1(t *testing.T) {

@@ -16,7 +16,7 @@ import (
 	"github.com/sluice/sluice"
 	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/internal/addressonly"
-	"github.com/sluice/sluice/internal/bench"
+	"github.com/sluice/sluice/internal/pairbench"
 	"github.com/sluice/sluice/memory"
 	"github.com/sluice/sluice/memory/hook"
 	"github.com/sluice/sluice/memory/hook/internal/guest"
@@ -235,15 +235,15 @@ func TestManyThreadsAndAClose(t *testing.T) {
 // calls from C to Go.
 func BenchmarkPairFromC(b *testing.B) {
 	r := newRig(b, addressonly.New(1<<40), 0)
-	var random bench.Sizes
-	sizes := make([]int64, bench.Cycle)
+	var random pairbench.Sizes
+	sizes := make([]int64, pairbench.Cycle)
 	for i := range sizes {
 		sizes[i] = random.Next()
 	}
 	for range 10 {
 		r.alloc(uint64(random.Next()), r.s)
 	}
-	const n = 40 * bench.Cycle
+	const n = 40 * pairbench.Cycle
 	var pairs, ratios []float64
 	for b.Loop() {
 		start := b.Elapsed()
@@ -253,6 +253,6 @@ func BenchmarkPairFromC(b *testing.B) {
 		took := float64(b.Elapsed() - middle)
 		pairs, ratios = append(pairs, took/n), append(ratios, took/float64(middle-start))
 	}
-	b.ReportMetric(bench.Median(pairs), "ns/op")
-	b.ReportMetric(bench.Median(ratios), "x-callbacks")
+	b.ReportMetric(pairbench.Median(pairs), "ns/op")
+	b.ReportMetric(pairbench.Median(ratios), "x-callbacks")
 }
