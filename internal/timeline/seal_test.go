@@ -113,3 +113,19 @@ func TestDisposeReturnsASecondRefusal(t *testing.T) {
 		r.change(func() { clear(r.events) })
 	})
 }
+
+func TestTheSealsMarkIsKeptHoweverManyArePending(t *testing.T) {
+	run(t, func(t *testing.T, r *rig) {
+		l := r.line()
+		for range 100 {
+			l.work()
+			require.NoError(t, l.Mark(r.ctx, true))
+		}
+		w := l.work()
+		require.NoError(t, l.Seal())
+		l.destroy()
+		w.finish()
+		require.NoError(t, l.Outlast())
+		assert.True(t, w.Passed())
+	})
+}
