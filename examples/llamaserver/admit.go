@@ -18,7 +18,7 @@ var (
 // gate bounds a scope's queue, in length and in time.
 type gate struct {
 	scope   *memory.Scope
-	places  chan struct{} // has an element for each request that waits
+	places  chan struct{} // has an element for each request that is in Admit
 	timeout time.Duration
 	// open ends, with errShuttingDown, when shut is called.
 	open context.Context
@@ -34,21 +34,29 @@ func (g *gate) admit(ctx context.Context, bytes int64) (*memory.Scope, error) {
 	if err := context.Cause(g.open); err != nil {
 		return nil, err
 	}
-	request, err := g.scope.TryAdmit(bytes)
-	if errors.Is(err, memory.ErrTooLarge) || !errors.As(err, new(*memory.OOMError)) {
-		return request, err
-	}
+	// The place comes first, because the pool logs and counts a refused TryAdmit as
+	// "out of memory", which a request that goes on to wait is not.
 	select {
 	case g.places <- struct{}{}:
 		defer func() { <-g.places }()
 	default:
-		return nil, errQueueFull
+		return g.admitWithoutWaiting(bytes)
 	}
 	wait, cancel := context.WithTimeoutCause(g.open, g.timeout, errQueueTimeout)
 	defer cancel()
 	defer context.AfterFunc(ctx, cancel)()
-	if request, err = g.scope.Admit(wait, bytes); err != nil {
+	request, err := g.scope.Admit(wait, bytes)
+	if err != nil {
 		return nil, cmp.Or(context.Cause(ctx), context.Cause(wait), err)
 	}
 	return request, nil
+}
+
+// admitWithoutWaiting is for a request that finds no place in the queue.
+func (g *gate) admitWithoutWaiting(bytes int64) (*memory.Scope, error) {
+	request, err := g.scope.TryAdmit(bytes)
+	if errors.As(err, new(*memory.OOMError)) && !errors.Is(err, memory.ErrTooLarge) {
+		return nil, errQueueFull
+	}
+	return request, err
 }

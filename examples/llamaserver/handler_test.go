@@ -91,6 +91,30 @@ func TestQueueFull(t *testing.T) {
 	s.holdsOnlyWeights(t)
 }
 
+// failures returns what the pool has counted, and logged, as "out of memory".
+func (e *engine) failures() (count int64) {
+	for _, account := range e.pool.Accounts() {
+		for _, n := range account.Failures {
+			count += n
+		}
+	}
+	return count
+}
+
+func TestAWaitInTheQueueIsNoFailure(t *testing.T) {
+	s := newSite(t, oneAtATime(t, tight(t, "host")))
+	release := s.hog()
+	before := s.failures()
+	first := s.begin(t.Context(), "a", 5)
+	s.await(1, 1)
+	second := s.begin(t.Context(), "a", 5)
+	s.await(1, 2)
+	release()
+	receive(t, first).has(t, expected(s.engine, small, "a", 5))
+	receive(t, second).has(t, expected(s.engine, small, "a", 5))
+	assert.Equal(t, before, s.failures())
+}
+
 func TestOperatorsSeeTheQueueAndTheWeights(t *testing.T) {
 	s := newSite(t, oneAtATime(t, tight(t, "host")))
 	release := s.hog()
