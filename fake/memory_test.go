@@ -58,7 +58,7 @@ func TestBytesAgreeWithAPlainModel(t *testing.T) {
 			base = s.view(s.create(page), s.create(page), s.create(page))
 		}
 		model := s.download(base, size)
-		for range 80 {
+		for range 160 {
 			n := 1 + random.Int64N([]int64{16, 10000, size / 2}[random.IntN(3)])
 			to, from, value := random.Int64N(size-n), random.Int64N(size-n), byte(random.IntN(3))
 			switch random.IntN(5) {
@@ -73,6 +73,10 @@ func TestBytesAgreeWithAPlainModel(t *testing.T) {
 			case 2:
 				s.wait(s.a)
 				data := bytes.Repeat([]byte{value, 7, 9}, int(n))[:n]
+				if kind := random.IntN(3); kind > 0 { // of one value, or nearly
+					data = repeat(value, n)
+					data[random.Int64N(n)] += byte(kind - 1)
+				}
 				s.ok(s.dev.Upload(at(base, to), data))
 				copy(model[to:], data)
 			case 3:
@@ -124,4 +128,33 @@ func TestLargeMemoryIsCheap(t *testing.T) {
 		require.Equal(t, []byte{9, 2}, s.download(at(y, gib-2), 2))
 	}
 	require.Less(t, resident(t)-before, 64*mib)
+}
+
+// This is how the pool clears memory on a device that cannot fill.
+func TestDoublingAnUploadOfOneValueIsCheap(t *testing.T) {
+	const size, margin = 256 * mib, 37
+	eachFace(t, func(t *testing.T, f face) {
+		r := newRig(t, f.config)
+		before := resident(t)
+		for i, chunk := range []int64{1, 1000, 64 << 10} {
+			base, value := r.alloc(size), byte(i)
+			if r.vm != nil {
+				var handles []device.Physical
+				for range size / page {
+					handles = append(handles, r.create(page))
+				}
+				base = r.view(handles...)
+			}
+			junk := r.download(base, 1)[0]
+			start, length := at(base, margin), size-2*margin
+			r.ok(r.dev.Upload(start, repeat(value, chunk)))
+			for done := chunk; done < length; done *= 2 {
+				r.ok(r.dev.Copy(at(start, done), start, min(done, length-done)))
+			}
+			require.Equal(t, []byte{junk, value}, r.download(at(start, -1), 2))
+			require.Equal(t, repeat(value, 10000), r.download(at(base, size/2-5000), 10000))
+			require.Equal(t, []byte{value, junk}, r.download(at(start, length-1), 2))
+		}
+		require.Less(t, resident(t)-before, 32*mib)
+	})
 }

@@ -60,7 +60,17 @@ static void forget_fills(sim_block *b, uint64_t lo, uint64_t hi) {
 	sim_spans_erase(&b->fills, sim_spans_seek(&b->fills, lo), sim_spans_seek(&b->fills, hi));
 }
 
+// Returns the note of that value which holds the byte at x, if there is one.
+static const sim_span *noted_as(const sim_block *b, uint64_t x, int value) {
+	const sim_span *fill = sim_spans_find(&b->fills, x);
+	return fill && fill->value == value ? fill : NULL;
+}
+
+// Neighbours of one value are joined, so that doubling a range does not double its notes.
 static void note_fill(sim_block *b, uint64_t lo, uint64_t hi, int value) {
+	const sim_span *below = lo ? noted_as(b, lo - 1, value) : NULL, *above = noted_as(b, hi, value);
+	if (below) lo = below->lo;
+	if (above) hi = above->hi;
 	forget_fills(b, lo, hi);
 	sim_spans_add(&b->fills, (sim_span){.lo = lo, .hi = hi, .value = value});
 }
@@ -98,9 +108,17 @@ static uint8_t *overwrite(sim_block *b, uint64_t offset, uint64_t size) {
 	return b->bytes + offset;
 }
 
+// A small fill is a note only if that takes no further one.
 void sim_block_fill(sim_block *b, uint64_t offset, uint64_t size, uint8_t value) {
-	if (on_device(b) && size >= EDGE) note_fill(b, offset, offset + size, value);
+	bool extends = offset && noted_as(b, offset - 1, value);
+	if (on_device(b) && (size >= EDGE || extends)) note_fill(b, offset, offset + size, value);
 	else memset(overwrite(b, offset, size), value, size);
+}
+
+// Bytes of one value are copied as a fill, so that further copies of them cost nothing.
+static void copy_bytes(sim_block *dst, uint64_t to, const uint8_t *bytes, uint64_t size) {
+	if (on_device(dst) && !memcmp(bytes, bytes + 1, size - 1)) sim_block_fill(dst, to, size, bytes[0]);
+	else memmove(overwrite(dst, to, size), bytes, size);
 }
 
 void sim_block_copy(sim_block *dst, uint64_t to, sim_block *src, uint64_t from, uint64_t size) {
@@ -109,7 +127,7 @@ void sim_block_copy(sim_block *dst, uint64_t to, sim_block *src, uint64_t from, 
 		sim_span fill = i < src->fills.n ? src->fills.at[i] : (sim_span){.lo = UINT64_MAX};
 		uint64_t n = SIM_MIN(size, fill.lo > from ? fill.lo - from : fill.hi - from);
 		if (fill.lo > from) {
-			memmove(overwrite(dst, to, n), src->bytes + from, n);
+			copy_bytes(dst, to, src->bytes + from, n);
 		} else {
 			// Junk that has been read must read the same from now on.
 			if (fill.value == JUNK) note_fill(src, from, from + n, fill.value = JUNK_BYTE);
