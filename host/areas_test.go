@@ -23,7 +23,7 @@ func TestMappingsStopBeforeTheKernelRefusesTheGoRuntime(t *testing.T) {
 	limit := min(hostmem.MaxMapCount(), 65530)
 	for name, stride := range map[string]int64{"side by side": unit, "with gaps": 2 * unit} {
 		t.Run(name, func(t *testing.T) {
-			c := (&machine{memory: newSpace(unit, limit)}).open()
+			c := (&machine{memory: newSpace(unit, limit, plenty)}).open()
 			before, size := kernelAreas(t), int64(limit)*stride
 			base, err := c.reserve(size)
 			require.NoError(t, err)

@@ -5,8 +5,9 @@
 // are always idle and events always complete.
 //
 // Every Device of the process shares one capacity, the least of RAM and the
-// cgroup's limits, and one set of addresses and handles. Streams and memory that
-// the backend did not make work too.
+// cgroup's limits, and one set of addresses and handles. An allocation is also
+// refused if the machine has too little available now. Streams and memory that the
+// backend did not make work too.
 package host
 
 import (
@@ -37,7 +38,7 @@ var thisMachine = sync.OnceValues(func() (*machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &machine{memory: newSpace(capacity, hostmem.MaxMapCount())}, nil
+	return &machine{memory: newSpace(capacity, hostmem.MaxMapCount(), hostmem.Available)}, nil
 })
 
 // Open returns the host's memory as a device.

@@ -22,8 +22,10 @@ import (
 
 const unit = granularity
 
+func plenty() int64 { return math.MaxInt64 }
+
 func small(units int64) *cpu {
-	return (&machine{memory: newSpace(units*unit, hostmem.MaxMapCount())}).open()
+	return (&machine{memory: newSpace(units*unit, hostmem.MaxMapCount(), plenty)}).open()
 }
 
 func free(t *testing.T, c *cpu) int64 {

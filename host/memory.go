@@ -40,9 +40,10 @@ func (c *cpu) alloc(op string, kind regionKind, size int64) (region, error) {
 		return region{}, invalid(op, fmt.Sprintf("size %d is not positive", size))
 	}
 	s := c.memory
+	most := s.mostUsed()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := s.checkRoomLocked(op, size); err != nil {
+	if err := s.checkRoomLocked(op, size, most); err != nil {
 		return region{}, err
 	}
 	p, err := unix.MmapPtr(-1, 0, nil, uintptr(size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
@@ -73,15 +74,16 @@ func (c *cpu) free(op string, kind regionKind, addr device.Addr, size int64) err
 	return nil
 }
 
-// memoryInfo counts only what this backend has handed out.
+// memoryInfo gives as free exactly what an allocation could have.
 func (c *cpu) memoryInfo() (free, total int64, err error) {
 	if err := c.checkOpen(); err != nil {
 		return 0, 0, err
 	}
 	s := c.memory
+	most := s.mostUsed()
 	s.mu.RLock()
 	defer s.mu.RUnlock()
-	return s.capacity - s.used, s.capacity, nil
+	return s.freeLocked(most), s.capacity, nil
 }
 
 // access calls use with the bytes of a range, unless it is empty or wrong.
@@ -135,6 +137,10 @@ func (c *cpu) fill(s device.Stream, dst device.Addr, value byte, size int64) err
 		return err
 	}
 	return c.access("Fill", dst, size, func(to []byte) error {
+		if r, own := c.memory.findLocked(dst, size); own && value == 0 && size >= leastSparseFill {
+			r.zero(to)
+			return nil
+		}
 		// The source of each copy is kept small enough to stay in the cache.
 		const block = 32 << 10
 		to[0] = value

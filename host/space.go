@@ -16,6 +16,7 @@ import (
 // one is refused before it is touched.
 type space struct {
 	capacity int64 // immutable
+	ceiling  ceiling
 
 	// mu guards the rest. Copies hold it for reading while they run, so that
 	// a racing Free cannot pull memory from under them.
@@ -29,9 +30,10 @@ type space struct {
 	store    store
 }
 
-func newSpace(capacity int64, maxMapCount int) *space {
+func newSpace(capacity int64, maxMapCount int, available func() int64) *space {
 	return &space{
 		capacity: capacity,
+		ceiling:  ceiling{available: available},
 		areas:    newAreas(maxMapCount),
 		granules: map[device.Addr]granule{},
 		handles:  map[device.Physical]*physical{},
@@ -126,15 +128,6 @@ func (s *space) bytesLocked(op string, addr device.Addr, size int64) ([]byte, er
 		}
 	}
 	return unsafe.Slice((*byte)(r.at(addr)), size), nil
-}
-
-// checkRoomLocked enforces the capacity. The kernel would not: it overcommits,
-// and later kills the process.
-func (s *space) checkRoomLocked(op string, size int64) error {
-	if free := s.capacity - s.used; size > free || wholePages(size) > free {
-		return fmt.Errorf("host: %s: %w: %d bytes requested, %d of %d free", op, device.ErrOutOfMemory, size, free, s.capacity)
-	}
-	return nil
 }
 
 func wholePages(size int64) int64 {

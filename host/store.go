@@ -52,6 +52,15 @@ func (s *store) give(offset, size int64) error {
 	return nil
 }
 
+// resident returns how much memory the kernel has given the file.
+func (s *store) resident() int64 {
+	var stat unix.Stat_t
+	if s.inUse == 0 || unix.Fstat(s.fd, &stat) != nil {
+		return 0
+	}
+	return stat.Blocks * 512
+}
+
 func (s *store) closeIfUnused() {
 	if s.inUse == 0 {
 		_ = unix.Close(s.fd) // Linux frees the descriptor whatever it returns, and there is nothing to flush

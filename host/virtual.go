@@ -118,9 +118,10 @@ func (c *cpu) create(size int64) (device.Physical, error) {
 		return 0, err
 	}
 	s := c.memory
+	most := s.mostUsed()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if err := s.checkRoomLocked("Create", size); err != nil {
+	if err := s.checkRoomLocked("Create", size, most); err != nil {
 		return 0, err
 	}
 	offset, err := s.store.take(size)

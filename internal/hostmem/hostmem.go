@@ -13,7 +13,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const noLimit = math.MaxInt64
+const (
+	noLimit = math.MaxInt64
+	// Version 1 of cgroups shows the lack of a limit as a number above this.
+	leastUnlimited = 1 << 62
+)
 
 // Capacity is the most memory that this process could ever hold.
 func Capacity() (int64, error) {
@@ -22,6 +26,22 @@ func Capacity() (int64, error) {
 		return 0, os.NewSyscallError("sysinfo", err)
 	}
 	return min(int64(info.Totalram)*int64(info.Unit), cgroupLimit(os.DirFS("/"))), nil
+}
+
+// Available is how much more memory this process could make resident now, without
+// swap: the least of the kernel's MemAvailable and the room under each cgroup limit.
+// Both count the page cache as free. If nothing can be read, it is [math.MaxInt64].
+func Available() int64 { return available(os.DirFS("/")) }
+
+func available(root fs.FS) int64 {
+	room := int64(noLimit)
+	if kib, ok := number(root, "proc/meminfo", "MemAvailable:"); ok {
+		room = min(kib, noLimit>>10) << 10
+	}
+	for _, c := range cgroups(root) {
+		room = min(room, max(0, c.limit-c.used(root)))
+	}
+	return room
 }
 
 // MaxMapCount is how many areas of memory the kernel lets a process have. If the
@@ -36,9 +56,41 @@ func MaxMapCount() int {
 }
 
 // cgroupLimit returns the least memory limit on the process's cgroups and their
-// ancestors. A file that is missing or unreadable sets none.
+// ancestors.
 func cgroupLimit(root fs.FS) int64 {
 	limit := int64(noLimit)
+	for _, c := range cgroups(root) {
+		limit = min(limit, c.limit)
+	}
+	return limit
+}
+
+// cgroup is a group that holds the process, with a limit on its memory.
+type cgroup struct {
+	v2    bool
+	dir   string
+	limit int64
+}
+
+// used returns what the group holds besides the page cache, which the kernel would
+// reclaim. Shared memory is not on the lists of file pages, so it counts.
+func (c cgroup) used(root fs.FS) int64 {
+	file, prefix := "memory.current", ""
+	if !c.v2 {
+		file, prefix = "memory.usage_in_bytes", "total_"
+	}
+	usage, _ := number(root, path.Join(c.dir, file), "")
+	stat := lines(root, path.Join(c.dir, "memory.stat"))
+	for _, list := range []string{"active_file ", "inactive_file "} {
+		cache, _ := numberIn(stat, prefix+list)
+		usage = max(0, usage-cache)
+	}
+	return usage
+}
+
+// cgroups returns those of the process's cgroups and their ancestors that have a
+// limit. A file that is missing or unreadable sets none.
+func cgroups(root fs.FS) (all []cgroup) {
 	mounts := lines(root, "proc/self/mountinfo")
 	for _, line := range lines(root, "proc/self/cgroup") {
 		fields := strings.SplitN(line, ":", 3) // id:controllers:group
@@ -51,11 +103,11 @@ func cgroupLimit(root fs.FS) int64 {
 		}
 		for _, line := range mounts {
 			if m, ok := parseMount(line); ok && m.v2 == v2 {
-				limit = min(limit, m.limit(root, fields[2]))
+				all = append(all, m.cgroups(root, fields[2])...)
 			}
 		}
 	}
-	return limit
+	return all
 }
 
 // mount is a cgroup hierarchy that can limit memory.
@@ -78,38 +130,48 @@ func parseMount(line string) (mount, bool) {
 	return m, m.v2 || kind[0] == "cgroup" && namesMemory(kind[2])
 }
 
-func (m mount) limit(root fs.FS, group string) int64 {
-	limit := int64(noLimit)
+func (m mount) cgroups(root fs.FS, group string) (all []cgroup) {
 	below, ok := strings.CutPrefix(group+"/", strings.TrimSuffix(m.group, "/")+"/")
 	if !ok || slices.Contains(strings.Split(below, "/"), "..") {
-		return limit // the group lies outside what is mounted
+		return nil // the group lies outside what is mounted
+	}
+	add := func(group, file, prefix string) {
+		dir := path.Join(".", m.dir, group)
+		if limit, ok := number(root, path.Join(dir, file), prefix); ok && limit < leastUnlimited {
+			all = append(all, cgroup{v2: m.v2, dir: dir, limit: limit})
+		}
 	}
 	file := "memory.max"
 	if !m.v2 {
 		file = "memory.limit_in_bytes"
-		// Version 1 also tells the limit of ancestors above the mount.
-		limit = number(root, path.Join(".", m.dir, below, "memory.stat"), "hierarchical_memory_limit ")
+		// Version 1 also tells the limit of ancestors above the mount, though not their use.
+		add(below, "memory.stat", "hierarchical_memory_limit ")
 	}
 	for dir := path.Clean("/" + below); ; dir = path.Dir(dir) {
-		limit = min(limit, number(root, path.Join(".", m.dir, dir, file), ""))
+		add(dir, file, "")
 		if dir == "/" {
-			return limit
+			return all
 		}
 	}
 }
 
 func namesMemory(list string) bool { return slices.Contains(strings.Split(list, ","), "memory") }
 
-// number returns the count that follows prefix on a line of a file.
-func number(root fs.FS, name, prefix string) int64 {
-	for _, line := range lines(root, name) {
+// number returns the count that follows prefix on a line of a file, if there is one.
+func number(root fs.FS, name, prefix string) (int64, bool) {
+	return numberIn(lines(root, name), prefix)
+}
+
+func numberIn(lines []string, prefix string) (int64, bool) {
+	for _, line := range lines {
 		if text, ok := strings.CutPrefix(line, prefix); ok {
+			text = strings.TrimSpace(strings.TrimSuffix(text, "kB"))
 			if n, err := strconv.ParseInt(text, 10, 64); err == nil && n >= 0 {
-				return n
+				return n, true
 			}
 		}
 	}
-	return noLimit
+	return 0, false
 }
 
 func lines(root fs.FS, name string) []string {

@@ -49,3 +49,42 @@ func TestCgroupLimit(t *testing.T) {
 		})
 	}
 }
+
+func TestAvailableIsTheLeastOfTheMachinesAndEachCgroups(t *testing.T) {
+	const (
+		meminfo = "MemTotal:  9000 kB\nMemFree:   1 kB\nMemAvailable:    8 kB\n"
+		v2      = "30 25 0:26 / /cg rw - cgroup2 cgroup2 rw\n"
+		v1      = "40 36 0:36 / /cg rw - cgroup cgroup rw,memory\n"
+	)
+	for name, tc := range map[string]struct {
+		mount string
+		files map[string]string
+		want  int64
+	}{
+		"no limit":         {v2, map[string]string{"memory.max": "max\n", "memory.current": "5000\n"}, 8192},
+		"a generous limit": {v2, map[string]string{"memory.max": "90000\n", "memory.current": "5000\n"}, 8192},
+		"the page cache is free, and shared memory is not": {v2, map[string]string{"a/memory.max": "1000\n", "a/memory.current": "900\n",
+			"a/memory.stat": "file 600\nshmem 550\ninactive_file 20\nactive_file 30\n"}, 150},
+		"siblings fill the parent": {v2, map[string]string{"a/memory.max": "1000\n", "a/memory.current": "100\n",
+			"memory.max": "5000\n", "memory.current": "4700\n"}, 300},
+		"over the limit": {v2, map[string]string{"a/memory.max": "1000\n", "a/memory.current": "1001\n"}, 0},
+		"unknown use":    {v2, map[string]string{"a/memory.max": "1000\n"}, 1000},
+		"v1": {v1, map[string]string{"a/memory.limit_in_bytes": "1000\n", "a/memory.usage_in_bytes": "900\n",
+			"a/memory.stat": "inactive_file 1\ntotal_inactive_file 20\ntotal_active_file 30\n"}, 150},
+		"v1 hidden ancestor": {v1, map[string]string{"a/memory.limit_in_bytes": "9223372036854771712\n", "a/memory.usage_in_bytes": "100\n",
+			"a/memory.stat": "hierarchical_memory_limit 600\n"}, 500},
+	} {
+		t.Run(name, func(t *testing.T) {
+			root := fstest.MapFS{
+				"proc/meminfo":        {Data: []byte(meminfo)},
+				"proc/self/cgroup":    {Data: []byte("4:memory:/a\n0::/a\n")},
+				"proc/self/mountinfo": {Data: []byte(tc.mount)},
+			}
+			for file, text := range tc.files {
+				root["cg/"+file] = &fstest.MapFile{Data: []byte(text)}
+			}
+			assert.Equal(t, tc.want, available(root))
+		})
+	}
+	assert.EqualValues(t, noLimit, available(fstest.MapFS{}))
+}
