@@ -1,11 +1,13 @@
 package memory
 
 import (
-	"errors"
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 	"time"
+
+	"github.com/sluice/sluice/internal/quota"
 )
 
 // maxAccounts bounds the names that have figures of their own, so that scopes named
@@ -43,9 +45,10 @@ type Waits struct {
 	Within map[time.Duration]int64
 }
 
-// account is guarded by tree.mu.
 type account struct {
-	name     string
+	name string
+
+	mu       sync.Mutex
 	failures map[Cause]int64
 	waited   time.Duration
 	waits    [len(waitBounds) + 1]int64
@@ -58,22 +61,25 @@ func (p *Pool) Accounts() []Account {
 	if !p.made() {
 		return nil
 	}
-	t := &p.tree
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	accounts := make(map[*account]*Account, len(t.accounts))
-	for _, a := range t.accounts {
-		accounts[a] = &Account{Scope: a.name, Failures: maps.Clone(a.failures), Waits: a.histogram()}
-	}
-	p.device.lockAll()
-	t.root.walkLocked(func(sc *Scope) {
+	t := &p.scopes
+	var named []*Scope
+	var nodes []*quota.Node
+	t.root.walk(func(sc *Scope) {
 		if sc.parent != nil && sc.account != sc.parent.account {
-			a := accounts[sc.account]
-			a.Stats.add(sc.statsLocked(), a.Open == 0)
-			a.Open++
+			named, nodes = append(named, sc), append(nodes, sc.node)
 		}
 	})
-	p.device.unlockAll()
+	t.mu.Lock()
+	accounts := make(map[*account]*Account, len(t.accounts))
+	for _, a := range t.accounts {
+		accounts[a] = a.snapshot()
+	}
+	t.mu.Unlock()
+	for i, st := range p.quota.Stats(nodes...) {
+		a := accounts[named[i].account]
+		a.Stats.add(named[i].statsFrom(st), a.Open == 0)
+		a.Open++
+	}
 
 	all := make([]Account, 0, len(accounts))
 	for _, a := range accounts {
@@ -83,11 +89,13 @@ func (p *Pool) Accounts() []Account {
 	return all
 }
 
-// accountLocked returns the account of a new scope.
-func (t *tree) accountLocked(sc *Scope) *account {
-	if sc.parent != nil && (sc.label == sc.parent.label || sc.heap.lease != nil) {
+// accountFor returns the account of a new scope.
+func (t *scopes) accountFor(sc *Scope) *account {
+	if sc.parent != nil && (sc.label == sc.parent.label || sc.area.request != nil) {
 		return sc.parent.account
 	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
 	a := t.accounts[sc.label]
 	if a != nil {
 		return a
@@ -101,43 +109,35 @@ func (t *tree) accountLocked(sc *Scope) *account {
 	}
 	a = &account{name: sc.label, failures: map[Cause]int64{
 		CauseFull: 0, CauseQuota: 0, CauseFragmentation: 0, CausePending: 0,
-		CauseTenant: 0, CauseGuarantee: 0, CauseQueue: 0, CauseTooLarge: 0,
+		CauseTenant: 0, CauseGuarantee: 0, CauseQueue: 0, CauseDriverBusy: 0, CauseTooLarge: 0,
 	}}
 	t.accounts[a.name] = a
 	return a
 }
 
-func (a *account) noteWait(d time.Duration) {
+func (sc *Scope) noteWait(d time.Duration) {
 	bucket, _ := slices.BinarySearch(waitBounds[:], d)
-	a.waits[bucket]++
-	a.waited += d
+	sc.account.mu.Lock()
+	defer sc.account.mu.Unlock()
+	sc.account.waits[bucket]++
+	sc.account.waited += d
 }
 
-func (a *account) histogram() Waits {
+func (sc *Scope) noteFailure(cause Cause) {
+	sc.account.mu.Lock()
+	defer sc.account.mu.Unlock()
+	sc.account.failures[cause]++
+}
+
+func (a *account) snapshot() *Account {
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	w := Waits{Total: a.waited, Within: make(map[time.Duration]int64, len(waitBounds))}
 	for i, n := range a.waits {
-		if w.Count += n; i < len(waitBounds) {
+		w.Count += n
+		if i < len(waitBounds) {
 			w.Within[waitBounds[i]] = w.Count
 		}
 	}
-	return w
-}
-
-// failed sees an error on its way to the caller, and diagnoses, counts and logs it
-// if it is for lack of memory. It needs no lock to be held.
-func (sc *Scope) failed(err error) error {
-	if err == nil {
-		return nil
-	}
-	p, cause := sc.pool, CauseTooLarge
-	if oom, ok := errors.AsType[*OOMError](p.diagnose(err)); ok && !oom.never {
-		cause = oom.Cause
-	} else if !errors.Is(err, ErrTooLarge) {
-		return err
-	}
-	p.log.refused(sc, cause, err)
-	p.tree.mu.Lock()
-	defer p.tree.mu.Unlock()
-	sc.account.failures[cause]++
-	return err
+	return &Account{Scope: a.name, Failures: maps.Clone(a.failures), Waits: w}
 }

@@ -1,9 +1,13 @@
 package memory
 
 import (
-	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"time"
+
+	"github.com/sluice/sluice/internal/heap"
+	"github.com/sluice/sluice/internal/quota"
 )
 
 // Admit makes a request directly in the pool; see [Scope.Admit].
@@ -18,68 +22,45 @@ func (p *Pool) TryAdmit(bytes int64) (*Scope, error) { return p.root().TryAdmit(
 // of device memory allocated at once, and that owns that much, and some headroom,
 // until it is closed. docs/serving.md says how buffers are charged against it.
 //
-// Requests are admitted in order. One passes another only if it needs nothing
-// that the other waits for: the other is held up by its own scope's limit, or this
-// one lies within a guarantee. One that could never fit is [ErrTooLarge] at once.
+// Requests are admitted in order, but a later one passes a waiter that will still fit once
+// the requests before that have ended. One that could never fit is [ErrTooLarge] at once.
 //
 // Within a request, Admit sets aside some of that request's bytes, and never waits.
 func (sc *Scope) Admit(ctx context.Context, bytes int64) (*Scope, error) {
 	if err := join(sc.checkAdmit(bytes), checkContext(ctx)); err != nil {
 		return nil, err
 	}
-	if sc.heap.lease != nil {
+	if sc.area.request != nil {
 		return sc.TryAdmit(bytes)
 	}
-	w, err := sc.enqueue(bytes)
-	if err != nil {
-		return nil, sc.failed(err)
+	start, queued := time.Now(), false
+	request, err := sc.admitting(ctx, bytes, func(b *bid) (*quota.Node, error) {
+		node, ticket, err := sc.node.Admit(b.claim())
+		queued = queued || err == nil
+		if ticket != nil {
+			return b.await(ctx, ticket)
+		}
+		return node, err
+	})
+	if queued {
+		sc.noteWait(time.Since(start))
 	}
-	select {
-	case <-w.done:
-		return w.request, sc.failed(w.err)
-	case <-ctx.Done():
-		err = ctx.Err()
-	case <-sc.pool.stop:
-		err = errPoolClosed
-	case <-sc.pool.health.Lost():
-		err = sc.pool.health.Err()
-	}
-	w.withdraw()
-	return nil, err
+	return request, err
 }
 
-// TryAdmit is Admit that fails with an [*OOMError] where that would wait. It
-// passes nobody whom Admit would not pass, except a caller whose first try is still to come.
+// TryAdmit is Admit that fails with an [*OOMError] where that would wait. It passes
+// nobody whom Admit would not pass.
 func (sc *Scope) TryAdmit(bytes int64) (*Scope, error) {
 	if err := sc.checkAdmit(bytes); err != nil {
 		return nil, err
 	}
-	p := sc.pool
-	if err := p.beginCall(); err != nil {
-		return nil, err
-	}
-	defer p.calls.Done()
-	p.tree.mu.Lock()
-	p.device.settle()
-	err := sc.admissibleLocked(bytes)
-	if err == nil && p.tree.behindLocked(sc, bytes, lastTicket) != nil {
-		err = p.device.newOOM(CauseQueue, bytes)
-	}
-	still := p.tree.standstillLocked()
-	p.tree.mu.Unlock()
-	if err != nil {
-		return nil, sc.failed(err)
-	}
-	request, _, err := sc.grant(bytes, new(refusal), false)
-	if err != nil && still != (standstill{}) {
-		p.tree.mu.Lock()
-		err = cmp.Or(p.tree.hopelessLocked(&still, bytes, err), err)
-		p.tree.mu.Unlock()
-	}
-	if err == nil && request.ownsLease() {
-		p.device.pruneViews(0)
-	}
-	return request, sc.failed(err)
+	return sc.admitting(context.Background(), bytes, func(b *bid) (node *quota.Node, err error) {
+		err = b.withoutWaiting(func() error {
+			node, err = sc.node.TryAdmit(b.claim())
+			return err
+		})
+		return node, err
+	})
 }
 
 func (sc *Scope) checkAdmit(bytes int64) error {
@@ -92,53 +73,98 @@ func (sc *Scope) checkAdmit(bytes int64) error {
 	return nil
 }
 
-// admissibleLocked refuses what no wait would change.
-func (sc *Scope) admissibleLocked(bytes int64) error {
+// checkBytes refuses what no pool of this size could give, before anything is added to it.
+func (sc *Scope) checkBytes(bytes int64) error {
 	if err := sc.usable(); err != nil {
 		return err
 	}
-	root, supply := sc.pool.tree.root, sc.heap.supply
-	if most := supply.limit - supply.padding; bytes > most {
-		return root.tooLarge(bytes, max(0, most))
+	supply := sc.area.heap.Supply
+	if most := supply.Limit - supply.Padding; bytes > most {
+		return &quota.TooLarge{Node: sc.pool.quota.Root, Size: bytes, Most: max(0, most)}
 	}
-	if sc.heap.lease != nil {
-		return sc.impossibleLocked(bytes, 0)
-	}
-	if err := sc.impossibleLocked(bytes, supply.blockSize(bytes)-bytes); err != nil {
-		return err
-	}
-	return sc.besideResidentsLocked(bytes)
+	return nil
 }
 
-// grant makes a request if there is room now, whoever waits. If there is none, it
-// also returns the scope that lacks it. The caller keeps the pool from closing.
-func (sc *Scope) grant(bytes int64, known *refusal, queued bool) (request, full *Scope, err error) {
-	b := bid{parent: sc, asker: sc, to: bytes, known: known, queued: queued}
-	h := sc.heap
-	if h.lease == nil {
-		b.lease = sc.newLease()
-		h = b.lease.heap
+// admitting makes a request of what admit has had charged and set aside.
+func (sc *Scope) admitting(ctx context.Context, bytes int64, admit func(*bid) (*quota.Node, error)) (*Scope, error) {
+	p := sc.pool
+	if err := p.beginCall(); err != nil {
+		return nil, err
 	}
-	b.commitLocked = func() {
-		request = sc.adoptLocked("", bytes, h)
-		request.admitted = true
-		request.countLocked(1, bytes)
-		if b.lease != nil {
-			b.lease.request = request
+	defer p.calls.Done()
+	if err := sc.checkBytes(bytes); err != nil {
+		return nil, sc.failed(&p.device, err)
+	}
+	p.beginClearing()
+	granules := sc.nextRequestNeedsGranules()
+	for skipStock := false; ; skipStock = true {
+		b := &bid{parent: sc, bytes: bytes, granules: granules, skipStock: skipStock}
+		node, err := admit(b)
+		if err != nil {
+			return nil, sc.failed(&p.device, withRequested(err, bytes))
+		}
+		request, err := sc.openRequest(ctx, node, b.collect())
+		// A search knows how to get around a driver that is short of mappings.
+		if skipStock || !heap.IsMappingRefusal(err) {
+			return request, err
 		}
 	}
-	if full, err = b.place(); err != nil && b.lease != nil {
-		b.lease.end()
-	}
-	return request, full, err
 }
 
-// reachLocked returns the highest scope in which bytes more in sc would count.
-func (sc *Scope) reachLocked(bytes int64) *Scope {
-	for ; sc.parent != nil; sc = sc.parent {
-		if bytes = sc.passOn(bytes, sc.used.Load()+bytes); bytes == 0 {
-			break
+// withRequested makes a shortage name what the caller asked for, and not what was sought for it.
+func withRequested(err error, bytes int64) error {
+	if shortage, ok := errors.AsType[*heap.Shortage](err); ok {
+		shortage.Size = bytes
+	}
+	return err
+}
+
+// openRequest makes the scope for an admitted node, or undoes the admission. Within another
+// request, there is no memory.
+func (sc *Scope) openRequest(ctx context.Context, node *quota.Node, memory *backed) (*Scope, error) {
+	if memory != nil && !memory.mapped() {
+		if err := sc.pool.mapOrUndo(ctx, node, memory); err != nil {
+			return nil, err
 		}
 	}
-	return sc
+	request := sc.newChild("")
+	request.node, request.admitted, node.Name = node, true, request.name
+	if memory != nil {
+		request.becomeRequest(memory.memory, memory.granules)
+	}
+	if err := sc.adopt(request); err != nil {
+		undoAdmission(node, memory)
+		return nil, err
+	}
+	return request, nil
+}
+
+// mapOrUndo lets the caller leave while the driver maps the memory.
+func (p *Pool) mapOrUndo(ctx context.Context, node *quota.Node, memory *backed) (err error) {
+	if ctx.Done() == nil {
+		err = memory.mapAll()
+	} else {
+		result := make(chan error, 1)
+		go func() { result <- memory.mapAll() }()
+		select {
+		case err = <-result:
+		case <-ctx.Done():
+			node.Leave()
+			p.calls.Go(func() {
+				<-result
+				memory.giveBack()
+				node.SetOverhead(0, 0)
+			})
+			return ctx.Err()
+		}
+	}
+	if err != nil {
+		undoAdmission(node, memory)
+	}
+	return err
+}
+
+func undoAdmission(node *quota.Node, memory *backed) {
+	memory.giveBack()
+	node.LeaveEmpty()
 }

@@ -126,7 +126,7 @@ func TestRequestsWaitInOrder(t *testing.T) {
 		st := r.Stats()
 		require.Equal(t, []int64{3, 90 * mib, 7, 210 * mib}, []int64{st.Requests, st.Admitted, st.Waiting, st.WaitingBytes})
 		require.ErrorIs(t, errorOf(r.Admit(r.ctx, 101*mib)), memory.ErrTooLarge)
-		r.requireOOM(errorOf(r.TryAdmit(kib)), memory.CauseQueue)
+		r.closeScopes(r.admit(r, kib)) // which leaves the waiters room
 
 		tickets[3].cancel()
 		tickets[5].cancel()
@@ -157,10 +157,11 @@ func TestRequestsWaitInOrder(t *testing.T) {
 func TestLargeRequestIsNotStarved(t *testing.T) {
 	inBubble(t, memory.Config{}, func(_ *testing.T, r simRig) {
 		a, b := r.scope(r, memory.ScopeConfig{}), r.scope(r, memory.ScopeConfig{})
-		tickets := []*ticket{r.queue(a, 30*mib), r.queue(a, 80*mib), r.queue(a, mib), r.queue(b, mib), r.queue(r, mib)}
-		r.requireAdmitted(tickets, 0)
+		tickets := []*ticket{r.queue(a, 30*mib), r.queue(a, 80*mib), r.queue(a, 6*mib), r.queue(b, 6*mib), r.queue(r, 6*mib)}
+		r.requireAdmitted(tickets, 0, 2, 3)
+		r.requireOOM(errorOf(r.TryAdmit(6*mib)), memory.CauseQueue)
 		r.closeScopes(tickets[0].request)
-		r.requireAdmitted(tickets, 0, 1, 2, 3, 4)
+		r.requireAdmitted(tickets, 0, 1, 2, 3)
 	})
 }
 
@@ -213,9 +214,8 @@ func TestWaiterSeesEveryKindOfRoom(t *testing.T) {
 
 func TestWaiterSeesWorkComplete(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		r := newSimRig(t, everything, memory.Config{})
+		r := newSimRig(t, noWait, memory.Config{}) // so that a request cannot take the work over
 		s, resume := r.stream(), r.pause()
-		// Its large handles must go back to the driver before a request can have them.
 		x := r.alloc(s, 64*mib)
 		require.NoError(t, errors.Join(s.Fill(r.slice(x, 0, 1), 1), x.Free()))
 		r.requireOOM(errorOf(r.TryAdmit(50*mib)), memory.CausePending)

@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/backing"
 	"github.com/sluice/sluice/internal/timeline"
 )
 
@@ -93,10 +94,10 @@ func (a *aliases) forget(e *alias) {
 // visitAliases calls visit for each other buffer that has some of the accessed bytes.
 func visitAliases(access Access, visit func(*alias)) {
 	r := access.buffer.record
-	if r == nil || access.mode == keep || access.alias || r.stream.pool.aliases.links.Load() == 0 {
+	if r == nil || access.mode == keep || access.alias || r.stream.pool.outside.aliases.links.Load() == 0 {
 		return
 	}
-	a := &r.stream.pool.aliases
+	a := &r.stream.pool.outside.aliases
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if e := a.byRecord[r]; e != nil {
@@ -139,23 +140,16 @@ func (b Buffer) hasMemoryLocked() bool {
 // buffersAt returns the pool's own buffers that have some bytes of a range. That
 // visits them all, so it first makes sure that the addresses are the pool's.
 func (p *Pool) buffersAt(within Buffer) (found []Buffer) {
-	for _, h := range p.heaps {
-		if r := (span{uint64(within.addr), within.size}); !h.supply.held.meets(r) && !h.supply.addresses.meets(r) {
-			continue
-		}
-		var records []*record
-		h.lockAll()
-		for h := range h.withLeasesLocked {
-			records = slices.AppendSeq(records, h.recordsLocked)
-		}
-		h.unlockAll()
-		for _, r := range records {
-			r.stream.mu.Lock()
-			if r.block != nil && r.heap.loans == nil && r.bufferLocked().meets(within) {
+	addresses := backing.Span{Addr: uint64(within.addr), Size: within.size}
+	if !slices.ContainsFunc(p.backed, func(a *area) bool { return a.heap.Supply.Meets(addresses) }) {
+		return nil
+	}
+	p.streams.stop(func(all stopped) {
+		for r := range all.records {
+			if r.loan == nil && r.bufferLocked().meets(within) {
 				found = append(found, r.bufferLocked())
 			}
-			r.stream.mu.Unlock()
 		}
-	}
+	})
 	return found
 }

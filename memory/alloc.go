@@ -1,46 +1,75 @@
 package memory
 
 import (
-	"fmt"
+	"errors"
 
+	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/heap"
+	"github.com/sluice/sluice/internal/pages"
 	"github.com/sluice/sluice/internal/place"
+	"github.com/sluice/sluice/internal/quota"
 )
 
-// Alloc returns size bytes of device memory, not cleared, with s as the
-// buffer's own stream. Work on s may use it at once, declared or not; work on
-// other streams must declare it. A size below one is [ErrInvalid]. For lack of
+// Alloc returns size bytes of device memory, with s as the buffer's own stream. They may
+// hold anything but another scope's bytes. Work on s may use it at once, declared or not;
+// work on other streams must declare it. A size below one is [ErrInvalid]. For lack of
 // memory the error is [ErrTooLarge] or an [*OOMError].
 func (p *Pool) Alloc(s *Stream, size int64) (Buffer, error) {
 	// A pool that has a stream came from New.
-	if p == nil || s == nil || s.pool != p || s.borrowed || size <= 0 || size > p.device.supply.largest || p.detour.Load() {
+	if p == nil || s == nil || s.pool != p || s.borrowed || size <= 0 || size > p.device.sizes.Largest || p.detour.Load() {
 		return p.root().Alloc(s, size)
 	}
 	// What follows is Scope.Alloc without the scope, spelt out since every call shows in a hit.
-	h := p.device
+	a := &p.device
+	h := a.heap
 	var r place.Request
-	if h.space != nil { // request is too long to be inlined
-		r = place.VirtualRequest(h.supply.blockSize(size))
+	if a.virtual { // Request is too long to be inlined.
+		r = place.VirtualRequest(a.sizes.BlockSize(size))
 	} else {
-		r = h.request(size)
+		r = h.Request(size)
 	}
 	s.mu.Lock()
-	if !s.closed && !s.stuck && !p.tree.guarded && !h.mustGather(&s.cache, size) {
-		var v *view
-		b := s.cache.arena.Alloc(r)
-		if b == nil {
-			b, v = h.secondChanceLocked(&s.cache, r)
-		}
-		if b != nil {
-			buf, check := h.issueLocked(s, &s.cache, b, v, size)
-			s.mu.Unlock()
-			if check {
-				h.checkPeak(nil)
-			}
-			return buf, nil
-		}
+	// The first scope may have come and left its bytes here meanwhile.
+	if s.closed || s.stuck || p.detour.Load() || h.MustGather(&s.cache, size) {
+		s.mu.Unlock()
+		return p.scopes.root.allocSlowly(a, s, size)
 	}
+	b, rec := s.cache.Fit(r), s.spare
+	if b == nil || rec == nil || p.recorder != nil {
+		return s.finishOddHit(b, r, size)
+	}
+	s.spare = rec.next
+	rec.start(a, b, size)
+	rec.plain = true
+	if a.tracked && s.sampler.Due(size) {
+		rec.sample = s.sampleLocked(size)
+	}
+	s.cache.Count()
+	check := !s.credit.Covers(size) && s.credit.Charge(size, 1)
+	generation, addr := rec.generation, device.Addr(b.Addr)
 	s.mu.Unlock()
-	return p.tree.root.allocSlowly(h, s, size)
+	if check {
+		p.quota.Meter.CheckPeak(nil)
+	}
+	return Buffer{record: rec, generation: generation, addr: addr, size: size}, nil
+}
+
+// finishOddHit is the rest of Pool.Alloc for all but the usual case. It unlocks the stream.
+func (s *Stream) finishOddHit(b *heap.Block, r place.Request, size int64) (Buffer, error) {
+	p, piece := s.pool, heap.Piece{Block: b}
+	if b == nil {
+		piece = s.cache.FitOtherwise(r)
+	}
+	if piece.Block == nil {
+		s.mu.Unlock()
+		return p.scopes.root.allocSlowly(&p.device, s, size)
+	}
+	buf, check := s.issueLocked(&p.device, &s.cache, piece, size)
+	s.mu.Unlock()
+	if check {
+		p.quota.Meter.CheckPeak(nil)
+	}
+	return buf, nil
 }
 
 // Alloc is [Pool.Alloc] for a buffer that counts against the scope and is freed
@@ -49,68 +78,70 @@ func (sc *Scope) Alloc(s *Stream, size int64) (Buffer, error) {
 	if sc == nil || sc.pool == nil {
 		return Buffer{}, errNoScope
 	}
-	h, p := sc.heap, sc.pool
-	if !h.accepts(s, size) {
-		return Buffer{}, sc.failed(h.refuse(s, size))
+	a, p := sc.area, sc.pool
+	if !p.accepts(a, s, size) {
+		return Buffer{}, sc.failed(a, p.refuse(a, s, size))
 	}
+	h := a.heap
 	var r place.Request
-	switch { // request is too long to be inlined
-	case h.lease != nil:
-		r = place.TwoEnded(h.supply.blockSize(size))
-	case h.space != nil:
-		r = place.VirtualRequest(h.supply.blockSize(size))
+	switch { // Request is too long to be inlined.
+	case a.request != nil:
+		r = a.request.region.BlockRequest(a.sizes.BlockSize(size))
+	case a.virtual:
+		r = place.VirtualRequest(a.sizes.BlockSize(size))
+	case sc.shortLived:
+		r = h.Request(size).ShortLived()
 	default:
-		r = sc.request(h, size)
+		r = h.Request(size)
 	}
-	var t *tab
+	var list *bufferList
 	c := &s.cache
 	s.mu.Lock()
 	if sc.parent != nil {
-		if t, c = s.findTabLocked(sc), nil; t != nil {
-			c = t.cache
+		list, c = s.findListLocked(sc), nil
+		if list != nil {
+			c = list.cache
 		}
 	}
-	if c != nil && !s.closed && !s.stuck && h.tenure == nil && p.health.Err() == nil && !h.mustGather(c, size) {
-		var v *view
-		b := c.arena.Alloc(r)
-		if b == nil {
-			b, v = h.secondChanceLocked(c, r)
-		}
-		paid, checkScope := b != nil, false
-		if paid && !s.cache.credit.coversIn(sc, size) {
-			paid, checkScope = h.top.chargeScopeLocked(&s.cache, sc, size)
-		}
-		if paid {
-			buf, check := h.issueLocked(s, c, b, v, size)
-			t.add(buf.record)
-			s.mu.Unlock()
-			if check || checkScope {
-				h.checkPeak(sc)
-			}
-			if s.borrowed {
-				sc.keepIfCaptured(s, buf)
-			}
-			return buf, nil
-		}
-		if b != nil {
-			h.putBackLocked(s, c, b, v)
+	if c == nil || s.closed || s.stuck || p.health.Err() != nil || h.MustGather(c, size) {
+		s.mu.Unlock()
+		return sc.allocSlowly(a, s, size)
+	}
+	piece := heap.Piece{Block: c.Fit(r)}
+	if piece.Block == nil {
+		piece = c.FitOtherwise(r)
+	}
+	paid, checkScope := piece.Block != nil, false
+	if paid && !s.credit.CoversIn(sc.node, size) {
+		if paid, checkScope = s.credit.ChargeIn(sc.node, size); !paid {
+			s.putBackLocked(a, c, piece, size)
 		}
 	}
+	if !paid {
+		s.mu.Unlock()
+		return sc.allocSlowly(a, s, size)
+	}
+	buf, check := s.issueLocked(a, c, piece, size)
+	list.add(buf.record)
 	s.mu.Unlock()
-	return sc.allocSlowly(h, s, size)
+	if check || checkScope {
+		p.quota.Meter.CheckPeak(sc.node)
+	}
+	if s.borrowed || piece.View != nil || !h.Owners.Has(pages.Span{Addr: uint64(buf.addr), Size: r.Size}, sc.id) && sc.claims(a) {
+		return sc.finishHit(s, buf)
+	}
+	return buf, nil
 }
 
-// secondChanceLocked is for the hits that a plain fit does not find.
-func (h *heap) secondChanceLocked(c *cache, r place.Request) (*block, *view) {
-	if len(c.views) > 0 && !r.Small() {
-		if v := c.takeView(r.Size, h.space.vm.Granularity); v != nil {
-			return v.parts[0], v
-		}
+// finishHit is for a buffer that may have to be cleared, or kept for a graph.
+func (sc *Scope) finishHit(s *Stream, b Buffer) (Buffer, error) {
+	err := sc.handOver(sc.area, s, b)
+	if errors.Is(err, errUnsettled) {
+		return sc.allocSlowly(sc.area, s, b.size)
+	} else if err != nil {
+		return Buffer{}, sc.failed(sc.area, err)
 	}
-	if h.full.Load() {
-		return c.arena.AllocInUse(r), nil
-	}
-	return nil, nil
+	return b, nil
 }
 
 // AllocHost is Alloc for host memory that the device can copy to and from
@@ -129,72 +160,95 @@ func (sc *Scope) AllocHost(s *Stream, size int64) (Buffer, error) {
 	return sc.allocSlowly(sc.pool.host, s, size)
 }
 
-func (sc *Scope) allocSlowly(h *heap, s *Stream, size int64) (Buffer, error) {
-	if !h.accepts(s, size) {
-		return Buffer{}, sc.failed(h.refuse(s, size))
+func (sc *Scope) allocSlowly(a *area, s *Stream, size int64) (Buffer, error) {
+	if !sc.pool.accepts(a, s, size) {
+		return Buffer{}, sc.failed(a, sc.pool.refuse(a, s, size))
 	}
-	return sc.allocating(s, func(t *tab) (Buffer, error) {
-		m := sc.newMiss(h, s, t, size)
-		buf, err := m.alloc(sc.pool.config.AllocTimeout)
-		if m.built {
-			h.pruneViews(briefly)
-		}
-		return buf, err
-	})
+	b, err := sc.allocating(a, s, size, (*allocation).plain)
+	return b, sc.failed(a, err)
 }
 
-// allocating keeps the stream and the scope's lease in place while alloc runs.
-func (sc *Scope) allocating(s *Stream, alloc func(*tab) (Buffer, error)) (Buffer, error) {
+// allocation is one that no hit could serve.
+type allocation struct {
+	scope  *Scope
+	area   *area
+	stream *Stream
+	list   *bufferList // nil in the root scope
+	need   heap.Need
+}
+
+// allocating keeps the stream and the scope's request in place while alloc runs.
+func (sc *Scope) allocating(a *area, s *Stream, size int64, alloc func(*allocation) (Buffer, error)) (Buffer, error) {
 	if _, err := s.enter(); err != nil {
 		return Buffer{}, err
 	}
 	defer s.exit()
-	if l := sc.heap.lease; l != nil {
-		l.enter()
-		defer l.exit()
+	if request := sc.area.request; request != nil {
+		if !request.hold() {
+			return Buffer{}, sc.usable()
+		}
+		defer request.release()
 	}
-	// Only now, since a lease that ends sees either its user or none that goes on.
 	if err := sc.usable(); err != nil {
 		return Buffer{}, err
 	}
-	t, err := sc.openTab(s)
+	list, err := sc.openList(s)
 	if err != nil {
 		return Buffer{}, err
 	}
-	buf, err := alloc(t)
-	if err == nil && sc.heap.tenure != nil {
-		buf, err = sc.clearNew(s, buf)
+	for settled := false; ; settled = true {
+		al := sc.newAllocation(a, s, list, size)
+		al.need.Settled = settled
+		b, err := alloc(&al)
+		if err == nil {
+			err = sc.handOver(a, s, b)
+		}
+		if err == nil {
+			return b, nil
+		}
+		if settled || !errors.Is(err, errUnsettled) {
+			return Buffer{}, sc.pool.health.Note(err)
+		}
 	}
-	if err == nil && s.borrowed {
-		sc.keepIfCaptured(s, buf)
-	}
-	return buf, sc.failed(sc.pool.health.Note(err))
 }
 
-func (sc *Scope) request(h *heap, size int64) place.Request {
-	if sc.shortLived {
-		return h.request(size).ShortLived()
+func (sc *Scope) newAllocation(a *area, s *Stream, list *bufferList, size int64) allocation {
+	timeout := sc.pool.config.AllocTimeout
+	need := heap.Need{Size: size, Stream: s.line, Patience: timeout, Hasty: timeout < 0, Cancel: sc.done, ShortLived: sc.shortLived}
+	if a.kind == KindDevice {
+		need.Cache = list.cacheOr(s)
 	}
-	return h.request(size)
+	if a == &sc.pool.device {
+		need.HeldBack = sc.node.HeldBack()
+	}
+	return allocation{sc, a, s, list, need}
 }
 
-// accepts reports whether a request could ever succeed.
-func (h *heap) accepts(s *Stream, size int64) bool {
-	return s != nil && s.pool == h.pool && size > 0 && size <= h.supply.largest
+func (al *allocation) plain() (Buffer, error) {
+	return al.search(nil, al.area.heap.Search)
 }
 
-// refuse explains why a request is bad whatever the heap holds.
-func (h *heap) refuse(s *Stream, size int64) error {
-	switch {
-	case s == nil || s.pool == nil:
-		return errNoStream
-	case s.pool != h.pool:
-		return fmt.Errorf("%w: the stream belongs to another pool", ErrInvalid)
-	case size <= 0:
-		return fmt.Errorf("%w: size %d is not positive", ErrInvalid, size)
-	case h.pool.closed.Load():
-		return errPoolClosed
-	default:
-		return h.pool.tree.root.tooLarge(size, max(0, h.supply.largest))
+// search makes a buffer, which is growable if g is set, of what find returns.
+func (al *allocation) search(g *growth, find func(heap.Need) (heap.Piece, error)) (Buffer, error) {
+	cost := al.scope.costOf(g, al.need.Size)
+	if err := al.check(cost); err != nil {
+		return Buffer{}, err
 	}
+	piece, err := find(al.need)
+	if err != nil {
+		return Buffer{}, err
+	}
+	return al.issue(piece, g)
+}
+
+// check keeps the heap from growing for what a limit would refuse.
+func (al *allocation) check(cost quota.Cost) error {
+	if al.area.kind != KindDevice {
+		return nil
+	}
+	err := al.scope.node.Check(cost)
+	if al.scope.pool.foundMoreRoom(err) {
+		return al.scope.node.Check(cost)
+	}
+	return err
 }

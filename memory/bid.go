@@ -2,172 +2,243 @@ package memory
 
 import (
 	"errors"
+	"sync"
 	"time"
 
+	"github.com/sluice/sluice/internal/heap"
 	"github.com/sluice/sluice/internal/place"
+	"github.com/sluice/sluice/internal/quota"
 )
 
-// refusalLife is how long a waiting request believes a refusal by the driver.
-const refusalLife = time.Second
+// queryPatience is how long a device whose events cannot be queried gets to show that its work is done.
+const queryPatience = 10 * time.Millisecond
 
-// bid is one try to make a request, or to enlarge one. It gets the memory first and
-// is charged only then, so that a try which fails gets in nobody's way.
+// bid gets the memory for a request that is being admitted or enlarged. It is the request's
+// [quota.Source]: it takes from the stock at once, or hands over what a search has found.
 type bid struct {
-	parent   *Scope
-	asker    *Scope // which must stay open
-	lease    *lease // nil for a request within another
-	from, to int64
-	known    *refusal
-	queued   bool // it is tried again if it fails
-	// commitLocked runs under tree.mu and lockAll, once the bid is charged.
-	commitLocked func()
+	parent *Scope
+	bytes  int64
+	// granules says that the memory must suit a mapped buffer.
+	granules bool
+	// has is what a request that is enlarged holds already, and usable the part that counts toward its new size.
+	has, usable int64
+	empty       bool // it has no buffers, so that one new range can replace what it holds
+	skipStock   bool
+	known       heap.Refusal // the search's
+
+	mu           sync.Mutex
+	found, taken *backed
 }
 
-// refusal is where the driver last refused to grow the pool for a bid. Finding that
-// out takes all the card's free memory for a moment, so retries stay below it.
-type refusal struct {
-	err      error
-	reserved int64
-	at       time.Time
+// option is one way to back a request.
+type option struct {
+	size     int64 // that the request then holds
+	more     int64 // that must be reserved for it
+	granules bool
 }
 
-// terms is one way to back a request.
-type terms struct {
-	size     int64
-	granular bool
-	headroom bool // which only memory that is promised to nobody may pay for
+// backed is an option with its memory.
+type backed struct {
+	option
+	memory []*heap.Reservation
 }
 
-// termsFor returns the ways to back a request of bytes: with headroom, without,
-// and as a plain block. Rounding a small one up to a granule would waste most of it.
-// With a granule of zero, all three are plain blocks.
-func (p *Pool) termsFor(bytes, granule int64) (roomy, tight, plain terms) {
-	supply := p.device.supply
-	plain = terms{size: supply.blockSize(bytes)}
-	tight = plain
-	unit, headroom := supply.unit, max(min(bytes, place.Page), bytes/64)
-	if g := granule; g > 0 && bytes >= g {
-		unit, headroom, tight = g, max(g, headroom), terms{size: place.RoundUp(plain.size, g), granular: true}
+func (b *backed) giveBack() {
+	if b == nil {
+		return
 	}
-	return terms{max(tight.size, place.RoundUp(bytes+headroom, unit)), tight.granular, true}, tight, plain
+	for _, reservation := range b.memory {
+		reservation.Return()
+	}
 }
 
-// place returns the scope that lacks room, with an error for lack of it.
-func (b *bid) place() (full *Scope, err error) {
-	if b.lease == nil {
-		return b.charge(0, false, true)
+// sizesFor returns what a request of bytes may hold: with headroom, without, and unrounded.
+// Rounding a small one up to a granule would waste most of it.
+func (p *Pool) sizesFor(bytes int64) (roomy, tight, exact int64) {
+	supply := p.device.heap.Supply
+	exact = supply.BlockSize(bytes)
+	unit, headroom := supply.Unit, max(min(bytes, place.Page), bytes/64)
+	if g := p.Granule(); g > 0 && bytes >= g {
+		unit, headroom = g, max(g, headroom)
 	}
-	granule := b.parent.pool.Granule()
-	if granule > 0 && b.from >= granule && b.lease.granules() == 0 { // it was admitted as a block
-		granule = 0
-	}
-	// A plain block needs far fewer mappings, but a buffer that grows in the request's
-	// granules could not go on into one.
-	if full, err = b.placeIn(granule); granule > 0 && isMappingRefusal(err) && b.lease.granules() == 0 {
-		return b.placeIn(0)
-	}
-	return full, err
+	tight = place.RoundUp(exact, unit)
+	return max(tight, place.RoundUp(bytes+headroom, unit)), tight, exact
 }
 
-func (b *bid) placeIn(granule int64) (full *Scope, err error) {
-	t := &b.parent.pool.tree
-	var alone, guaranteed, empty bool
-	t.exactly(func() {
-		alone = t.root.traffic.requests <= min(b.from, 1)
-		guaranteed = b.parent.reachLocked(b.to-b.from) != t.root
-		empty = b.from > 0 && b.asker.allocated() == 0
-	})
+func (b *bid) claim() quota.Claim {
+	roomy, _, exact := b.parent.pool.sizesFor(b.bytes)
+	return quota.Claim{Bytes: b.bytes, Headroom: roomy - b.bytes, Padding: exact - b.bytes, Source: b}
+}
 
-	// Neither headroom nor whole handles are worth a wait that no request's end
-	// would cut short, nor should headroom break a guarantee.
-	roomy, tight, plain := b.parent.pool.termsFor(b.to, granule)
-	options := []terms{roomy}
-	if alone || guaranteed {
-		options = append(options, tight)
-	}
-	if alone && tight.granular {
-		options = append(options, plain)
-	}
-	for _, o := range options {
-		if oom, ok := errors.AsType[*OOMError](err); ok && oom.Cause == CausePending && o == plain && tight.granular {
-			break // whole handles are on their way
+// options returns those that the offer allows, the best first.
+func (b *bid) options(offer quota.Offer) (options []option) {
+	p := b.parent.pool
+	roomy, tight, exact := p.sizesFor(b.bytes)
+	granule := p.Granule()
+	for i, size := range [...]int64{roomy, tight, exact} {
+		allowed := size-b.bytes <= offer.Spare || size == exact
+		repeated := len(options) > 0 && options[len(options)-1].size == size
+		if i > 0 && !offer.MayBeTight || !allowed || repeated {
+			continue
 		}
-		if o == plain && tight.granular { // malloc may give what virtual memory was refused
-			b.known = new(refusal)
+		if b.granules && granule > 0 && size%granule == 0 {
+			options = append(options, option{size, place.RoundUp(max(0, size-b.usable), granule), true})
+			continue
 		}
-		need := b.lease.lacks(o)
-		if empty && !o.granular && need > 0 { // one range is worth more than two
-			if full, err = b.try(o, o.size); !isOOM(err) {
-				break
-			}
+		if b.empty && size > b.has { // One range is worth more than two.
+			options = append(options, option{size: size, more: size})
 		}
-		if full, err = b.try(o, need); !isOOM(err) || full != t.root || o.granular && isMappingRefusal(err) {
+		options = append(options, option{size: size, more: max(0, size-b.has)})
+	}
+	return options
+}
+
+// Take tries only the best option, since the pool may yet grow for that.
+func (b *bid) Take(offer quota.Offer) (headroom int64, ok bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.found != nil && (offer.MayBeTight || b.found.size-b.bytes <= offer.Spare) {
+		b.taken, b.found = b.found, nil
+		return b.taken.size - b.bytes, true
+	}
+	options := b.options(offer)
+	if len(options) == 0 {
+		return 0, false
+	}
+	best := options[0]
+	var memory []*heap.Reservation
+	if best.more > 0 {
+		if best.granules || b.skipStock {
+			return 0, false
+		}
+		reservation := b.parent.pool.device.heap.TakeFromStock(best.more)
+		if reservation == nil {
+			return 0, false
+		}
+		memory = append(memory, reservation)
+	}
+	b.taken = &backed{best, memory}
+	return best.size - b.bytes, true
+}
+
+// Undo is part of [quota.Source].
+func (b *bid) Undo() { b.collect().giveBack() }
+
+// collect returns what Take has set aside.
+func (b *bid) collect() *backed {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	taken := b.taken
+	b.taken = nil
+	return taken
+}
+
+// dropFound gives back what a search has found, unless Take has had it.
+func (b *bid) dropFound() {
+	b.mu.Lock()
+	found := b.found
+	b.found = nil
+	b.mu.Unlock()
+	if found != nil {
+		found.giveBack()
+		b.parent.pool.quota.HandOn()
+	}
+}
+
+// search looks through the whole pool, and grows it if need be, without waiting for the
+// device's work. Nothing is charged meanwhile. The caller then calls dropFound.
+func (b *bid) search(offer quota.Offer, hasty bool, cancel <-chan struct{}) error {
+	p := b.parent.pool
+	need := heap.Need{Hasty: hasty, Cancel: cancel, HeldBack: b.parent.node.HeldBack()}
+	if p.caps.QueryEvent == nil {
+		need.Patience = queryPatience
+	}
+	err := error(&heap.Shortage{Size: b.bytes})
+	for _, o := range b.options(offer) {
+		var found *backed
+		found, err = b.reserve(o, need)
+		// Other memory needs far fewer mappings, but a mapped buffer could not grow on into it.
+		if o.granules && b.usable == 0 && heap.IsMappingRefusal(err) {
+			found, err = b.reserve(option{size: o.size, more: max(0, o.size-b.has)}, need)
+		}
+		if err == nil {
+			b.mu.Lock()
+			b.found = found
+			b.mu.Unlock()
+			return nil
+		}
+		shortage, lacking := errors.AsType[*heap.Shortage](err)
+		if !lacking || shortage.Cause == heap.DriverBusy || o.granules && heap.IsMappingRefusal(err) {
 			break
 		}
 	}
-	return full, err
+	return err
 }
 
-// try adds need bytes to the lease and commits, or gives back what it added.
-func (b *bid) try(o terms, need int64) (full *Scope, err error) {
-	l := b.lease
-	before := l.size()
-	gain := need
-	if !o.granular { // it gives back what that replaces
-		gain = max(0, o.size-before)
+// reserve takes several ranges for what is more than the device gives in one.
+func (b *bid) reserve(o option, need heap.Need) (*backed, error) {
+	h := b.parent.pool.device.heap
+	most := h.Supply.MaxAlloc &^ (place.Page - 1)
+	if o.granules || o.more <= h.Supply.MaxAlloc || most == 0 {
+		most = o.more
 	}
-	if full, err := b.charge(gain, o.headroom, false); err != nil {
-		return full, err
-	}
-	most := l.heap.supply.maxAlloc &^ (place.Page - 1)
-	if o.granular || need <= l.heap.supply.maxAlloc || most == 0 {
-		most = need
-	}
-	// A device that cannot be asked needs a moment to tell that its work is done.
-	var patience time.Duration
-	if b.parent.pool.caps.QueryEvent == nil {
-		patience = briefly
-	}
-	for left := need; left > 0 && err == nil; left -= most {
-		full, err = b.parent.pool.tree.root, l.extend(b.parent, min(left, most), o.granular, patience, !b.queued, b.known)
-	}
-	if err == nil {
-		if keep := max(o.size, before); !o.granular && l.size() > keep {
-			l.shrink(keep)
+	found := &backed{option: o}
+	for left := o.more; left > 0; left -= most {
+		need.Size = min(left, most)
+		reservation, err := h.Reserve(heap.Terms{Need: need, Granules: o.granules, Known: &b.known})
+		if err != nil {
+			found.giveBack()
+			return nil, err
 		}
-		full, err = b.charge(0, o.headroom, true)
+		found.memory = append(found.memory, reservation)
 	}
-	if err != nil && l.size() > before {
-		l.shrink(before)
-	}
-	return full, err
+	return found, nil
 }
 
-// charge counts the bid with the lease more bytes larger than it is, and undoes
-// that unless it is to commit.
-func (b *bid) charge(more int64, headroom, commit bool) (full *Scope, err error) {
-	t, l, bytes := &b.parent.pool.tree, b.lease, b.to-b.from
-	t.exactly(func() {
-		if err = b.asker.usable(); err != nil {
-			return
+// withoutWaiting calls try, which asks the limits and then Take, until that has memory or
+// there is none to be had.
+func (b *bid) withoutWaiting(try func() error) error {
+	p := b.parent.pool
+	err := try()
+	if p.foundMoreRoom(err) {
+		err = try()
+	}
+	if !errors.As(err, new(*quota.NoMemory)) {
+		return err
+	}
+	if pending, failure := p.device.heap.PollStock(); failure != nil {
+		return failure
+	} else if pending {
+		err = try()
+	}
+	// What the limits offer can shrink during a search, but hardly twice.
+	for range 3 {
+		lack, lacking := errors.AsType[*quota.NoMemory](err)
+		if !lacking {
+			return err
 		}
-		if full = b.parent.chargeLocked(bytes, 0); full != nil {
-			err = full.overQuota(bytes)
-			return
+		before := p.standstill()
+		if err = b.search(lack.Offer, true, nil); err != nil {
+			return p.unlessHopeless(before, b.bytes, err)
 		}
-		if l != nil {
-			before := l.overhead
-			if !l.setOverheadLocked(l.size()+more-b.to, !headroom) {
-				full, err = t.root, t.root.overQuota(bytes)
-			} else if !commit {
-				l.moveOverheadLocked(before)
-			}
+		err = try()
+		b.dropFound()
+	}
+	if errors.As(err, new(*quota.NoMemory)) {
+		return &heap.Shortage{Size: b.bytes}
+	}
+	return err
+}
+
+// mapped reports whether mapAll has nothing to do.
+func (b *backed) mapped() bool { return len(b.memory) == 0 || b.memory[0].Mapped() }
+
+// mapAll makes the driver calls that Take has left out.
+func (b *backed) mapAll() error {
+	for _, reservation := range b.memory {
+		if err := reservation.Map(); err != nil {
+			return err
 		}
-		if err != nil || !commit {
-			b.parent.add(-bytes, 0)
-		} else if b.commitLocked(); l != nil {
-			l.heap.top.noteDemandLocked()
-		}
-	})
-	return full, err
+	}
+	return nil
 }

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/backing"
+	"github.com/sluice/sluice/internal/heap"
 	"github.com/sluice/sluice/internal/timeline"
 )
 
@@ -34,7 +36,7 @@ func (p *Pool) BorrowStream(handle device.Stream) (*Stream, error) {
 		}
 	}
 	s := &Stream{pool: p, name: "borrowed", handle: handle, borrowed: true, destroyed: true}
-	p.hasBorrowed.Store(true)
+	p.streams.hasBorrowed.Store(true)
 	if err := p.enlist(s, p.allocDeadline()); err != nil {
 		return nil, err
 	}
@@ -49,10 +51,10 @@ func (s *Stream) awaitHandBack() error {
 	if within { // the caller's own Launch has yet to return
 		return nil
 	}
-	patience := max(s.pool.config.CloseTimeout, grace)
+	patience := max(s.pool.config.CloseTimeout, heap.Grace)
 	select {
 	case <-s.down:
-		s.pool.closingStreams.forget(s)
+		s.pool.streams.handedBack.forget(s)
 		return nil
 	case <-time.After(patience):
 		return fmt.Errorf("%s: a call on the borrowed stream is still in progress %v after Close: %w",
@@ -72,18 +74,11 @@ func (s *Stream) Capturing() (bool, error) {
 	return false, err
 }
 
-// checkCaptures returns an error unless it is safe to free, unmap or copy
-// synchronously, which may wait for every stream of the device.
-func (p *Pool) checkCaptures() error {
-	if !p.hasBorrowed.Load() {
-		return nil
-	}
-	for _, s := range p.allStreams() {
-		if err := s.line.CheckCapture(); err != nil {
-			return err
-		}
-	}
-	return p.closingStreams.checkCaptures()
+// loan is someone else's memory, as a buffer has it.
+type loan struct {
+	block    heap.Block // which lies in no heap
+	release  func()
+	readOnly bool
 }
 
 // Borrow makes a Buffer of size bytes of someone else's device memory, with no copy.
@@ -106,20 +101,20 @@ func (s *Stream) BorrowReadOnly(addr device.Addr, size int64, release func()) (B
 }
 
 func (s *Stream) borrow(addr device.Addr, size int64, release func(), readOnly bool) (Buffer, error) {
-	if addr == 0 || size <= 0 || size > maxLimit || uint64(addr) > math.MaxUint64-uint64(size) {
+	if addr == 0 || size <= 0 || size > backing.NoLimit || uint64(addr) > math.MaxUint64-uint64(size) {
 		return Buffer{}, fmt.Errorf("%w: %d bytes at %#x are no range to borrow", ErrInvalid, size, uint64(addr))
 	}
 	if _, err := s.enterToQueue(); err != nil {
 		return Buffer{}, err
 	}
 	defer s.exit()
-	p, h := s.pool, s.pool.borrowed
+	p := s.pool
 	if check := p.caps.CheckAddr; check != nil {
 		if err := check(addr, size); err != nil {
 			return Buffer{}, p.health.Note(err)
 		}
 	}
-	b := &block{Addr: uint64(addr), Size: size, Stamp: s.line.Now()}
+	l := &loan{block: heap.Block{Addr: uint64(addr), Size: size, Stamp: s.line.Now()}, release: release, readOnly: readOnly}
 	// An engine's stream goes on to other work, which a later event would wait for.
 	if s.borrowed || s.line.Shared() {
 		if err := s.line.Mark(context.Background(), false); err != nil {
@@ -131,26 +126,23 @@ func (s *Stream) borrow(addr device.Addr, size int64, release func(), readOnly b
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	h.common.mu.Lock()
-	defer h.common.mu.Unlock()
-	buf, _ := h.issueLocked(s, &h.common, b, nil, size)
-	buf.record.readOnly, h.loans[b] = readOnly, release
-	p.aliases.add(buf, own)
-	p.releases.Add(1)
+	buf, _ := s.issueLocked(p.borrowed, nil, heap.Piece{Block: &l.block}, size)
+	buf.record.loan = l
+	p.outside.aliases.add(buf, own)
+	p.outside.releases.Add(1)
 	return buf, nil
 }
 
 // endLoanLocked has a freed borrow released once its work has run.
-func (h *heap) endLoanLocked(r *record, work timeline.Stamps) {
-	p, release := h.pool, h.loans[r.block]
-	delete(h.loans, r.block)
-	ended := p.aliases.end(r, work)
+func (p *Pool) endLoanLocked(r *record, work timeline.Stamps) {
+	release := r.loan.release
+	ended := p.outside.aliases.end(r, work)
 	go func() {
-		defer p.releases.Done()
+		defer p.outside.releases.Done()
 		if !p.outlast(work) {
 			return
 		}
-		p.aliases.forget(ended)
+		p.outside.aliases.forget(ended)
 		if release != nil {
 			p.report(callRelease(release))
 		}
@@ -184,13 +176,4 @@ func (p *Pool) outlast(work timeline.Stamps) bool {
 			return work.Passed()
 		}
 	}
-}
-
-func (h *heap) loanRecords() (records []*record) {
-	h.lockAll()
-	defer h.unlockAll()
-	for b := range h.loans {
-		records = append(records, b.Data.record)
-	}
-	return records
 }

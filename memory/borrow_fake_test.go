@@ -185,9 +185,9 @@ func TestWhatWouldRuinACaptureIsPutOffOrRefused(t *testing.T) {
 
 	harmful := func() int64 { return r.calls(fake.Release) + r.calls(fake.Unmap) + r.calls(fake.StreamWait) }
 	end, before := r.sim.Capture(e.Handle()), harmful()
-	r.free(r.alloc(e.Stream, mib)) // which needs no clearing
-	require.ErrorIs(t, errorOf(r.Alloc(e.Stream, 3*mib)), memory.ErrCapturing)
-	require.ErrorIs(t, s.Upload(r.ctx, x, make([]byte, kib)), memory.ErrCapturing, "it would use the null stream")
+	r.free(r.alloc(e.Stream, mib))   // which needs no clearing
+	r.free(r.alloc(e.Stream, 3*mib)) // which is cleared on another stream
+	require.ErrorIs(t, s.Upload(r.ctx, x, make([]byte, kib)), memory.ErrCapturing, "it would be a synchronous copy")
 	require.ErrorIs(t, errorOf(r.Alloc(s, 85*mib)), device.ErrOutOfMemory)
 	require.ErrorIs(t, r.Close(), memory.ErrCapturing)
 	require.Equal(t, before, harmful())

@@ -63,7 +63,7 @@ func (b Buffer) traits() (kind Kind, readOnly bool) {
 	if b.checkLocked() != nil {
 		return 0, false
 	}
-	return r.heap.supply.kind, r.readOnly
+	return r.area.kind, r.readOnly()
 }
 
 // Slice returns size bytes from offset on, which may be none. A slice shares
@@ -128,8 +128,7 @@ func (b Buffer) FreeOn(s *Stream) error {
 		r.noteUserLocked(u)
 	}
 	if outlived {
-		r.dropHold(b.findOutsideOwner())
-		r.stream.pool.lends.Add(-1)
+		r.dropOutsideOwner(b.findOutsideOwner())
 		return nil
 	}
 	r.freeLocked()
@@ -239,7 +238,7 @@ func (b Buffer) overlaps(other Buffer) bool {
 
 // aliases is overlaps for kept buffers, which may borrow the same memory.
 func (b Buffer) aliases(other Buffer) bool {
-	borrowed := b.record.heap.loans != nil || other.record.heap.loans != nil
+	borrowed := b.record.loan != nil || other.record.loan != nil
 	return b.overlaps(other) || borrowed && b.side().onCard(other.Pool()) && other.side().onCard(b.Pool()) && b.meets(other)
 }
 

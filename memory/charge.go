@@ -1,6 +1,9 @@
 package memory
 
-import "github.com/sluice/sluice/internal/place"
+import (
+	"github.com/sluice/sluice/internal/backing"
+	"github.com/sluice/sluice/internal/place"
+)
 
 // Charge returns how much of a request's bytes to allow for a buffer of size: that
 // with the device's padding and alignment. The sum over its buffers is enough for a
@@ -9,7 +12,7 @@ func (p *Pool) Charge(size int64) int64 {
 	if size <= 0 || !p.made() {
 		return 0
 	}
-	return p.device.supply.blockSize(min(size, maxLimit))
+	return p.device.heap.Supply.BlockSize(min(size, backing.NoLimit))
 }
 
 // ChargeGrowable is Charge for a growable buffer with the given maximum.

@@ -1,120 +1,246 @@
 package memory
 
 import (
-	"cmp"
+	"context"
 	"errors"
-	"slices"
 	"sync"
+	"time"
+
+	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/heap"
+	"github.com/sluice/sluice/internal/pages"
+	"github.com/sluice/sluice/internal/timeline"
 )
 
-// nobody has had memory that comes from the driver, which may hold anything.
-const nobody = 0
+// No scope may read bytes that another wrote. Each heap remembers who had each address
+// last, and a scope claims the memory of a new buffer by zeroing what was not its own.
 
-// tenure remembers which scope last had each range of a heap, by home address.
-// A nil one remembers nothing.
-type tenure struct {
-	mu    sync.Mutex
-	terms []term // in address order, with like neighbours joined
-}
+const (
+	// someone is the owner of memory whose clearing may have been queued, but failed.
+	someone = pages.Clean - 1
+	// seedSize is how many zeros are uploaded to a device that cannot queue a fill. It copies the rest from those.
+	seedSize = 64 << 10
+)
 
-type term struct {
-	span
-	scope uint64
-}
+// zeros is never written.
+var zeros [seedSize]byte
 
-// search returns the index of the first term that ends above addr.
-func (t *tenure) search(addr uint64) int {
-	i, _ := slices.BinarySearchFunc(t.terms, addr+1, func(t term, addr uint64) int { return cmp.Compare(t.end(), addr) })
-	return i
-}
+// errUnsettled means that a buffer's memory cannot be cleared, because its stream is
+// capturing and may have earlier work pending on it.
+var errUnsettled = errors.Join(ErrCapturing, errors.New("the memory cannot be cleared until the capture has ended"))
 
-func (t *tenure) is(r span, scope uint64) bool {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	i := t.search(r.addr)
-	return i < len(t.terms) && t.terms[i].scope == scope && t.terms[i].addr <= r.addr && r.end() <= t.terms[i].end()
-}
-
-func (t *tenure) set(r span, scope uint64) {
-	if t == nil {
+// beginClearing is called before there is a second owner, so that a program with no scopes pays nothing.
+func (p *Pool) beginClearing() {
+	if p.config.NoClearing || p.clearing.Load() {
 		return
 	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	// The terms that overlap or touch r are written again.
-	first := t.search(max(r.addr, 1) - 1)
-	last := first
-	for last < len(t.terms) && t.terms[last].addr <= r.end() {
-		last++
+	fresh := heap.FreshIsClean
+	if p.config.ClearBetweenScopes {
+		fresh = heap.FreshIsUnknown
 	}
-	terms := make([]term, 0, 3)
-	put := func(from, to, scope uint64) {
-		if n := len(terms); from >= to || scope == nobody {
-			return
-		} else if n > 0 && terms[n-1].scope == scope && terms[n-1].end() == from {
-			from, terms = terms[n-1].addr, terms[:n-1]
+	for _, a := range p.backed {
+		if a != p.staging {
+			a.heap.SetFresh(fresh)
 		}
-		terms = append(terms, term{span{from, int64(to - from)}, scope})
 	}
-	if first < last {
-		put(t.terms[first].addr, r.addr, t.terms[first].scope)
-	}
-	put(r.addr, r.end(), scope)
-	if first < last {
-		put(r.end(), t.terms[last-1].end(), t.terms[last-1].scope)
-	}
-	t.terms = slices.Replace(t.terms, first, last, terms...)
+	p.detour.Store(true)
+	p.clearing.Store(true)
 }
 
-// clearNew returns b once it is safe to show to its scope, and else frees it.
-func (sc *Scope) clearNew(s *Stream, b Buffer) (Buffer, error) {
-	o, err := s.enter() // a capture matters only if there is something to clear
-	if err == nil {
-		defer s.exit()
-		err = o.keeping(func(o operation) error { return sc.clear(o, b) }, b)
-	}
-	if err == nil {
-		return b, nil
-	}
-	if errors.Is(err, ErrFreed) {
-		return Buffer{}, errScopeClosed
-	}
-	_ = b.Free() // which fails only if the scope has closed
-	return Buffer{}, err
-}
+// claims reports whether the scope has to claim new memory in a. A request does so even
+// without clearing, since it must know what it has touched.
+func (sc *Scope) claims(a *area) bool { return a.request != nil || !sc.pool.config.NoClearing }
 
-// clear zeroes the blocks that b has gained, to their ends, unless the scope had
-// them last. It needs b to be kept, and not to grow meanwhile.
-func (sc *Scope) clear(o operation, b Buffer) error {
-	r := b.record
-	blocks, from := []*block{r.block}, int64(0)
-	if r.view != nil {
-		blocks, from = r.view.parts, r.view.cleared
-	}
-	var homes []span
-	var end int64
-	known := true
-	for _, block := range blocks {
-		if end += block.Size; end > from {
-			home := span{block.Addr, block.Size}
-			homes, known = append(homes, home), known && r.heap.tenure.is(home, sc.id)
+// handOver makes a new buffer safe to show to its scope, or else frees it.
+func (sc *Scope) handOver(a *area, s *Stream, b Buffer) error {
+	if err := sc.claimNew(a, s, b); err != nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if b.checkLocked() == nil {
+			b.record.freeLocked()
+		} else if link := b.findOutsideOwner(); link != nil { // Its scope has closed, and kept it for a caller who will never have it.
+			b.record.dropOutsideOwner(link)
+			s.mu.Lock()
 		}
-	}
-	if !known {
-		gained := b.part(from, end-from)
-		if bytes := gained.hostBytes(); bytes != nil {
-			clear(bytes)
-		} else if err := o.stream.line.CheckCapture(); err != nil {
-			return err
-		} else if err := o.fill(gained, 0); err != nil {
-			return err
+		if errors.Is(err, ErrFreed) {
+			return errScopeClosed
 		}
-		for _, home := range homes {
-			r.heap.tenure.set(home, sc.id)
-		}
+		return err
 	}
-	if r.view != nil && r.view.max > 0 {
-		r.view.cleared = end
+	if s.borrowed {
+		sc.keepIfCaptured(s, b)
 	}
 	return nil
+}
+
+func (sc *Scope) claimNew(a *area, s *Stream, b Buffer) error {
+	if !sc.claims(a) {
+		return nil
+	}
+	s.mu.Lock()
+	err := b.checkLocked()
+	owned := err == nil && b.record.growth == nil && len(sc.foreignLocked(b.record, 0, a.heap.Supply.BlockSize(b.size)).homes) == 0
+	s.mu.Unlock()
+	if owned || err != nil {
+		return err
+	}
+	o, err := s.hold() // A capture matters only if there is something to clear.
+	if err != nil {
+		return err
+	}
+	defer s.exit()
+	return o.keeping(func(o operation) error { return sc.claim(o, b, b.size) }, b)
+}
+
+// foreign is the memory of a buffer that its scope did not have last.
+type foreign struct {
+	homes    []pages.Span
+	from, to int64 // the offsets in the buffer between which they may hold others' bytes
+}
+
+// foreignLocked looks between two offsets. It needs the record's lock, or a pin.
+func (sc *Scope) foreignLocked(r *record, from, to int64) (f foreign) {
+	owners, offset := &r.area.heap.Owners, int64(0)
+	for home := range r.piece().Homes(to) {
+		skip := min(max(0, from-offset), home.Size)
+		if wanted := (pages.Span{Addr: home.Addr + uint64(skip), Size: home.Size - skip}); wanted.Size > 0 && !owners.Has(wanted, sc.id) {
+			f.homes = append(f.homes, wanted)
+			for _, s := range owners.Dirty(wanted, sc.id) {
+				start := offset + int64(s.Addr-home.Addr)
+				if f.to == 0 {
+					f.from = start
+				}
+				f.to = start + s.Size
+			}
+		}
+		offset += home.Size
+	}
+	return f
+}
+
+// claim sees to the memory that b has gained for size bytes, to the end of its blocks. It
+// needs b to be kept, and not to grow meanwhile.
+func (sc *Scope) claim(o operation, b Buffer, size int64) (err error) {
+	r, config := b.record, &sc.pool.config
+	if !sc.claims(r.area) {
+		return nil
+	}
+	h := r.area.heap
+	from, to := int64(0), h.Supply.BlockSize(size)
+	if g := r.growth; g != nil {
+		from, to = g.claimed, g.held(h, size)
+	}
+	f, owner := sc.foreignLocked(r, from, to), sc.id
+	if f.to > 0 && !config.NoClearing {
+		if config.ClearBetweenScopes {
+			f.from, f.to = from, to
+		}
+		if err = o.zero(b.part(f.from, f.to-f.from)); err != nil {
+			owner = someone
+		}
+	}
+	for _, home := range f.homes {
+		h.Owners.Set(home, owner)
+	}
+	if g := r.growth; g != nil && err == nil {
+		g.claimed = max(from, to)
+	}
+	return err
+}
+
+// zero clears a kept buffer, in stream order where the device can. It gives up after AllocTimeout.
+func (o operation) zero(b Buffer) error {
+	if bytes := b.hostBytes(); bytes != nil {
+		clear(bytes)
+		return nil
+	}
+	p := o.stream.pool
+	patience := p.config.AllocTimeout
+	if patience <= 0 { // Even a caller who waits for no work must let the device say that it has none.
+		patience = heap.Grace
+	}
+	ctx, cancel := context.WithDeadline(context.Background(), time.Now().Add(patience))
+	defer cancel()
+	err := o.stream.line.CheckCapture()
+	if errors.Is(err, ErrCapturing) {
+		err = p.zeroBesideCapture(ctx, b)
+	} else if err == nil {
+		err = o.zeroOnDevice(ctx, b)
+	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		return &heap.Shortage{Cause: heap.Pending, Size: b.size}
+	}
+	return err
+}
+
+func (o operation) zeroOnDevice(ctx context.Context, b Buffer) error {
+	s, caps := o.stream, &o.stream.pool.caps
+	if caps.Fill != nil {
+		return o.queue(ctx, timeline.FillCall, func() error { return caps.Fill(s.handle, b.addr, 0, b.size) }, b.Write())
+	}
+	if caps.Async == nil || caps.Pinned == nil {
+		return o.besideStream(ctx, func() error { return s.pool.zeroNow(b) }, b.Write())
+	}
+	seed := min(b.size, seedSize)
+	if err := o.upload(ctx, b.part(0, seed), zeros[:seed]); err != nil {
+		return err
+	}
+	return double(seed, b.size, func(at, size int64) error { return o.copy(ctx, b.part(at, size), b.part(0, size)) })
+}
+
+// zeroNow is for a device that can queue neither a fill nor an upload.
+func (p *Pool) zeroNow(b Buffer) error {
+	if fill := p.caps.SyncFill; fill != nil {
+		return fill(b.addr, 0, b.size)
+	}
+	seed := min(b.size, seedSize)
+	if err := p.dev.Upload(b.addr, zeros[:seed]); err != nil {
+		return err
+	}
+	return double(seed, b.size, func(at, size int64) error { return p.dev.Copy(b.addr+device.Addr(at), b.addr, size) })
+}
+
+// double repeats the first done bytes until there are total, by calls that copy size bytes from the start to at.
+func double(done, total int64, copyTo func(at, size int64) error) error {
+	for ; done < total; done *= 2 {
+		if err := copyTo(done, min(done, total-done)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// clearingStream is the pool's own, for the buffers of streams that capture. It is made when first needed.
+type clearingStream struct {
+	mu     sync.Mutex
+	stream *Stream
+}
+
+func (c *clearingStream) get(p *Pool) (_ *Stream, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.stream == nil {
+		c.stream, err = p.NewStream(StreamConfig{Name: "clearing"})
+	}
+	return c.stream, err
+}
+
+// zeroBesideCapture clears on another stream, and waits for that. On the buffer's own, the
+// fill would go into the graph, and wipe the buffer at every replay.
+func (p *Pool) zeroBesideCapture(ctx context.Context, b Buffer) error {
+	r := b.record
+	r.stream.mu.Lock()
+	earlier := r.withEarlier(nil, write)
+	r.stream.mu.Unlock()
+	if len(earlier) > 0 {
+		return errUnsettled
+	}
+	s, err := p.clearingStream.get(p)
+	if err != nil {
+		return err
+	}
+	if err := s.keeping(func(o operation) error { return o.zeroOnDevice(ctx, b) }, b); err != nil {
+		return err
+	}
+	return s.Wait(ctx)
 }

@@ -10,7 +10,8 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/device"
-	"github.com/sluice/sluice/internal/place"
+	"github.com/sluice/sluice/internal/backing"
+	"github.com/sluice/sluice/internal/heap"
 )
 
 // closeAttempts is how often Close tries a step, so that one passing failure
@@ -40,7 +41,7 @@ func (p *Pool) Close() error {
 	}
 	p.mu.Lock()
 	first := !p.closed.Swap(true)
-	streams := slices.Collect(maps.Keys(p.streams))
+	streams := slices.Collect(maps.Keys(p.streams.inDriver))
 	p.mu.Unlock()
 	if first {
 		close(p.stop)
@@ -48,7 +49,7 @@ func (p *Pool) Close() error {
 		idle := slices.DeleteFunc(streams, func(s *Stream) bool { return !s.refuseWork() })
 		for _, s := range idle {
 			if s.borrowed && p.caps.Capturing != nil {
-				p.closingStreams.add(s)
+				p.streams.handedBack.add(s)
 			}
 		}
 		go p.tearDown(idle)
@@ -63,18 +64,18 @@ func (p *Pool) Close() error {
 	case <-p.gone:
 	case <-timer.C:
 		var lent string
-		if n := p.lends.Load(); n > 0 {
+		if n := p.outside.lends.Load(); n > 0 {
 			lent = fmt.Sprintf(" and %d lent buffer(s) not released", n)
 		}
 		err = fmt.Errorf("%s: still busy %v after Close, with %d bytes reserved%s: %w",
-			p.info.Spec(), p.config.CloseTimeout, p.device.supply.reserved.now.Load(), lent, context.DeadlineExceeded)
+			p.info.Spec(), p.config.CloseTimeout, p.device.heap.Supply.Reserved.Now(), lent, context.DeadlineExceeded)
 		if capture := p.checkCaptures(); errors.Is(capture, ErrCapturing) {
 			err = join(err, capture)
 		}
-		err = join(err, p.lasting.retain())
+		err = join(err, p.card.Retain())
 	}
 	if !errors.Is(err, ErrCapturing) {
-		p.closingStreams.forgetAll()
+		p.streams.handedBack.forgetAll()
 	}
 
 	p.mu.Lock()
@@ -89,9 +90,8 @@ func (p *Pool) Close() error {
 func (p *Pool) tearDown(idle []*Stream) {
 	defer close(p.gone)
 	defer func() {
-		p.closingStreams.forgetAll()
-		p.addresses.writeOff()
-		p.report(p.lasting.letGo())
+		p.streams.handedBack.forgetAll()
+		p.report(p.card.Close())
 		p.report(p.health.Err())
 	}()
 	var captured sync.WaitGroup
@@ -102,7 +102,7 @@ func (p *Pool) tearDown(idle []*Stream) {
 		}
 		// Its last event cannot be recorded yet, which must not hold up the others.
 		captured.Go(func() {
-			outlastCaptures(s.line.CheckCapture, nil)
+			backing.OutlastCaptures(s.line.CheckCapture, nil)
 			p.report(s.shutDown())
 		})
 	}
@@ -111,9 +111,12 @@ func (p *Pool) tearDown(idle []*Stream) {
 	for _, s := range streams {
 		<-s.down
 	}
-	p.device.endRecording()
+	p.endRecording()
 	p.freeLeaks()
 	p.calls.Wait()
+	for _, a := range p.backed {
+		a.heap.Supply.Releases.Await(context.Background())
+	}
 
 	// Wait for whole streams, since long-lived buffers are used undeclared.
 	quiet := true
@@ -121,15 +124,15 @@ func (p *Pool) tearDown(idle []*Stream) {
 		quiet = p.persist(s.finish) && quiet
 	}
 	close(p.drained)
-	defer p.releases.Wait()
+	defer p.outside.releases.Wait()
 	if !quiet {
 		return
 	}
-	for _, h := range p.heaps {
-		h.awaitUnpinned()
-		p.persistBetweenCaptures(func() error { return trimHeaps(context.Background(), []*heap{h}) })
+	for _, a := range p.backed {
+		p.awaitUnpinned(a)
+		p.persistBetweenCaptures(func() error { return heap.Trim(context.Background(), a.heap) })
 	}
-	p.persistBetweenCaptures(p.device.unreserveHomes)
+	p.persistBetweenCaptures(p.device.heap.Unreserve)
 }
 
 // persist tries step until it succeeds, and reports every failure.
@@ -154,47 +157,24 @@ func (p *Pool) persistBetweenCaptures(step func() error) {
 			if err := step(); !errors.Is(err, ErrCapturing) {
 				return err
 			}
-			outlastCaptures(p.checkCaptures, nil)
+			backing.OutlastCaptures(p.checkCaptures, nil)
 		}
 	})
 }
 
-// usedRecords needs every miss to have ended, so that none is still to be issued.
-func (h *heap) usedRecords() []*record {
-	h.lockAll()
-	defer h.unlockAll()
-	return slices.Collect(h.recordsLocked)
-}
-
 // awaitUnpinned waits for other pools' copies, and consumers, to let go of freed buffers.
-func (h *heap) awaitUnpinned() {
+func (p *Pool) awaitUnpinned(a *area) {
 	for {
-		freed := h.freed.next()
-		if len(h.usedRecords()) == 0 {
+		freed := a.heap.Freed.Next()
+		pinned := a.heap.SetAside().Now() > 0
+		p.streams.stop(func(all stopped) {
+			for r := range all.records {
+				pinned = pinned || r.area == a
+			}
+		})
+		if !pinned {
 			return
 		}
 		<-freed
 	}
-}
-
-// unreserveHomes gives back the ranges of addresses that have nothing mapped.
-func (h *heap) unreserveHomes() error {
-	h.lockAll()
-	chores := h.unreturned
-	h.unreturned = nil
-	for _, seg := range slices.Clone(h.blocks.Segments()) {
-		for b := range seg.Blocks() {
-			if b.Arena() == &h.blocks.Unmapped && b.State() == place.Free && b.Size == seg.Size {
-				h.blocks.Remove(seg)
-				chores = append(chores, inOrder(0, h.space.unreserve(span{seg.Addr, seg.Size})))
-			}
-			break
-		}
-	}
-	h.unlockAll()
-	done, err := h.tryChores(chores)
-	if done.putOff {
-		return join(err, ErrCapturing)
-	}
-	return err
 }

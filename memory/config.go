@@ -30,7 +30,7 @@ type Config struct {
 	StagingLimit int64
 	// AllocTimeout is how long an allocation that does not fit may wait for
 	// queued work that would make room. Zero means 5 s, and a negative value
-	// means not at all.
+	// means not at all. It is also how long requests keep to their order while none ends.
 	AllocTimeout time.Duration
 	// CloseTimeout is how long Close waits for the device. Zero means 5 s.
 	CloseTimeout time.Duration
@@ -44,10 +44,14 @@ type Config struct {
 	// [Pool.Ping] reports its stream. Zero means a minute, and a negative value means never.
 	StuckTimeout time.Duration
 
-	// ClearBetweenScopes zeroes a new buffer unless its memory was last used by
-	// the same scope, for servers whose tenants must not see each other's bytes.
-	// The pool itself counts as a scope. It takes allocations off the fast path.
+	// No scope or request reads bytes that another wrote: memory is cleared when it
+	// changes owner. The pool itself counts as a scope, and pays nothing until there is another.
+	//
+	// ClearBetweenScopes promises more: a new buffer is all zeros, also in a pool with no
+	// scopes, unless all its memory was last used by the same scope.
 	ClearBetweenScopes bool
+	// NoClearing turns clearing off, for a program whose scopes have no secrets from each other.
+	NoClearing bool
 
 	// NoVirtualMemory makes the pool take whole segments from the driver's
 	// malloc, as it does on a device without virtual memory. That wastes more,
@@ -76,6 +80,9 @@ func (c Config) check() error {
 			return fmt.Errorf("%w: Config.%s is negative (%d)", ErrInvalid, field.name, field.value)
 		}
 	}
+	if c.ClearBetweenScopes && c.NoClearing {
+		return fmt.Errorf("%w: Config has both ClearBetweenScopes and NoClearing", ErrInvalid)
+	}
 	if c.Tracking > TrackNone {
 		return fmt.Errorf("%w: Config.Tracking (%d) is none of TrackSampled, TrackAll and TrackNone", ErrInvalid, c.Tracking)
 	}
@@ -89,4 +96,12 @@ func (c Config) withDefaults() Config {
 	c.IdleTimeout = cmp.Or(c.IdleTimeout, defaultPatience)
 	c.StuckTimeout = cmp.Or(c.StuckTimeout, defaultPatience)
 	return c
+}
+
+// queuePatience is how long requests keep to their order while none ends.
+func (c Config) queuePatience() time.Duration {
+	if c.AllocTimeout < 0 {
+		return defaultTimeout
+	}
+	return c.AllocTimeout
 }

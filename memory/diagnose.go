@@ -2,146 +2,114 @@ package memory
 
 import (
 	"cmp"
-	"maps"
-	"slices"
+	"errors"
+	"fmt"
+
+	"github.com/sluice/sluice/internal/heap"
+	"github.com/sluice/sluice/internal/quota"
 )
 
 // maxOwners is how many owners an OOMError lists.
 const maxOwners = 5
 
-// explain returns a miss's failure, and whether work in progress could undo it.
-func (m *miss) explain() (hopeful bool, err error) {
-	m.lockAll()
-	defer m.unlockAll()
-	var idle, granules int64
-	for s := range m.sparesLocked {
-		if idle += s.held(); m.isGranule(s) {
-			granules += s.size
-		}
-	}
-	free, pending := m.unusedBytesLocked()
-	lingering, size := m.lingering.Load(), m.request.Size
-	fits := m.extends == nil && !m.granular && m.blocks.Largest(m.arenas) >= size
-	oom := m.newOOM(CauseFull, m.size)
-	oom.Refusal = m.refusal
-
-	var lacksLent bool
-	if m.lease != nil {
-		lacksLent = m.lacksLentLocked(free) // an overdraft is better than a wait for that
-		hopeful = (fits || granules >= size && !m.plain) && m.refusal == nil || lingering > 0
-		request := m.scope
-		for !request.ownsLease() {
-			request = request.parent
-		}
-		oom.Cause, oom.Scope, oom.ScopeLimit, oom.ScopeCharged = CauseFragmentation, request.name, request.limit.Load(), request.used.Load()
-	} else {
-		mayFit := (idle > 0 && !m.noEvict || pending > 0 && m.isVirtual()) && m.withinReach(idle)
-		lacksLent = m.lacksLentLocked(free+m.supply.room()-m.heldBack) || m.refusal != nil && m.lacksLentLocked(free)
-		hopeful = fits || mayFit || m.leaving > 0 || lingering > 0 || lacksLent || m.unmapping.Load() > 0
-		switch free += m.supply.room(); {
-		case free < size:
-		case free-m.heldBack < size:
-			oom.Cause = CauseGuarantee
-		case m.refusal != nil && free-m.supply.room() < size:
-			oom.Cause = CauseTenant
-		default:
-			oom.Cause = CauseFragmentation
-		}
-	}
-	// Admit must not give up on memory that a sign of progress may let it have.
-	awaitsProgress := m.stream == nil && len(m.doubted) > 0
-	if awaitsProgress || pending > 0 && (fits || m.lease == nil && idle+m.room() >= size && m.refusal == nil) || lingering >= size || lacksLent {
-		oom.Cause = CausePending
-	}
-	return hopeful, oom
+var causes = [...]Cause{
+	heap.Full: CauseFull, heap.Fragmented: CauseFragmentation, heap.Pending: CausePending,
+	heap.Foreign: CauseTenant, heap.Guaranteed: CauseGuarantee, heap.DriverBusy: CauseDriverBusy,
 }
 
-// unusedBytesLocked returns what no buffer holds, and how much of it work may touch.
-func (h *heap) unusedBytesLocked() (free, pending int64) {
-	for b := range h.unusedLocked {
-		if b.Arena() != &h.blocks.Unmapped {
-			free += b.Size
-		}
-		for range h.stampsLocked(b) {
-			pending += b.Size
-			break
-		}
+// failed sees an error on its way to the caller, and turns those of the heaps and limits
+// into the pool's own. It counts and logs those for lack of memory in a. No lock may be held.
+func (sc *Scope) failed(a *area, err error) error {
+	if err == nil {
+		return nil
 	}
-	return free, pending
-}
-
-// diagnose fills in an OOMError that is on its way to the caller. It needs no lock
-// to be held.
-func (p *Pool) diagnose(err error) error {
-	oom, ok := err.(*OOMError) //nolint:errorlint // a wrapped one is the caller's own
-	if !ok {
+	err = sc.translate(a, err)
+	cause := CauseTooLarge
+	if oom, ok := errors.AsType[*OOMError](err); ok && !oom.never {
+		cause = oom.Cause
+	} else if !errors.Is(err, ErrTooLarge) {
 		return err
 	}
-	h := p.device
-	switch {
-	case oom.Kind == KindHost:
-		h = p.host
-	case oom.Kind == KindL3:
-		h = p.l3
-	case oom.Refusal != nil:
-		p.sampleMemory()
-		fallthrough
-	default:
-		_, oom.Foreign, _ = p.watch.memory()
-	}
+	sc.pool.log.refused(sc, cause, err)
+	sc.noteFailure(cause)
+	return err
+}
 
-	p.tree.mu.Lock()
-	defer p.tree.mu.Unlock()
-	h.lockAll()
-	defer h.unlockAll()
-	oom.Allocated, oom.Reserved, oom.Limit = h.allocated.now.Load(), h.supply.reserved.now.Load(), h.supply.limit
-	oom.LargestFree = h.blocks.Largest(h.arenas)
-	if oom.Cause != CauseQuota && oom.Cause != CauseQueue { // these come in floods, and this visits every block
-		_, oom.Pending = h.unusedBytesLocked()
-	} else {
-		oom.Pending = h.reclaimLocked()
+func (sc *Scope) translate(a *area, err error) error {
+	p := sc.pool
+	if shortage, ok := errors.AsType[*heap.Shortage](err); ok {
+		oom := &OOMError{Cause: causes[shortage.Cause], Requested: shortage.Size, Refusal: shortage.Refusal}
+		if shortage.InRegion {
+			request := a.request.scope
+			st := request.Stats()
+			oom.Scope, oom.ScopeLimit, oom.ScopeCharged = request.name, st.Limit, st.Charged
+		}
+		return p.diagnose(a, oom)
 	}
-	oom.Pending += h.lingering.Load() + h.lentLocked()
-	if oom.Cause == CauseGuarantee && p.tree.root.used.Load()-p.tree.unusedLocked(p.tree.root)+oom.Requested > oom.Limit {
-		oom.Cause = CauseFull
+	if refusal, ok := errors.AsType[*quota.Refusal](err); ok {
+		return p.diagnose(a, p.explainRefusal(refusal))
 	}
-	oom.Owners = p.tree.ownersLocked(h)
+	if tooLarge, ok := errors.AsType[*quota.TooLarge](err); ok {
+		return p.tooLarge(tooLarge)
+	}
+	if errors.Is(err, quota.ErrClosed) || errors.Is(err, heap.ErrCancelled) {
+		return cmp.Or(sc.usable(), errScopeClosed)
+	}
+	return err
+}
+
+func (p *Pool) explainRefusal(r *quota.Refusal) *OOMError {
+	oom := &OOMError{Cause: CauseQueue, Requested: r.Size}
+	switch {
+	case r.Queued:
+	case !r.Node.IsRoot():
+		oom.Cause, oom.never = CauseQuota, r.Size > r.Limit
+		oom.Scope, oom.ScopeLimit, oom.ScopeCharged = r.Node.Name, r.Limit, r.Charged
+	default:
+		supply := p.device.heap.Supply
+		switch wanted := p.quota.Usage().Taken + r.Size + r.Headroom; {
+		case wanted > supply.Limit && wanted-p.device.lent.Load() <= supply.Limit:
+			oom.Cause = CausePending
+		case wanted > supply.Limit || !p.quota.Guarded():
+			oom.Cause = CauseFull
+		case wanted > supply.LastSample().Capacity:
+			oom.Cause = CauseTenant
+		default:
+			oom.Cause = CauseGuarantee
+		}
+	}
 	return oom
 }
 
-func (t *tree) ownersLocked(h *heap) []Owner {
-	allocated := func(sc *Scope) int64 {
-		switch {
-		case sc.parent == nil:
-			return h.allocated.now.Load()
-		case h.supply.kind == KindHost:
-			return sc.host.Load()
-		case h.supply.kind == KindL3:
-			return sc.l3.Load()
-		}
-		return sc.allocated()
+func (p *Pool) tooLarge(e *quota.TooLarge) (err error) {
+	if e.Node.IsRoot() {
+		err = fmt.Errorf("%s: %w: %d bytes, where the most is %d", p.info.Spec(), ErrTooLarge, e.Size, e.Most)
+	} else {
+		err = fmt.Errorf("%s: %w: %d bytes, where the most in scope %q is %d (%w)", p.info.Spec(), ErrTooLarge, e.Size, e.Node.Name, e.Most, ErrQuota)
 	}
-	owners := make(map[*Scope]Owner)
-	t.root.walkLocked(func(sc *Scope) {
-		named := sc
-		for named.admitted {
-			named = named.parent
+	if e.Residents {
+		return fmt.Errorf("%w, beside resident buffers", err)
+	}
+	return err
+}
+
+// diagnose fills in the figures of the whole pool.
+func (p *Pool) diagnose(a *area, oom *OOMError) *OOMError {
+	oom.Device, oom.Kind, oom.Allocated = p.info.Spec(), a.kind, a.allocated.Now()
+	if a.kind == KindDevice {
+		a = &p.device
+		if oom.Refusal != nil {
+			p.sampleMemory()
 		}
-		o := owners[named]
-		o.Scope = named.name
-		o.Allocated += allocated(sc)
-		for child := range sc.children {
-			o.Allocated -= allocated(child)
-		}
-		if sc.admitted && sc.parent == named && h.supply.kind == KindDevice {
-			o.Requests++
-			o.Admitted += sc.limit.Load()
-		}
-		owners[named] = o
-	})
-	held := func(o Owner) int64 { return max(o.Allocated, o.Admitted) }
-	top := slices.SortedFunc(maps.Values(owners), func(a, b Owner) int {
-		return cmp.Or(cmp.Compare(held(b), held(a)), cmp.Compare(a.Scope, b.Scope))
-	})
-	return slices.DeleteFunc(top[:min(len(top), maxOwners)], func(o Owner) bool { return held(o) <= 0 })
+		oom.Foreign = a.heap.Supply.LastSample().Foreign
+		oom.Allocated, _, _ = p.quota.Meter.Read()
+	}
+	h := a.heap
+	survey := h.Survey()
+	oom.Reserved, oom.Limit = h.Supply.Reserved.Now(), h.Supply.Limit
+	oom.LargestFree, oom.Pending = survey.LargestFree, survey.Pending+h.Pinned.Load()+a.lent.Load()
+	for _, o := range p.quota.Owners(a.kind.inQuota(), oom.Allocated, maxOwners) {
+		oom.Owners = append(oom.Owners, Owner{Scope: o.Name, Allocated: o.Allocated, Requests: o.Requests, Admitted: o.Admitted})
+	}
+	return oom
 }

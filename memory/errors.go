@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/errs"
 	"github.com/sluice/sluice/internal/observe"
 	"github.com/sluice/sluice/internal/timeline"
 )
@@ -51,20 +52,11 @@ var (
 	errNoStream     = fmt.Errorf("%w: a stream must come from Pool.NewStream", ErrInvalid)
 )
 
-// join is errors.Join that leaves a lone error as it is, so that == still works.
-func join(a, b error) error {
-	if a == nil {
-		return b
-	}
-	if b == nil {
-		return a
-	}
-	return errors.Join(a, b)
-}
-
 func checkContext(ctx context.Context) error {
 	if ctx == nil {
 		return fmt.Errorf("%w: nil context", ErrInvalid)
 	}
 	return ctx.Err()
 }
+
+func join(a, b error) error { return errs.Join(a, b) }

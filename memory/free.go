@@ -1,121 +1,108 @@
 package memory
 
 import (
-	"github.com/sluice/sluice/internal/timeline"
+	"github.com/sluice/sluice/internal/heap"
+	"github.com/sluice/sluice/internal/quota"
 )
 
 // freeLocked ends the buffer. If it is pinned, its work may not be queued yet,
-// so the last unpin gives the block back.
+// so the last unpin gives the memory back.
 func (r *record) freeLocked() {
 	r.generation += 2
-	// The usual cases are spelt out, since the calls below would be a fifth of their cost.
-	s, h := r.stream, r.heap
-	if p := s.pool; r.pins == nil && r.view == nil && len(r.others) == 0 && !s.retired && p.device.recorder == nil {
-		c := &s.cache
-		if t := r.tab; t != nil {
-			if c = t.cache; h == t.scope.heap && !h.mustGather(c, r.size) {
-				t.remove(r)
-				s.cache.credit.refundIn(t.scope, r.size)
-				p.device.refundLocked(&s.cache, r.size)
-				c.buffers--
-				c.put(r.block, s.line.Now(), nil)
-				r.live, r.block, r.tab, r.next, s.spare = false, nil, nil, s.spare, r
-				h.freed.raise()
-				return
-			}
-		} else if h == p.device && c.buffers > 1 && !h.mustGather(c, r.size) {
-			if p.tree.guarded {
-				c.credit.refundIn(p.tree.root, r.size)
-			}
-			h.refundLocked(c, r.size)
-			c.buffers--
-			c.arena.Release(r.block, s.line.Now())
-			r.live, r.block, r.next, s.spare = false, nil, s.spare, r
-			h.freed.raise()
-			return
-		}
-	}
-	c := r.lockCache()
 	r.live = false
-	r.leaveScopeLocked()
-	switch h := h.top; {
-	case h.recorder != nil:
-		h.recorder.freed(r)
-	case c.line == nil:
-		h.refundLocked(&h.common, r.size)
-	default:
-		h.refundLocked(&s.cache, r.size)
+	s, list, b, size := r.stream, r.list, r.block, r.size
+	p, c, h := s.pool, list.cacheOr(s), r.area.heap
+	// The usual case is spelt out, since the calls below would be a fifth of its cost.
+	if r.plain && r.pins == nil && len(r.others) == 0 && p.recorder == nil && c.Has(b) && !h.MustGather(c, size) {
+		if list != nil {
+			list.remove(r)
+			r.list = nil
+			if node := list.scope.node; !s.credit.KeepsIn(node, size) {
+				s.credit.RefundIn(node, size)
+			}
+		} else if p.quota.Guarded() && !s.credit.KeepsIn(p.quota.Root, size) {
+			s.credit.RefundIn(p.quota.Root, size)
+		}
+		if !s.credit.Keeps(size) {
+			s.credit.Refund(size)
+		}
+		r.block, r.next, s.spare = nil, s.spare, r
+		if c.Uncount() {
+			c.Release(b, s.line.Now())
+		} else {
+			c.ReleaseLast(b, s.line.Now())
+		}
+		h.Freed.Raise()
+		return
 	}
-	c.buffers--
+	if list != nil {
+		list.remove(r)
+	}
+	r.uncountLocked()
 	if r.pins == nil {
-		r.recycleLocked(c)
+		r.recycleLocked()
+		return
+	}
+	if request := r.area.request; request != nil {
+		request.hold()
+	}
+	r.lingerLocked()
+}
+
+// uncountLocked takes a freed buffer off the books of the pool and of its scope.
+func (r *record) uncountLocked() {
+	s, sc := r.stream, r.scope()
+	if r.area.kind != KindDevice {
+		sc.node.Count(r.area.kind.inQuota(), -r.size)
+		r.area.allocated.Sub(r.size)
+		return
+	}
+	// What a scope makes the pool keep for others still counts against its limit.
+	r.stillCharged = r.list != nil && r.keptOutside()
+	switch {
+	case r.stillCharged:
+		sc.node.Refund(quota.Cost{Allocated: r.size})
+	case r.growth != nil:
+		sc.node.Refund(sc.costOf(r.growth, r.size))
+	default:
+		s.credit.RefundIn(sc.node, r.size)
+	}
+	if rec := s.pool.recorder; rec != nil {
+		s.credit.CountBuffers(-1)
+		rec.freed(r)
 	} else {
-		r.lingerLocked()
-	}
-	r.unlockCache(c)
-}
-
-// lockCache returns the cache that has the block. Its stream's is locked already.
-func (r *record) lockCache() *cache {
-	if r.heap.supply.kind != KindDevice || r.stream.retired {
-		r.heap.common.mu.Lock()
-		return &r.heap.common
-	}
-	if r.heap.lease != nil {
-		return r.tab.cache
-	}
-	return &r.stream.cache
-}
-
-func (r *record) unlockCache(c *cache) {
-	if c.line == nil {
-		c.mu.Unlock()
+		s.credit.Refund(r.size)
 	}
 }
 
-// recycleLocked gives the block back to c and the record to its stream.
-func (r *record) recycleLocked(c *cache) {
-	if len(r.others) > 0 && c.line != nil {
-		r.forgetFollowed(c.line)
+// recycleLocked gives the memory back to its heap, and the record to its stream.
+func (r *record) recycleLocked() {
+	s, a := r.stream, r.area
+	var c *heap.Cache
+	if a.kind == KindDevice {
+		c = r.list.cacheOr(s)
+		r.forgetFollowed(s.line)
 	}
 	// The own stream's count is read last, so that it covers the waits that
 	// forgetFollowed relied on, and any work that was queued undeclared.
-	var own timeline.Stamp
-	var all *timeline.Stamps
-	if len(r.others) == 0 && c.line != nil {
-		own = timeline.Stamp{Line: c.line, Count: c.line.Now()}
+	work := heap.Work{Own: s.now()}
+	if c == nil || len(r.others) > 0 {
+		work.All = r.takeStamps()
+	}
+	if r.stillCharged {
+		cost := r.scope().costOf(r.growth, r.size)
+		cost.Allocated = 0
+		r.scope().node.Refund(cost)
+	}
+	if r.loan != nil {
+		s.pool.endLoanLocked(r, *work.All)
 	} else {
-		all = r.takeStamps()
-	}
-	switch {
-	case r.heap.loans != nil:
-		r.heap.endLoanLocked(r, *all)
-		r.readOnly = false
-	case r.view == nil:
-		c.put(r.block, own.Count, all)
-	default:
-		r.view.vacate(c, r.heap.space, own, all)
-		r.view = nil
-	}
-	if r.heap.mustGather(c, r.size) {
-		r.heap.gatherer.Store(nil)
+		a.heap.Put(c, r.piece(), r.size, work)
 	}
 	if r.lingering != uncounted {
 		r.lingerLocked()
+		a.heap.Freed.Raise()
 	}
-	r.block, r.tab, r.next, r.stream.spare = nil, nil, r.stream.spare, r
-	r.heap.freed.raise()
-}
-
-// put makes a block Held if there are stamps, and else Free as of count.
-func (c *cache) put(b *block, count uint64, stamps *timeline.Stamps) {
-	switch {
-	case stamps != nil:
-		c.arena.Hold(b, occupant{stamps: stamps})
-	case c.buffers > 0:
-		c.arena.Release(b, count)
-	default: // between jobs, start afresh, so that the same job gets the same places
-		c.arena.Free(b, count)
-		c.arena.Settle()
-	}
+	r.block, r.view, r.growth, r.loan, r.list, r.stillCharged = nil, nil, nil, nil, nil, false
+	r.next, s.spare = s.spare, r
 }

@@ -3,10 +3,29 @@ package memory
 import (
 	"errors"
 	"fmt"
-	"time"
+	"sync"
 
 	"github.com/sluice/sluice/device"
-	"github.com/sluice/sluice/internal/place"
+	"github.com/sluice/sluice/internal/heap"
+	"github.com/sluice/sluice/internal/quota"
+)
+
+// growth is the state of a growable buffer.
+type growth struct {
+	maximum int64
+	backing growthBacking
+
+	mu      sync.Mutex // held while it grows
+	claimed int64      // how much of its memory is known to hold no other scope's bytes
+}
+
+// growthBacking is how a growable buffer gets its memory.
+type growthBacking uint8
+
+const (
+	wholeAtOnce growthBacking = iota // it takes its maximum
+	mappedPages                      // it has addresses of its own, and whole granules mapped there
+	inPlace                          // it lies in its request's range, with room left above it
 )
 
 // AllocGrowable is Alloc for a buffer that [Buffer.Grow] can lengthen in place,
@@ -20,82 +39,67 @@ func (p *Pool) AllocGrowable(s *Stream, size, maximum int64) (Buffer, error) {
 	return p.root().AllocGrowable(s, size, maximum)
 }
 
-// AllocGrowable is [Pool.AllocGrowable] in the scope. A buffer that takes its
-// maximum at once counts for that against the scope's limit.
+// AllocGrowable is [Pool.AllocGrowable] in the scope. What it holds beyond its size counts
+// against the scope's limit too: all of its maximum if it takes that at once, and else its
+// rounding, past an allowance of one granule and a 64th of the limit.
 func (sc *Scope) AllocGrowable(s *Stream, size, maximum int64) (Buffer, error) {
 	if sc == nil || sc.pool == nil {
 		return Buffer{}, errNoScope
 	}
+	a, p := sc.area, sc.pool
 	switch {
-	case !sc.heap.accepts(s, size):
-		return Buffer{}, sc.failed(sc.heap.refuse(s, size))
+	case !p.accepts(a, s, size):
+		return Buffer{}, sc.failed(a, p.refuse(a, s, size))
 	case maximum < size:
 		return Buffer{}, fmt.Errorf("%w: a maximum of %d bytes is less than the size, %d", ErrInvalid, maximum, size)
 	}
-	return sc.allocating(s, func(t *tab) (Buffer, error) { return sc.allocGrowable(s, t, size, maximum) })
+	b, err := sc.allocating(a, s, size, func(al *allocation) (Buffer, error) { return al.growable(maximum) })
+	return b, sc.failed(a, err)
 }
 
-func (sc *Scope) allocGrowable(s *Stream, t *tab, size, maximum int64) (Buffer, error) {
-	p := sc.pool
-	if p.Granule() == 0 || maximum <= p.Granule() {
-		return sc.allocMaximum(s, t, size, maximum, p.config.AllocTimeout)
+func (al *allocation) growable(maximum int64) (Buffer, error) {
+	p := al.scope.pool
+	switch granule := p.Granule(); {
+	case granule == 0 || maximum <= granule:
+		return al.whole(maximum)
+	case maximum > heap.MaxRange:
+		return Buffer{}, fmt.Errorf("%s: %w: a maximum of %d bytes, where the most is %d", p.info.Spec(), ErrTooLarge, maximum, int64(heap.MaxRange))
+	case al.area.request != nil:
+		return al.growableInRequest(maximum)
 	}
-	if maximum > maxRange {
-		return Buffer{}, fmt.Errorf("%s: %w: a maximum of %d bytes, where the most is %d", p.info.Spec(), ErrTooLarge, maximum, int64(maxRange))
+	b, err := al.mapped(maximum)
+	if heap.IsMappingRefusal(err) && p.Granule() == 0 {
+		return al.whole(maximum)
 	}
-
-	// A request that was admitted as one range has set the maximum aside there.
-	if l := sc.heap.lease; l != nil && maximum <= l.size() && l.granules() == 0 {
-		if whole, err := sc.allocMaximum(s, t, size, maximum, p.config.AllocTimeout); !isOOM(err) {
-			return whole, err
-		}
-	}
-
-	b, err := sc.allocView(s, t, size, maximum)
-	if isMappingRefusal(err) && p.Granule() == 0 {
-		return sc.allocMaximum(s, t, size, maximum, p.config.AllocTimeout)
-	}
-	if errors.Is(err, device.ErrOutOfMemory) {
-		// There may be a hole for all of it, where whole handles or addresses lack.
-		if whole, failure := sc.allocMaximum(s, t, size, maximum, 0); !errors.Is(failure, device.ErrOutOfMemory) {
+	if errors.As(err, new(*heap.Shortage)) {
+		// There may be a hole for all of it, where whole pages or addresses lack.
+		al.need.Patience = 0
+		if whole, failure := al.whole(maximum); !lacksMemory(failure) {
 			return whole, failure
 		}
 	}
 	return b, err
 }
 
-func (sc *Scope) allocView(s *Stream, t *tab, size, maximum int64) (Buffer, error) {
-	h, patience := sc.heap, sc.pool.config.AllocTimeout
-	// It can never grow past the pool's limit, so more addresses would be wasted.
-	r, err := h.reserveForView(h.granules(min(maximum, h.supply.largest)), patience)
-	if errors.Is(err, device.ErrOutOfMemory) {
-		oom := h.newOOM(CauseFull, size)
-		oom.Refusal = fmt.Errorf("no addresses for its maximum of %d bytes: %w", maximum, err)
-		return Buffer{}, oom
-	} else if err != nil {
-		return Buffer{}, err
-	}
-	m := sc.newExtension(s, t, &view{span: span{addr: r.addr}, addresses: r.size, max: maximum}, size, size)
-	b, err := m.supplyScope(patience)
-	if err != nil {
-		h.pool.report(h.runChores([]chore{inOrder(0, h.space.letGo(m.extends))}))
-		return Buffer{}, err
-	}
-	return m.issue(b)
+// lacksMemory reports whether err is a refusal by a heap, a limit or the driver.
+func lacksMemory(err error) bool {
+	return errors.Is(err, device.ErrOutOfMemory) || errors.As(err, new(*quota.Refusal))
 }
 
-func (sc *Scope) allocMaximum(s *Stream, t *tab, size, maximum int64, patience time.Duration) (Buffer, error) {
-	if !sc.heap.accepts(s, maximum) {
-		return Buffer{}, sc.heap.refuse(s, maximum)
+func (al *allocation) whole(maximum int64) (Buffer, error) {
+	if p := al.scope.pool; !p.accepts(al.area, al.stream, maximum) {
+		return Buffer{}, p.refuse(al.area, al.stream, maximum)
 	}
-	m := sc.newMiss(sc.heap, s, t, maximum)
-	m.plain = true
-	b, err := m.supplyScope(patience)
-	if err != nil {
-		return Buffer{}, err
-	}
-	m.size, m.view = size, &view{span: span{addr: b.Addr}, parts: []*block{b}, max: maximum}
-	return m.issue(b)
+	return al.search(&growth{maximum: maximum}, func(need heap.Need) (heap.Piece, error) {
+		need.Size, need.Plain = maximum, true
+		return al.area.heap.Search(need)
+	})
+}
+
+func (al *allocation) mapped(maximum int64) (Buffer, error) {
+	return al.search(&growth{maximum: maximum, backing: mappedPages}, func(need heap.Need) (heap.Piece, error) {
+		return al.area.heap.SearchMapped(need, maximum)
+	})
 }
 
 // Granule returns the unit in which growable buffers and requests take device
@@ -104,22 +108,39 @@ func (p *Pool) Granule() int64 {
 	if !p.made() {
 		return 0
 	}
-	if s := p.device.space; p.device.growsVirtually() && s.views {
-		return s.vm.Granularity
+	return p.device.heap.Granule()
+}
+
+// held returns how much memory lies behind a growable buffer of size, that its work may touch.
+func (g *growth) held(h *heap.Heap, size int64) int64 {
+	switch g.backing {
+	case wholeAtOnce:
+		return h.Supply.BlockSize(g.maximum)
+	case mappedPages:
+		return h.MappedSize(size)
+	default:
+		return h.Supply.BlockSize(size)
 	}
-	return 0
 }
 
-// granules returns how much must be mapped for a growable buffer of size.
-func (h *heap) granules(size int64) int64 {
-	return place.RoundUp(size+h.supply.padding, h.space.vm.Granularity)
+// costOf returns what a device buffer counts for, which is growable unless g is nil.
+// Without what it holds beyond its size, no limit would hold.
+func (sc *Scope) costOf(g *growth, size int64) quota.Cost {
+	cost := quota.Cost{Charged: size, Allocated: size}
+	switch {
+	case g == nil || sc.parent == nil:
+	case g.backing == wholeAtOnce:
+		cost.Charged = g.maximum
+	case g.backing == mappedPages:
+		cost.Excess = g.held(sc.area.heap, size) - size
+	}
+	return cost
 }
 
-// newExtension makes the miss that lets v hold size bytes, more of them new.
-func (sc *Scope) newExtension(s *Stream, t *tab, v *view, size, more int64) miss {
-	m := sc.newMiss(sc.heap, s, t, more)
-	m.extends, m.request = v, place.Uniform(sc.heap.granules(size)-v.size)
-	return m
+// costOfGrowth is costOf for the step from one size to another.
+func (sc *Scope) costOfGrowth(g *growth, from, to int64) quota.Cost {
+	before, after := sc.costOf(g, from), sc.costOf(g, to)
+	return quota.Cost{Charged: after.Charged - before.Charged, Allocated: to - from, Excess: after.Excess - before.Excess}
 }
 
 // Grow returns the buffer lengthened to size, with the same address and bytes.
@@ -137,96 +158,77 @@ func (b Buffer) Grow(size int64) (Buffer, error) {
 	if err := b.check(); err != nil {
 		return b, err
 	}
-	sc := b.Pool().tree.root
+	p := b.Pool()
+	sc := p.scopes.root
 	err := r.stream.keeping(func(o operation) error {
 		sc = r.scope()
-		switch v := r.view; {
-		case v == nil || v.max == 0 || b.generation&isSlice != 0:
+		switch g := r.growth; {
+		case g == nil || b.generation&isSlice != 0:
 			return fmt.Errorf("%w: Grow needs a whole buffer from AllocGrowable", ErrInvalid)
 		case size < b.size:
 			return fmt.Errorf("%w: a buffer of %d bytes cannot shrink to %d", ErrInvalid, b.size, size)
-		case size > v.max:
-			return fmt.Errorf("%w: %w: %d bytes, where the buffer's maximum is %d", ErrInvalid, ErrTooLarge, size, v.max)
-		case size > r.heap.supply.largest:
-			return r.heap.refuse(r.stream, size)
+		case size > g.maximum:
+			return fmt.Errorf("%w: %w: %d bytes, where the buffer's maximum is %d", ErrInvalid, ErrTooLarge, size, g.maximum)
+		case !p.accepts(r.area, r.stream, size):
+			return p.refuse(r.area, r.stream, size)
 		}
 		return r.grow(o, b, size)
 	}, b)
 	if err == nil {
 		b.size = size
 	}
-	return b, sc.failed(err)
+	return b, sc.failed(sc.area, err)
 }
 
 // grow needs b, which is r's, to be kept.
 func (r *record) grow(o operation, b Buffer, size int64) error {
-	h, s, v, sc := r.heap, r.stream, r.view, r.scope()
-	v.growing.Lock()
-	defer v.growing.Unlock()
-	if len(v.handles) > 0 && h.granules(size) > v.size {
-		if v.undoing.Load() > 0 {
-			h.top.resume()
+	s, g, sc := r.stream, r.growth, r.scope()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if size <= r.size { // Another copy of the buffer has grown further.
+		return b.check()
+	}
+	cost := sc.costOfGrowth(g, r.size, size)
+	if h := r.area.heap; g.held(h, size) > g.held(h, r.size) {
+		al := sc.newAllocation(r.area, s, r.list, size-r.size)
+		if err := al.check(cost); err != nil {
+			return err
 		}
-		m := sc.newExtension(s, r.tab, v, size, size-r.size)
-		part, err := m.supplyScope(h.pool.config.AllocTimeout)
+		count, err := h.Extend(al.need, r.view, size)
 		if err != nil {
 			return err
 		}
 		s.mu.Lock()
 		// As in a new buffer, the last owner's work counts as a write.
-		r.own = counts{write: max(r.own.write, part.Stamp), access: max(r.own.access, part.Stamp)}
+		r.own = counts{write: max(r.own.write, count), access: max(r.own.access, count)}
 		s.mu.Unlock()
-	}
-	if h.tenure != nil {
-		if err := sc.clear(o, b); err != nil {
+		if err := sc.claim(o, b, size); err != nil {
 			return err
 		}
 	}
-
-	return r.lengthen(b, size)
+	return r.lengthen(b, size, cost)
 }
 
 // lengthen counts the buffer at a size that its memory already holds.
-func (r *record) lengthen(b Buffer, size int64) error {
-	h, s, sc := r.heap.top, r.stream, r.scope()
+func (r *record) lengthen(b Buffer, size int64, cost quota.Cost) error {
+	s, sc := r.stream, r.scope()
 	s.mu.Lock()
-	check, err := r.lengthenLocked(b, size, false)
-	s.mu.Unlock()
-	if errors.Is(err, errNoRoom) {
-		h.lockAll()
-		check, err = r.lengthenLocked(b, size, true)
-		h.unlockAll()
+	check, err := false, b.checkLocked()
+	if err == nil {
+		check, err = sc.payLocked(s, cost, b.checkLocked)
 	}
+	if err == nil {
+		more := size - r.size
+		r.size = size
+		if rec := s.pool.recorder; rec != nil {
+			rec.grown(r, more)
+		} else {
+			check = s.credit.Grow(more) || check
+		}
+	}
+	s.mu.Unlock()
 	if check {
-		h.checkPeak(sc)
+		s.pool.quota.Meter.CheckPeak(sc.node)
 	}
 	return err
-}
-
-// lengthenLocked believes a scope's refusal only if its counters are exact, as they
-// are under lockAll. Otherwise that is errNoRoom.
-func (r *record) lengthenLocked(b Buffer, size int64, exact bool) (checkPeak bool, err error) {
-	more := size - r.size
-	if err := b.checkLocked(); err != nil || more <= 0 {
-		return false, err
-	}
-	h, c, sc := r.heap.top, &r.stream.cache, r.scope()
-	switch used := sc.charged(r.view, size) - sc.charged(r.view, r.size); {
-	case exact:
-		if full := sc.chargeLocked(used, more); full != nil {
-			return false, full.overQuota(more)
-		}
-	case used == 0: // it has paid for its maximum
-		_, checkPeak = sc.add(0, more)
-	case !c.credit.coversIn(sc, more):
-		var paid bool
-		if paid, checkPeak = h.chargeScopeLocked(c, sc, more); !paid {
-			return false, errNoRoom
-		}
-	}
-	if r.size = size; h.recorder != nil {
-		h.recorder.grown(r, more)
-		return checkPeak, nil
-	}
-	return !c.credit.covers(more) && h.chargeLocked(c, more) || checkPeak, nil
 }

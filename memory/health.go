@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/backing"
+	"github.com/sluice/sluice/internal/quota"
 )
 
 // stuckTicks is how often the streams are checked within one StuckTimeout.
@@ -16,11 +18,9 @@ const stuckTicks = 4
 
 // watch is what the pool knows of its device from asking it.
 type watch struct {
-	mu            sync.Mutex
-	checkup       *checkup // in progress
-	stuck         bool     // the last one found a stream so
-	sampled       bool
-	free, foreign int64
+	mu      sync.Mutex
+	checkup *checkup  // in progress
+	stuck   []*Stream // those that the last one found so
 }
 
 // checkup is one round of questions, which all who want it share. A device that
@@ -28,6 +28,7 @@ type watch struct {
 type checkup struct {
 	done           chan struct{}
 	failure, stuck error
+	stuckStreams   []*Stream
 }
 
 // Ping returns nil while the device answers and is healthy. It waits for no
@@ -81,24 +82,24 @@ func (p *Pool) beginCheckup() (*checkup, error) {
 	go func() {
 		defer p.calls.Done()
 		defer close(c.done)
-		c.failure, c.stuck = p.examine()
+		p.examine(c)
 		w.mu.Lock()
 		defer w.mu.Unlock()
-		if c.stuck != nil && !w.stuck {
+		if c.stuck != nil && len(w.stuck) == 0 {
 			p.log.stuck(c.stuck)
-		} else if c.stuck == nil && w.stuck {
+		} else if c.stuck == nil && len(w.stuck) > 0 {
 			p.log.unstuck()
 		}
-		w.checkup, w.stuck = nil, c.stuck != nil
+		w.checkup, w.stuck = nil, c.stuckStreams
 	}()
 	return c, nil
 }
 
-func (p *Pool) examine() (failure, stuck error) {
+func (p *Pool) examine(c *checkup) {
 	// An event is the one thing that every device can be asked for, streams or none.
 	event, failure := p.dev.NewEvent()
 	if failure == nil {
-		failure = p.device.runChores([]chore{inOrder(0, func() error { return p.dev.DestroyEvent(event) })})
+		failure = p.device.heap.Supply.Releases.Try(backing.NewJob(0, func() error { return p.dev.DestroyEvent(event) }))
 	} else if errors.Is(failure, device.ErrOutOfMemory) { // a full card has answered too
 		failure = nil
 	}
@@ -113,11 +114,12 @@ func (p *Pool) examine() (failure, stuck error) {
 			s.mu.Lock()
 			s.stuck = true
 			s.mu.Unlock()
-			stuck = join(stuck, fmt.Errorf("%s: %w: %q (handle %#x) has shown no progress for %v",
+			c.stuckStreams = append(c.stuckStreams, s)
+			c.stuck = join(c.stuck, fmt.Errorf("%s: %w: %q (handle %#x) has shown no progress for %v",
 				p.info.Spec(), ErrStuck, s.name, uintptr(s.handle), stalled.Round(time.Millisecond)))
 		}
 	}
-	return p.health.Note(failure), stuck
+	c.failure = p.health.Note(failure)
 }
 
 // checkStuck refuses new work on an entered stream that Ping has reported, until it moves.
@@ -130,25 +132,32 @@ func (s *Stream) checkStuck() error {
 	return nil
 }
 
-// sampleMemory asks the driver what is free. The pool only reports the answer,
-// which others can change at any time, and never acts on it.
-func (p *Pool) sampleMemory() {
-	if p.caps.MemoryInfo == nil {
-		return
-	}
-	free, total, err := p.caps.MemoryInfo()
-	w := &p.watch
+// stuckStreams counts those that the last checkup found so, and that have not moved since.
+func (w *watch) stuckStreams() (n int64) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.sampled = p.health.Note(err) == nil
-	w.free, w.foreign = free, max(0, total-free-p.device.supply.reserved.now.Load())
+	for _, s := range w.stuck {
+		if s.line.Stuck() {
+			n++
+		}
+	}
+	return n
 }
 
-func (w *watch) memory() (free, foreign int64, known bool) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if !w.sampled {
-		return 0, 0, false
+// sampleMemory asks the driver what is free. A guarantee is worth only as much as the card
+// can give, so the limits hear of the answer.
+func (p *Pool) sampleMemory() { p.quota.SetObtainable(p.device.heap.Supply.Sample().Capacity) }
+
+// isCrowdedOut reports whether the limits go by less than the pool's own, for what others hold.
+func (p *Pool) isCrowdedOut() bool { return p.quota.Obtainable() < p.device.heap.Supply.Limit }
+
+// foundMoreRoom reports whether err is a refusal that rested on what others held, and they now hold less.
+func (p *Pool) foundMoreRoom(err error) bool {
+	refusal, refused := errors.AsType[*quota.Refusal](err)
+	if !refused || !refusal.Node.IsRoot() || refusal.Queued || !p.quota.Guarded() || !p.isCrowdedOut() {
+		return false
 	}
-	return w.free, w.foreign, true
+	before := p.quota.Obtainable()
+	p.sampleMemory()
+	return p.quota.Obtainable() > before
 }

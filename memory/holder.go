@@ -41,21 +41,17 @@ func (o operation) letGo(b Buffer, m mode, work ...timeline.Stamp) {
 	for _, st := range work {
 		r.stampAt(st, m)
 	}
-	r.dropHold(r.findPin(func(p *pin) bool { return p.by == o && p.buffer == b }))
+	r.dropPin(r.findPin(func(p *pin) bool { return p.by == o && p.buffer == b }))
 }
 
-// dropHold removes a holder's pin, and then unlocks the record.
-func (r *record) dropHold(link **pin) {
-	l := r.heap.lease
-	r.dropPinLocked(link)
-	r.stream.mu.Unlock()
-	if l != nil && l.outlived.Load() { // here, so that the caller's next Alloc finds the memory
-		l.tryEnd()
-	}
+// dropOutsideOwner is dropPin for the pin that findOutsideOwner returns.
+func (r *record) dropOutsideOwner(link **pin) {
+	r.dropPin(link)
+	r.stream.pool.outside.lends.Add(-1)
 }
 
 // heldOutside reports whether a live or pinned buffer is of such a scope.
-func (r *record) heldOutside() bool { return r.tab != nil && r.tab.scope.heldOutside }
+func (r *record) heldOutside() bool { return r.list != nil && r.list.scope.heldOutside }
 
 // findOutsideOwner returns the pin by which b has outlived its scope, or nil. It needs the lock.
 func (b Buffer) findOutsideOwner() **pin {

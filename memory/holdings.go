@@ -49,7 +49,7 @@ func (p *Pool) Holdings() []Holding {
 		return nil
 	}
 	scopes := make(map[string]*observe.Estimate)
-	for _, b := range p.device.liveBuffers() {
+	for _, b := range p.liveBuffers() {
 		if scopes[b.scope] == nil {
 			scopes[b.scope] = new(observe.Estimate)
 		}
@@ -81,12 +81,12 @@ type liveBuffer struct {
 	sample observe.Sample
 }
 
-func (h *heap) liveBuffers() (live []liveBuffer) {
-	h.lockAll()
-	defer h.unlockAll()
-	for r := range h.liveLocked {
-		live = append(live, liveBuffer{r.scope().label, r.stackLocked(), r.size, r.sample})
-	}
+func (p *Pool) liveBuffers() (live []liveBuffer) {
+	p.streams.stop(func(all stopped) {
+		for r := range all.liveOnDevice {
+			live = append(live, liveBuffer{r.scope().label, r.stackLocked(), r.size, r.sample})
+		}
+	})
 	return live
 }
 

@@ -167,6 +167,7 @@ func TestSteadyRequestsDoNotThrash(t *testing.T) {
 				request := r.admit(r, size)
 				r.allocIn(request, s, size)
 				r.closeScopes(request)
+				r.sim.Drain() // The clearing takes real time, and the wait does not.
 				elapse(idleTimeout / 10)
 			}
 		}

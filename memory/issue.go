@@ -2,145 +2,105 @@ package memory
 
 import (
 	"cmp"
-	"time"
 
 	"github.com/sluice/sluice/device"
-	"github.com/sluice/sluice/internal/observe"
+	"github.com/sluice/sluice/internal/heap"
+	"github.com/sluice/sluice/internal/quota"
 	"github.com/sluice/sluice/internal/timeline"
 )
 
-// alloc turns the miss into a buffer.
-func (m *miss) alloc(patience time.Duration) (Buffer, error) {
-	b, err := m.supplyScope(patience)
-	if err != nil {
-		return Buffer{}, err
-	}
-	return m.issue(b)
-}
-
-// supplyScope is serve within the scope's limits, for which a request may overdraw.
-func (m *miss) supplyScope(patience time.Duration) (*block, error) {
-	if m.isCounted() {
-		m.lockAll()
-		full := m.scope.refuser(m.size)
-		m.unlockAll()
-		if full != nil {
-			return nil, full.overQuota(m.size)
+// issue makes a buffer of a piece, unless the scope has closed or filled meanwhile.
+func (al *allocation) issue(piece heap.Piece, g *growth) (Buffer, error) {
+	sc, a, s, size := al.scope, al.area, al.stream, al.need.Size
+	stillOpen := func() error {
+		if al.list != nil && al.list.closed {
+			return cmp.Or(sc.usable(), errScopeClosed)
 		}
-	}
-	if m.lease == nil {
-		return m.serve(patience)
-	}
-	deadline := time.Now().Add(patience)
-	b, err := m.serve(patience)
-	if isOOM(err) {
-		return m.serveOverdrawn(deadline, err)
-	}
-	return b, err
-}
-
-// isCounted reports whether some quota may count the miss.
-func (m *miss) isCounted() bool {
-	return m.supply.kind == KindDevice && (m.scope.parent != nil || m.pool.detour.Load())
-}
-
-// issue makes a buffer of b, unless the scope has closed or filled meanwhile.
-func (m *miss) issue(b *block) (Buffer, error) {
-	counted, common := m.isCounted(), m.cache == &m.common
-	if counted {
-		m.lockAll()
-	} else if m.stream.mu.Lock(); common {
-		m.common.mu.Lock()
-	}
-	var buf Buffer
-	var check bool
-	err := m.payLocked()
-	if err == nil {
-		m.stream.sampler.Refresh()
-		buf, check = m.issueLocked(m.stream, m.cache, b, m.view, m.size)
-		m.tab.add(buf.record)
-		if m.tracked && m.view != nil && m.view.max > 0 { // its size now says nothing of its weight later
-			buf.record.sample = m.stream.sampler.TakeCertain()
-		}
-	} else {
-		m.putBackLocked(m.stream, m.cache, b, m.view)
-	}
-	if common {
-		m.common.mu.Unlock()
-	}
-	if counted {
-		m.unlockAll()
-	} else {
-		m.stream.mu.Unlock()
-	}
-	if check {
-		m.checkPeak(nil)
-	}
-	return buf, err
-}
-
-func (m *miss) payLocked() error {
-	if m.tab != nil && m.tab.closed {
-		return cmp.Or(m.scope.usable(), errScopeClosed)
-	}
-	if m.supply.kind != KindDevice {
-		m.scope.addOther(m.supply.kind, m.size)
 		return nil
 	}
-	charged := m.scope.charged(m.view, m.size)
-	if full := m.scope.chargeLocked(charged, m.size); full != nil {
-		return full.overQuota(charged)
+	s.mu.Lock()
+	checkScope, err := false, stillOpen()
+	if err == nil && a.kind == KindDevice {
+		checkScope, err = sc.payLocked(s, sc.costOf(g, size), stillOpen)
+	} else if err == nil {
+		sc.node.Count(a.kind.inQuota(), size)
 	}
-	return nil
+	if err != nil {
+		s.putBackLocked(a, al.need.Cache, piece, size)
+		s.mu.Unlock()
+		return Buffer{}, err
+	}
+	s.sampler.Refresh()
+	buf, check := s.issueLocked(a, al.need.Cache, piece, size)
+	r := buf.record
+	al.list.add(r)
+	if g != nil {
+		r.growth, r.plain = g, false
+		if a.tracked { // Its size now says nothing of its weight later.
+			r.sample = s.sampler.TakeCertain()
+		}
+	}
+	s.mu.Unlock()
+	if check || checkScope {
+		sc.pool.quota.Meter.CheckPeak(sc.node)
+	}
+	return buf, nil
 }
 
-// issueLocked makes a buffer of a Used block in c. It needs the locks of c and s.
-func (h *heap) issueLocked(s *Stream, c *cache, b *block, v *view, size int64) (_ Buffer, checkPeak bool) {
+// payLocked charges the scope. Only with the stream unlocked can a refusal be believed, so it
+// may let go of the lock for a moment, and then asks valid whether there is still a need.
+func (sc *Scope) payLocked(s *Stream, cost quota.Cost, valid func() error) (checkPeak bool, err error) {
+	if ok, check := s.credit.ChargeCost(sc.node, cost); ok {
+		return check, nil
+	}
+	s.mu.Unlock()
+	err = sc.node.Charge(cost)
+	s.mu.Lock()
+	if err != nil {
+		return false, err
+	}
+	if err = valid(); err != nil {
+		sc.node.Refund(cost)
+	}
+	return false, err
+}
+
+// issueLocked makes a buffer of a piece that was found for c, which is nil outside device memory.
+func (s *Stream) issueLocked(a *area, c *heap.Cache, piece heap.Piece, size int64) (_ Buffer, checkPeak bool) {
 	if s.spare == nil {
 		s.restock()
 	}
 	r := s.spare
 	s.spare = r.next
-	r.live, r.sample, r.heap, r.block, r.size = true, observe.Sample{}, h, b, size
-	if h.tracked && s.sampler.Due(size) {
+	r.start(a, piece.Block, size)
+	if a.tracked && s.sampler.Due(size) {
 		r.sample = s.sampleLocked(size)
 	}
-	// The last owner's work counts as a write, so other streams wait for it.
-	r.own = counts{write: b.Stamp, access: b.Stamp}
-	b.Data.record = r
-	c.buffers++
-	c.allocs++
-	addr := device.Addr(b.Addr)
-	if v != nil {
-		r.view = v
-		addr = r.addr()
+	r.plain = c != nil && piece.View == nil
+	if piece.View != nil {
+		r.view = piece.View
 	}
-	if h.lease != nil {
-		b.Touch()
-		if v != nil {
-			v.touch()
-		}
-		h, c = h.top, &s.cache
+	buf := Buffer{record: r, generation: r.generation, addr: device.Addr(piece.Addr()), size: size}
+	if c == nil {
+		a.allocated.Add(size)
+		return buf, false
 	}
-	if h.recorder != nil {
-		h.recorder.allocated(r)
-	} else {
-		checkPeak = !c.credit.covers(size) && h.chargeLocked(c, size)
+	c.Count()
+	if rec := s.pool.recorder; rec != nil {
+		s.credit.CountBuffers(1)
+		rec.allocated(r)
+		return buf, false
 	}
-	return Buffer{record: r, generation: r.generation, addr: addr, size: size}, checkPeak
+	return buf, !s.credit.Covers(size) && s.credit.Charge(size, 1)
 }
 
-// putBackLocked frees a block that was taken for s but never issued.
-func (h *heap) putBackLocked(s *Stream, c *cache, b *block, v *view) {
-	var all *timeline.Stamps
-	own := s.now()
-	if c.line == nil {
-		all = &timeline.Stamps{own}
-	}
-	if v == nil {
-		c.put(b, own.Count, all)
+// putBackLocked frees a piece that was found for the stream but never issued.
+func (s *Stream) putBackLocked(a *area, c *heap.Cache, piece heap.Piece, size int64) {
+	work := heap.Work{Own: s.now()}
+	if c == nil {
+		work.All = &timeline.Stamps{work.Own}
 	} else {
-		v.vacate(c, h.space, own, all)
+		c.Count()
 	}
-	h.freed.raise()
+	a.heap.Put(c, piece, size, work)
 }

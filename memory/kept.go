@@ -30,7 +30,7 @@ func (s *Stream) Reclaim() error {
 	if err := s.line.CheckCapture(); err != nil {
 		return err
 	}
-	s.pool.kept.reclaim(s)
+	s.pool.outside.kept.reclaim(s)
 	return nil
 }
 
@@ -59,8 +59,8 @@ func (k *kept) close() {
 
 // keepLocked keeps a buffer's memory until Reclaim. It needs the record's lock.
 func (s *Stream) keepLocked(r *record) {
-	o, k := operation{stream: s, holder: streamOwner}, &s.pool.kept
-	if r.heap.loans != nil || r.findPin(func(p *pin) bool { return p.by == o }) != nil {
+	o, k := operation{stream: s, holder: streamOwner}, &s.pool.outside.kept
+	if r.loan != nil || r.findPin(func(p *pin) bool { return p.by == o }) != nil {
 		return // a borrowed buffer's memory is its owner's to keep
 	}
 	k.mu.Lock()

@@ -24,11 +24,11 @@ func (sc *Scope) AllocL3(s *Stream, size int64) (Buffer, error) {
 	if sc == nil || sc.pool == nil {
 		return Buffer{}, errNoScope
 	}
-	h := sc.pool.l3
-	if h == nil {
+	a := sc.pool.l3
+	if a == nil {
 		return Buffer{}, fmt.Errorf("%s: L3: %w", sc.pool.info.Spec(), device.ErrUnsupported)
 	}
-	return sc.allocSlowly(h, s, size)
+	return sc.allocSlowly(a, s, size)
 }
 
 // AllocPreferL3 is [Pool.AllocPreferL3] in the scope.
@@ -36,21 +36,16 @@ func (sc *Scope) AllocPreferL3(s *Stream, size int64) (Buffer, error) {
 	if sc == nil || sc.pool == nil {
 		return Buffer{}, errNoScope
 	}
-	h := sc.pool.l3
-	if h == nil || !h.accepts(s, size) {
+	a := sc.pool.l3
+	if a == nil || !sc.pool.accepts(a, s, size) {
 		return sc.Alloc(s, size)
 	}
-	b, err := sc.allocating(s, func(t *tab) (Buffer, error) {
-		m := sc.newMiss(h, s, t, size)
-		m.aloof = true
-		b, err := m.alloc(0)
-		if errors.Is(err, device.ErrOutOfMemory) {
-			err = errNoRoom // not worth a diagnosis
-		}
-		return b, err
+	b, err := sc.allocating(a, s, size, func(al *allocation) (Buffer, error) {
+		al.need.NoFollow, al.need.Patience = true, 0
+		return al.plain()
 	})
-	if errors.Is(err, errNoRoom) {
+	if errors.Is(err, device.ErrOutOfMemory) {
 		return sc.Alloc(s, size)
 	}
-	return b, err
+	return b, sc.failed(a, err)
 }

@@ -22,6 +22,7 @@ type launches struct {
 	turns                 atomic.Uint64 // counts those that have left it
 	open, spare           []*launch
 	last, lastOfNoRequest launchEnd
+	entry                 launcher
 }
 
 // launchEnd is the stream's count, and the pool's newest scope, at the end of a Launch.
@@ -32,7 +33,7 @@ type launch struct {
 	thread   atomic.Int64 // to which its function is locked, while that runs
 	hasSlot  bool
 	scope    uint64          // the pool's newest when it began
-	requests []*lease        // whose buffers it has listed
+	requests []*request      // whose buffers it has listed
 	closings []*scopeClosing // that wait for its end
 }
 
@@ -60,7 +61,7 @@ func (s *Stream) beginLaunch() (*launch, error) {
 	}
 	l := all.spare[len(all.spare)-1]
 	all.open, all.spare = append(all.open, l), all.spare[:len(all.spare)-1]
-	l.hasSlot, l.scope = all.slots.TryEnter(), s.pool.tree.newest.Load()
+	l.hasSlot, l.scope = all.slots.TryEnter(), s.pool.streams.launchers.noteLocked(s)
 	mustWait := !l.hasSlot && !slices.ContainsFunc(all.open, (*launch).encloses)
 	s.mu.Unlock()
 	if mustWait {
@@ -76,7 +77,7 @@ func (s *Stream) beginLaunch() (*launch, error) {
 // noteRequests is called while the listed buffers are pinned.
 func (l *launch) noteRequests(accesses []Access) {
 	for _, a := range accesses {
-		if request := a.buffer.record.heap.lease; request != nil && !slices.Contains(l.requests, request) {
+		if request := a.buffer.record.area.request; request != nil && !slices.Contains(l.requests, request) {
 			l.requests = append(l.requests, request)
 		}
 	}
@@ -100,6 +101,8 @@ func (s *Stream) awaitSlot() error {
 		select {
 		case all.slots <- struct{}{}:
 			return nil
+		case <-s.pool.stop:
+			return errPoolClosed
 		case <-s.pool.health.Lost():
 			return s.pool.health.Err()
 		case <-s.pool.launchTimeout():
@@ -126,7 +129,7 @@ func (p *Pool) launchNeverEnded() error {
 func (s *Stream) endLaunch(l *launch) {
 	s.mu.Lock()
 	all, work, closings := &s.launches, s.now(), l.closings
-	all.last = launchEnd{work.Count, s.pool.tree.newest.Load()}
+	all.last = launchEnd{work.Count, s.pool.streams.launchers.noteLocked(s)}
 	if len(l.requests) == 0 {
 		all.lastOfNoRequest = all.last
 	}
@@ -142,6 +145,6 @@ func (s *Stream) endLaunch(l *launch) {
 	}
 	s.mu.Unlock()
 	for _, c := range closings {
-		c.launchEnded(work)
+		c.finishAfter(work)
 	}
 }

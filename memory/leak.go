@@ -48,12 +48,10 @@ func (e *LeakError) Error() string {
 
 func (p *Pool) freeLeaks() {
 	var leaks []Leak
-	p.kept.close()
-	p.tree.root.close(func(r *record) { leaks = append(leaks, r.asLeak()) })
-	records := p.borrowed.loanRecords()
-	for _, h := range p.heaps {
-		records = append(records, h.usedRecords()...)
-	}
+	p.outside.kept.close()
+	p.scopes.root.close(func(r *record) { leaks = append(leaks, r.asLeak()) })
+	var records []*record
+	p.streams.stop(func(all stopped) { records = slices.Collect(all.records) })
 	for _, rec := range records {
 		if leak, ok := rec.freeLeaked(); ok {
 			leaks = append(leaks, leak)
@@ -83,12 +81,12 @@ func (r *record) freeLeaked() (Leak, bool) {
 }
 
 func (r *record) asLeak() Leak {
-	leak := Leak{Addr: r.addr(), Size: r.size, Kind: r.heap.supply.kind}
+	leak := Leak{Addr: r.addr(), Size: r.size, Kind: r.area.kind}
 	if frames := r.stackLocked().Frames(); len(frames) > 0 {
 		leak.Site = Frame(frames[0])
 	}
-	if r.tab != nil {
-		leak.Scope = r.tab.scope.name
+	if r.list != nil {
+		leak.Scope = r.list.scope.name
 	}
 	return leak
 }

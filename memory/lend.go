@@ -16,8 +16,8 @@ import (
 // the host must first [Stream.Wait] for it.
 //
 // Until release the memory stays where it is, even if the buffer is freed or its scope or
-// either stream is closed. Once freed, it counts as [Stats.Pending] and against no
-// scope. [Pool.Close] waits for release as it does for the device.
+// either stream is closed. Once freed, it counts as [Stats.Pending], and still
+// against the limits of its scopes. [Pool.Close] waits for release as it does for the device.
 //
 // Meanwhile, an operation of the pool's that conflicts with a runs after what the
 // consumer has queued, and before what it queues next. release counts the work queued on s
@@ -43,10 +43,10 @@ func (s *Stream) Lend(a Access) (release func(), err error) {
 		o.holder = writingConsumer
 	}
 	// Counted first, so that an operation that meets the pin has looked for consumers.
-	s.pool.lends.Add(1)
+	s.pool.outside.lends.Add(1)
 	kept, err := o.lend(a)
 	if err != nil {
-		s.pool.lends.Add(-1)
+		s.pool.outside.lends.Add(-1)
 		return nil, err
 	}
 	return sync.OnceFunc(func() {
@@ -59,7 +59,7 @@ func (s *Stream) Lend(a Access) (release func(), err error) {
 			}
 			o.letGo(k.buffer, a.mode, work)
 		}
-		s.pool.lends.Add(-1)
+		s.pool.outside.lends.Add(-1)
 	}), nil
 }
 
@@ -95,7 +95,7 @@ func (o operation) lend(a Access) (kept []Access, err error) {
 func (o operation) consumersOf(accesses []Access) (consumers []*Stream) {
 	for _, a := range accesses {
 		r := a.buffer.record
-		if a.mode == keep || r.stream.pool.lends.Load() == 0 {
+		if a.mode == keep || r.stream.pool.outside.lends.Load() == 0 {
 			continue
 		}
 		r.stream.mu.Lock()

@@ -122,11 +122,11 @@ func TestLendKeepsOnlyItsPartOfARequest(t *testing.T) {
 func TestRequestOverdrawsRatherThanWaitForALend(t *testing.T) {
 	inBubble(t, memory.Config{}, func(t *testing.T, r simRig) {
 		s, request := r.stream(), r.admit(r, 20*mib)
-		x := r.allocIn(request, s, 20*mib)
+		below, x := r.allocIn(request, s, 9*mib), r.allocIn(request, s, 3*mib)
 		r.lend(s, x.Write())
-		r.free(x)
+		r.free(below, x)
 		start := time.Now()
-		require.NotEqual(t, x.Addr(), r.allocIn(request, s, 20*mib).Addr())
+		r.allocIn(request, s, 17*mib)
 		require.Less(t, time.Since(start), time.Second)
 		r.closeScopes(request)
 	})

@@ -406,6 +406,7 @@ func (m *model) checkStats(t *rapid.T) {
 		require.Equal(t, m.peak[pool], st.PeakAllocated)
 		require.LessOrEqual(t, st.Allocated+st.Pending, st.Reserved)
 		require.LessOrEqual(t, st.PeakReserved, m.limit)
+		require.NoError(t, r.Validate())
 	}
 	m.checkScopes(t)
 }

@@ -1,7 +1,6 @@
 package memory
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 
@@ -20,8 +19,8 @@ const (
 	// CauseFragmentation means that there are enough free bytes, in pieces that
 	// live buffers keep apart.
 	CauseFragmentation Cause = "fragmentation"
-	// CausePending means that enough was freed, but queued work still uses it, or
-	// it is still lent.
+	// CausePending means that enough was freed, but queued work still uses it, it
+	// is still lent, or it is on its way back to the driver.
 	CausePending Cause = "pending frees"
 	// CauseTenant means that the driver refused although the limit had room:
 	// another process or library holds the memory.
@@ -30,6 +29,9 @@ const (
 	CauseGuarantee Cause = "guaranteed to others"
 	// CauseQueue means that earlier requests wait to be admitted.
 	CauseQueue Cause = "queue"
+	// CauseDriverBusy means that the pool has to grow, and that another goroutine's call
+	// to grow it has not come back from the driver.
+	CauseDriverBusy Cause = "driver busy"
 	// CauseTooLarge is how [Account] counts the errors that match [ErrTooLarge]. No
 	// OOMError has it.
 	CauseTooLarge Cause = "too large"
@@ -116,30 +118,4 @@ func (e *OOMError) Unwrap() error { return device.ErrOutOfMemory }
 // scope's whole limit is less than the request.
 func (e *OOMError) Is(target error) bool {
 	return target == ErrQuota && e.Scope != "" || target == ErrTooLarge && e.never
-}
-
-func isOOM(err error) bool { return errors.As(err, new(*OOMError)) }
-
-// newOOM leaves the figures to diagnose, since most are never shown.
-func (h *heap) newOOM(cause Cause, size int64) *OOMError {
-	return &OOMError{Cause: cause, Device: h.pool.info.Spec(), Kind: h.supply.kind, Requested: size}
-}
-
-// overQuota is the error for size bytes that the scope's quota refused.
-func (sc *Scope) overQuota(size int64) error {
-	if sc.parent == nil {
-		return sc.heap.newOOM(CauseGuarantee, size)
-	}
-	oom := sc.heap.newOOM(CauseQuota, size)
-	oom.Scope, oom.ScopeLimit, oom.ScopeCharged = sc.name, sc.limit.Load(), sc.used.Load()
-	oom.never = size > oom.ScopeLimit
-	return oom
-}
-
-// tooLarge is the error for size bytes where the scope can never give more than most.
-func (sc *Scope) tooLarge(size, most int64) error {
-	if sc.parent == nil {
-		return fmt.Errorf("%s: %w: %d bytes, where the most is %d", sc.pool.info.Spec(), ErrTooLarge, size, most)
-	}
-	return fmt.Errorf("%s: %w: %d bytes, where the most in scope %q is %d (%w)", sc.pool.info.Spec(), ErrTooLarge, size, sc.name, most, ErrQuota)
 }

@@ -4,9 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/heap"
 	"github.com/sluice/sluice/internal/timeline"
 )
 
@@ -99,7 +101,7 @@ func (o operation) patienceWith(in obstacle) <-chan time.Time {
 	case in.launch == 0:
 		return nil
 	case o.mayInterleave():
-		return time.After(grace)
+		return time.After(heap.Grace)
 	}
 	return o.stream.pool.launchTimeout()
 }
@@ -124,7 +126,7 @@ func (o operation) pinOne(a Access, earlier timeline.Stamps, interleave bool) (t
 		}
 	} else if err := a.buffer.checkLocked(); err != nil && !o.keeps(a.buffer) {
 		return earlier, obstacle{}, err
-	} else if a.mode == write && r.readOnly {
+	} else if a.mode == write && r.readOnly() {
 		return earlier, obstacle{}, ErrReadOnly
 	}
 	if a.mode != keep {
@@ -132,12 +134,12 @@ func (o operation) pinOne(a Access, earlier timeline.Stamps, interleave bool) (t
 			switch {
 			case p.by == o && o.stream != nil, p.mode == keep, p.mode == read && a.mode == read, !p.buffer.overlaps(a.buffer):
 			case p.by.launch == nil:
-				return earlier, obstacle{gone: r.stream.unpinned.next()}, nil
+				return earlier, obstacle{gone: r.stream.unpinned.Next()}, nil
 			case p.by.stream != o.stream:
 				return earlier, obstacle{}, fmt.Errorf("%w: a Launch that is open on another stream uses the %d bytes at %#x",
 					ErrConflict, a.buffer.size, uint64(a.buffer.addr))
 			case !interleave && !p.by.launch.encloses():
-				return earlier, obstacle{gone: r.stream.unpinned.next(), launch: p.by.ticket}, nil
+				return earlier, obstacle{gone: r.stream.unpinned.Next(), launch: p.by.ticket}, nil
 			default: // what that Launch has queued so far has no stamp yet
 				earlier = earlier.With(o.stream.now())
 			}
@@ -158,21 +160,26 @@ func (r *record) addPinLocked(o operation, a Access) {
 	*p, r.pins = pin{o, a, r.pins}, p
 }
 
-// dropPinLocked completes the Free of a buffer that loses its last pin.
-func (r *record) dropPinLocked(link **pin) {
-	p := *link
+// dropPin removes a pin, and then unlocks the record. It completes the Free of a buffer
+// that loses its last.
+func (r *record) dropPin(link **pin) {
+	s, p := r.stream, *link
 	*link = p.next
-	*p, r.stream.sparePins = pin{next: r.stream.sparePins}, p
-	if !r.live {
-		c := r.lockCache()
-		if r.pins == nil {
-			r.recycleLocked(c)
-		} else {
-			r.lingerLocked()
-		}
-		r.unlockCache(c)
+	*p, s.sparePins = pin{next: s.sparePins}, p
+	var released *request
+	switch {
+	case r.live:
+	case r.pins == nil:
+		released = r.area.request
+		r.recycleLocked()
+	default:
+		r.lingerLocked()
 	}
-	r.stream.unpinned.raise()
+	s.unpinned.Raise()
+	s.mu.Unlock()
+	if released != nil {
+		released.release()
+	}
 }
 
 // keeps reports whether o took hold of b before it was freed. It needs the lock.
@@ -188,13 +195,15 @@ func (o operation) unpin(accesses []Access, queued bool) {
 		r := a.buffer.record
 		r.stream.mu.Lock()
 		// An alias has no pin if its buffer had gone.
-		if link := r.findPin(func(p *pin) bool { return p.by == o && p.Access == a }); link != nil {
-			if queued {
-				r.stamp(o.stream.line, a.mode)
-			}
-			r.dropPinLocked(link)
+		link := r.findPin(func(p *pin) bool { return p.by == o && p.Access == a })
+		if link == nil {
+			r.stream.mu.Unlock()
+			continue
 		}
-		r.stream.mu.Unlock()
+		if queued {
+			r.stamp(o.stream.line, a.mode)
+		}
+		r.dropPin(link)
 	}
 }
 
@@ -237,7 +246,7 @@ func (o operation) onStream(ctx context.Context, queue func() error, accesses ..
 func (o operation) likelyAwaited(accesses []Access) (byHost, byStream bool) {
 	shared := o.stream.line.Shared()
 	for _, a := range accesses {
-		byHost = byHost || !a.alias && a.buffer.record.heap.supply.kind == KindHost
+		byHost = byHost || !a.alias && a.buffer.record.area.kind == KindHost
 		byStream = byStream || shared && a.mode == write
 	}
 	return byHost, byStream
@@ -249,6 +258,11 @@ func (o operation) onHost(ctx context.Context, do func() error, accesses ...Acce
 	if err := o.stream.now().WaitUnlessStuck(ctx); err != nil {
 		return err
 	}
+	return o.besideStream(ctx, do, accesses...)
+}
+
+// besideStream is onHost for work that only needs to follow the earlier work on its buffers.
+func (o operation) besideStream(ctx context.Context, do func() error, accesses ...Access) error {
 	accesses = withAliases(accesses)
 	earlier, _, err := o.claim(ctx, accesses, nil)
 	if err != nil {
@@ -273,6 +287,17 @@ func (o operation) onHost(ctx context.Context, do func() error, accesses ...Acce
 		}
 	}
 	return err
+}
+
+// queue is onStream for one driver call of the pool's own, which waits its turn.
+func (o operation) queue(ctx context.Context, kind timeline.Call, call func() error, accesses ...Access) error {
+	return o.onStream(ctx, func() error { return o.stream.line.Queue(ctx, kind, call) }, accesses...)
+}
+
+// synchronously makes a call that completes the work on accesses, in its turn.
+func (o operation) synchronously(ctx context.Context, call func() error, accesses []Access) error {
+	offCard := slices.ContainsFunc(accesses, func(a Access) bool { return a.buffer.Pool() != o.stream.pool })
+	return o.stream.line.Synchronously(ctx, offCard, call)
 }
 
 // keeping enters s and calls do. A Free of the buffers meanwhile does not

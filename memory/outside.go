@@ -1,8 +1,19 @@
 package memory
 
-import "sync"
+import (
+	"sync"
+	"sync/atomic"
+)
 
-// This file has what the keeper of a scope with [ScopeConfig.HeldOutside] needs to know and to say.
+// outside is what a pool shares with code that it cannot order.
+type outside struct {
+	releases sync.WaitGroup // of borrowed buffers
+	lends    atomic.Int64   // not yet released, or held outside and not yet freed
+	aliases  aliases
+	kept     kept
+}
+
+// The rest of this file has what the keeper of a scope with [ScopeConfig.HeldOutside] needs to know and to say.
 
 // Closed reports whether the stream, or its pool, has been closed.
 func (s *Stream) Closed() bool {

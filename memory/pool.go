@@ -9,8 +9,11 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/backing"
+	"github.com/sluice/sluice/internal/heap"
 	"github.com/sluice/sluice/internal/observe"
 	"github.com/sluice/sluice/internal/place"
+	"github.com/sluice/sluice/internal/quota"
 	"github.com/sluice/sluice/internal/timeline"
 )
 
@@ -20,40 +23,39 @@ const maxReports = 16
 // Pool hands out one device's memory.
 type Pool struct {
 	// Fixed by New.
-	dev     device.Device
-	lasting *lastingDevice // which lies under dev
-	info    device.Info
-	caps    device.Capabilities
-	config  Config
-
-	device, host, staging *heap
-	l3                    *heap // nil if the device has none
-	heaps                 []*heap
-	borrowed              *heap // which has no memory of its own, and is not among heaps
-	health                *timeline.Health
-	log                   logbook
-	wholeDevice           *timeline.Timeline // nil if the device cannot wait for all its work
-	threads               threads
+	card        *backing.Card
+	dev         device.Device // the card's
+	info        device.Info
+	caps        device.Capabilities
+	config      Config
+	health      *timeline.Health
+	log         logbook
+	quota       *quota.Tree
+	wholeDevice *timeline.Timeline // nil if the device cannot wait for all its work
+	areas
 
 	// detour sends Alloc the way of a scope's, for what its fast path leaves
 	// out: clearing, guarantees and a lost device.
-	detour atomic.Bool
-	tree   tree
-	watch  watch
+	detour   atomic.Bool
+	clearing atomic.Bool // memory can have changed owner
+	// recorder is written with all streams stopped. While there is one, no stream has credit.
+	recorder *Recorder
+
+	scopes   scopes
+	streams  streams
+	reviewer reviewer
+	watch    watch
+	outside  outside
 
 	failedRoutes   failedRoutes
 	stagingShares  stagingShares
-	addresses      addressShare
-	closingStreams closingStreams
+	clearingStream clearingStream
 
-	streamsMade  atomic.Uint64
-	busySamplers atomic.Int32
-	hasBorrowed  atomic.Bool    // some stream has been
-	releases     sync.WaitGroup // of borrowed buffers
-	lends        atomic.Int64   // not yet released, or held outside and not yet freed
-	aliases      aliases
-	kept         kept
+	lifetime
+}
 
+// lifetime is the state of a pool's closing, and the failures that wait to be reported.
+type lifetime struct {
 	closed  atomic.Bool    // set under mu
 	calls   sync.WaitGroup // calls that are on no stream, and background work
 	drained chan struct{}  // closed once Close has waited for the streams
@@ -61,8 +63,6 @@ type Pool struct {
 	gone    chan struct{}  // closed once Close has done all that it can
 
 	mu      sync.Mutex
-	streams map[*Stream]struct{} // all that may still own something in the driver
-	closing []*Stream            // those of them that are down, longest unchecked first
 	reports []error
 	leaks   *LeakError
 }
@@ -75,47 +75,48 @@ func New(dev device.Device, config Config) (*Pool, error) {
 	if err := config.check(); err != nil {
 		return nil, err
 	}
-	config = config.withDefaults()
-
-	lasting := newLastingDevice(dev)
-	p := &Pool{
-		dev: lasting, lasting: lasting, info: dev.Info(), caps: lasting.Capabilities(), config: config,
-		stop: make(chan struct{}), drained: make(chan struct{}), gone: make(chan struct{}), streams: make(map[*Stream]struct{}),
-	}
+	p := &Pool{info: dev.Info(), config: config.withDefaults()}
 	if err := checkLayout(p.info); err != nil {
 		return nil, err
 	}
-	p.limitThreads()
-	p.device = p.addHeap(cardSupply(KindDevice, p.info, p.info.Memory, config.Limit, dev.Alloc, lasting.Free))
-	if vm := p.caps.Virtual; vm != nil && !config.NoVirtualMemory {
-		if vm.Granularity < p.device.supply.unit || bits.OnesCount64(uint64(vm.Granularity)) != 1 {
-			return nil, fmt.Errorf("%w: %s declares a granularity of %d, which is no power of two above its alignment",
-				ErrInvalid, p.info.Spec(), vm.Granularity)
-		}
-		vm = p.unmappingBetweenCaptures(p.addresses.bounding(p.info.Spec(), *vm))
-		p.device.space = &space{vm: vm, supply: p.device.supply, views: !config.NoViews}
-	}
-	p.host = p.addHeap(hostSupply(p.info, p.caps.Pinned, config.HostLimit))
-	p.staging = p.addHeap(hostSupply(p.info, p.caps.Pinned, config.StagingLimit))
-	p.staging.tracked = false
-	p.stagingShares.init(p.staging.supply)
-	if l3 := p.caps.L3; l3 != nil {
-		p.l3 = p.addHeap(cardSupply(KindL3, p.info, l3.Size, config.L3Limit, l3.Alloc, l3.Free))
-	}
-	p.borrowed = p.newHeap(&supply{kind: KindBorrowed}, nil)
-	p.borrowed.loans = make(map[*block]func())
+	p.stop, p.drained, p.gone = make(chan struct{}), make(chan struct{}), make(chan struct{})
 	p.log = logbook{observe.NewLog(config.Logger, p.info.Spec())}
 	var lost sync.Once
 	p.health = timeline.NewHealth(p.info, func(cause error) {
 		p.detour.Store(true)
 		lost.Do(func() { p.log.lost(cause) })
 	})
-	p.detour.Store(config.ClearBetweenScopes)
+	p.card = backing.NewCard(dev, backing.Owner{Health: p.health, Report: p.report, CheckCaptures: p.checkCaptures, Closing: p.stop})
+	p.dev, p.caps = p.card.Device, p.card.Caps
+
+	main := p.card.Main(config.Limit)
+	if !config.NoVirtualMemory {
+		if err := main.UseVirtualMemory(); err != nil {
+			return nil, err
+		}
+	}
+	p.quota = newQuota(main, p.config)
+	p.makeAreas(main)
+	p.stagingShares.init(p.staging.heap.Supply)
+	p.streams.init()
+	p.scopes.init(p)
+	p.reviewer.init()
+	if config.ClearBetweenScopes {
+		p.beginClearing()
+	}
 	p.wholeDevice = p.newWholeDevice(timeline.Owner{Report: p.report, MakeRoom: p.makeRoom})
-	p.tree.init(p)
-	p.every(config.IdleTimeout/idleTicks, config.IdleTimeout > 0, p.releaseIdle)
-	p.every(config.StuckTimeout/stuckTicks, config.StuckTimeout > 0, p.patrol)
+	p.every(p.config.IdleTimeout/heap.IdleTicks, p.config.IdleTimeout > 0, p.idleReleaser())
+	p.every(p.config.StuckTimeout/stuckTicks, p.config.StuckTimeout > 0, p.patrol)
 	return p, nil
+}
+
+func newQuota(main *backing.Supply, config Config) *quota.Tree {
+	// One growable buffer's rounding is always allowed for.
+	slack := int64(place.Page)
+	if main.Virtual != nil {
+		slack = max(slack, main.Virtual.Granule)
+	}
+	return quota.NewTree(quota.Config{Limit: main.Limit, Slack: slack, Patience: config.queuePatience()})
 }
 
 func checkLayout(info device.Info) error {
@@ -137,14 +138,14 @@ func (p *Pool) DeviceInfo() device.Info {
 }
 
 // made reports whether the pool came from New.
-func (p *Pool) made() bool { return p != nil && p.device != nil }
+func (p *Pool) made() bool { return p != nil && p.quota != nil }
 
 // root returns nil, which every method of a scope refuses, unless the pool was made.
 func (p *Pool) root() *Scope {
 	if !p.made() {
 		return nil
 	}
-	return p.tree.root
+	return p.scopes.root
 }
 
 // beginCall holds Close back until calls.Done. It refuses once the device is lost.
@@ -198,7 +199,7 @@ func (p *Pool) report(err error) {
 	if p.health.Note(err) == nil {
 		return
 	}
-	if !errors.Is(err, device.ErrDeviceLost) { // which is logged once
+	if !errors.Is(err, device.ErrDeviceLost) { // That is logged once.
 		p.log.backgroundFailure(err)
 	}
 	p.mu.Lock()

@@ -68,7 +68,7 @@ func TestAllocWaitsForADownloadOfAFreedBuffer(t *testing.T) {
 	r.free(x)
 	r.sim.Occupy(40 * mib)
 	allocated := r.allocInBackground(s, 30*mib)
-	for r.calls(fake.Malloc) < 3 && len(allocated) == 0 { // until it has failed twice
+	for r.calls(fake.MemInfo) < 3 && len(allocated) == 0 { // until it has failed twice
 		runtime.Gosched()
 	}
 	resume()

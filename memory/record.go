@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/heap"
 	"github.com/sluice/sluice/internal/observe"
 	"github.com/sluice/sluice/internal/timeline"
 )
@@ -13,22 +14,26 @@ import (
 type record struct {
 	stream *Stream
 
-	// Guarded by stream.mu. While the record has a pin, heap, block, view
-	// and tab stay as they are and may be read without it.
+	// Guarded by stream.mu. While the record has a pin, those from area to list stay as
+	// they are, and may be read without it.
 	generation uint64 // rises by two at Free, leaving room for isSlice
-	live       bool   // written under the lock of its block's cache too
-	readOnly   bool
-	lingering  lingering
-	sample     observe.Sample
-	heap       *heap
-	block      *block
-	view       *view // if set, block is the first of its parts
-	size       int64
-	own        counts // on the buffer's own stream
-	others     []use
-	pins       *pin
-	tab        *tab    // of its scope, if it has one
-	prev, next *record // in the tab while it is live; next also chains the spares
+	live       bool
+	plain      bool // it is one block of device memory, and cannot grow
+	// stillCharged says that it is freed, but counts against its scope until it is recycled.
+	stillCharged bool
+	lingering    lingering
+	sample       observe.Sample
+	area         *area
+	block        *heap.Block // nil while the record is spare
+	view         *heap.View  // if set, block is the first of its parts
+	growth       *growth     // set if it is growable
+	loan         *loan       // set if it is borrowed
+	list         *bufferList // of its scope, if it has one
+	size         int64
+	own          counts // on the buffer's own stream
+	others       []use
+	pins         *pin
+	prev, next   *record // in the list while it is live; next also chains the spares
 }
 
 // counts are a stream's stamps of its last write, and its last access of any kind.
@@ -39,25 +44,46 @@ type use struct {
 	counts
 }
 
+// recordSlab fills a size class of the Go heap.
+type recordSlab [28]record
+
 // restock makes records side by side, so that two streams seldom share a cache line.
 func (s *Stream) restock() {
-	records := make([]record, 31) // fills a size class of the Go heap
-	for i := range records {
-		records[i].stream, records[i].next, s.spare = s, s.spare, &records[i]
+	slab := new(recordSlab)
+	for i := range slab {
+		slab[i].stream, slab[i].next, s.spare = s, s.spare, &slab[i]
+	}
+	s.slabs = append(s.slabs, slab)
+}
+
+// recordsLocked yields those of the stream's buffers that are live, or freed but pinned.
+func (s *Stream) recordsLocked(yield func(*record) bool) {
+	for _, slab := range s.slabs {
+		for i := len(slab) - 1; i >= 0; i-- {
+			if r := &slab[i]; r.block != nil && !yield(r) {
+				return
+			}
+		}
 	}
 }
 
-func (r *record) addr() device.Addr {
-	if v := r.view; v != nil {
-		return device.Addr(v.addr) + device.Addr(v.offset)
-	}
-	return device.Addr(r.block.Addr)
+// start makes a spare record that of a live buffer.
+func (r *record) start(a *area, b *heap.Block, size int64) {
+	r.live, r.sample, r.area, r.block, r.size = true, observe.Sample{}, a, b, size
+	// The last owner's work counts as a write, so other streams wait for it.
+	r.own = counts{write: b.Stamp, access: b.Stamp}
 }
+
+func (r *record) piece() heap.Piece { return heap.Piece{Block: r.block, View: r.view} }
+
+func (r *record) addr() device.Addr { return device.Addr(r.piece().Addr()) }
+
+func (r *record) readOnly() bool { return r.loan != nil && r.loan.readOnly }
 
 // takeStamps returns all the work that may touch the buffer, and forgets it.
 func (r *record) takeStamps() *timeline.Stamps {
 	own := r.stream.now()
-	if r.heap == r.stream.pool.staging {
+	if r.area == r.stream.pool.staging {
 		own.Count = r.own.access // users never see it, so all its work is declared
 	}
 	stamps := make(timeline.Stamps, 0, 1+len(r.others)).With(own)

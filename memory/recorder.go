@@ -16,6 +16,7 @@ type RecorderConfig struct {
 
 // Recorder writes a pool's allocations and frees as a trace for "sluice replay".
 type Recorder struct {
+	_     [0]func() // Recorders cannot be compared.
 	pool  *Pool
 	trace *observe.Trace[*record, *Stream]
 }
@@ -36,31 +37,36 @@ func (p *Pool) NewRecorder(w io.Writer, config RecorderConfig) (*Recorder, error
 	if config.Backlog < 0 {
 		return nil, fmt.Errorf("%w: RecorderConfig.Backlog is negative (%d)", ErrInvalid, config.Backlog)
 	}
-	h := p.device
-	h.lockAll()
-	defer h.unlockAll()
-	if err := p.usable(); err != nil {
-		return nil, err
-	}
-	if h.recorder != nil && !h.recorder.trace.Ended() {
-		return nil, fmt.Errorf("%w: the pool is being recorded already", ErrInvalid)
-	}
 	rec := &Recorder{pool: p}
 	rec.trace = observe.NewTrace[*record, *Stream](observe.TraceConfig{
-		Device: p.info.Spec(), Backlog: config.Backlog, Count: h.allocated.add, Failed: rec.failed,
+		Device: p.info.Spec(), Backlog: config.Backlog, Count: p.device.allocated.Add, Failed: rec.failed,
 	})
-	for _, c := range h.caches {
-		h.revokeLocked(c)
+	var err error
+	p.streams.stop(func(all stopped) { err = rec.start(w, all) })
+	if err != nil {
+		return nil, err
 	}
-	for r := range h.liveLocked {
+	return rec, nil
+}
+
+func (rec *Recorder) start(w io.Writer, all stopped) error {
+	p := rec.pool
+	if err := p.usable(); err != nil {
+		return err
+	}
+	if p.recorder != nil && !p.recorder.trace.Ended() {
+		return fmt.Errorf("%w: the pool is being recorded already", ErrInvalid)
+	}
+	all.revokeCredit()
+	for r := range all.liveOnDevice {
 		rec.trace.Existing(r, r.size, r.stream)
 		if r.stream.retired {
 			rec.trace.StreamClosed(r.stream)
 		}
 	}
 	rec.trace.Start(w)
-	h.recorder = rec
-	return rec, nil
+	p.recorder = rec
+	return nil
 }
 
 // Close ends the recording, and waits up to [Config.CloseTimeout] for the writer to
@@ -77,7 +83,7 @@ func (rec *Recorder) Close() error {
 }
 
 // allocated counts a new buffer. Like freed and grown it takes the place of the
-// heap's own counting, and needs the lock of the buffer's cache.
+// meter's own counting, and needs the lock of the buffer's stream.
 func (rec *Recorder) allocated(r *record) { rec.trace.Allocated(r, r.size, r.stream) }
 
 func (rec *Recorder) freed(r *record) { rec.trace.Freed(r, r.size) }
@@ -93,20 +99,20 @@ func (rec *Recorder) failed(cause error) {
 
 // detach gives the streams their fast paths back.
 func (rec *Recorder) detach() {
-	h := rec.pool.device
-	h.lockAll()
-	defer h.unlockAll()
-	if h.recorder == rec {
-		h.recorder = nil
-	}
+	p := rec.pool
+	p.streams.stop(func(stopped) {
+		if p.recorder == rec {
+			p.recorder = nil
+		}
+	})
 }
 
 // endRecording is for the pool's Close, so that leaks stay live in the trace.
-func (h *heap) endRecording() {
-	h.lockAll()
-	defer h.unlockAll()
-	if h.recorder != nil {
-		h.recorder.trace.End()
-		h.recorder = nil
-	}
+func (p *Pool) endRecording() {
+	p.streams.stop(func(stopped) {
+		if p.recorder != nil {
+			p.recorder.trace.End()
+			p.recorder = nil
+		}
+	})
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"runtime"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -44,7 +45,7 @@ func (r simRig) churnRequests(total int, between func()) {
 		size := (4 + random.Int64N(mostMiB-3)) * mib
 		request, err := r.TryAdmit(r.ChargeGrowable(size))
 		require.NoError(r.t, err, "request %d", i)
-		kv, err := request.AllocGrowable(s, mib, size)
+		kv, err := request.AllocGrowable(s, mib, 2*mostMiB*mib) // too large to be cut from the request
 		require.NoError(r.t, err)
 		kv, err = kv.Grow(size)
 		require.NoError(r.t, err)
@@ -65,11 +66,26 @@ func (r simRig) churnRequests(total int, between func()) {
 func TestIdleViewsStayWithinTheBudgetOfMappings(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const ceiling = 4000
-		r := newSimRigOn(t, fake.Config{}, declaresCeiling(ceiling), memory.Config{IdleTimeout: time.Minute})
-		weights := r.alloc(r.stream(), 4<<30) // which make the views' budget of bytes ample
+		r := newSimRigOn(t, fake.Config{}, declaresCeiling(ceiling), memory.Config{Limit: 5 << 30, IdleTimeout: time.Minute})
+		s, random := r.stream(), rand.New(rand.NewPCG(1, 2))
+		weights := r.alloc(s, 4<<30) // which make the views' budget of bytes ample
 		defer r.free(weights)
-		r.churnRequests(300, synctest.Wait) // for the unmaps, lest their backlog reach the ceiling
-		elapse(time.Minute / 2)             // it prunes, but gives no memory back yet
+		var live []memory.Buffer
+		for range 120 { // Small pages, of which each later buffer needs several.
+			live = append(live, r.alloc(s, 8*mib))
+		}
+		for range 1500 {
+			size := (8 + random.Int64N(56)) * mib
+			for r.Stats().Allocated+size > 4<<30+900*mib {
+				i := random.IntN(len(live))
+				r.free(live[i])
+				live = slices.Delete(live, i, i+1)
+			}
+			live = append(live, r.alloc(s, size))
+			synctest.Wait() // for the unmaps, lest their backlog reach the ceiling
+		}
+		r.free(live...)
+		elapse(time.Minute / 2) // it prunes, but gives no memory back yet
 		l := r.sim.Ledger()
 		require.InDelta(t, ceiling/4-15, l.Mappings-l.Handles, 15, "mappings of idle views")
 		require.EqualValues(t, l.Mappings, r.Stats().Mappings)

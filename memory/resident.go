@@ -3,51 +3,12 @@ package memory
 import (
 	"errors"
 	"fmt"
+
+	"github.com/sluice/sluice/internal/heap"
 )
 
-// Requests are admitted in order, so one that can never fit beside a model's
-// weights would hold up all others for as long as it waits. Two checks refuse it:
-// one at once, by counting bytes, and one for what only placement can tell.
-
-// ownLocked returns what the scope has allocated itself. It needs tree.mu and lockAll.
-func (sc *Scope) ownLocked() int64 {
-	bytes := sc.allocated()
-	for child := range sc.children {
-		bytes -= child.allocated()
-	}
-	return bytes
-}
-
-// besideResidentsLocked refuses bytes that some limit above sc has no room for
-// beside resident buffers and guarantees.
-func (sc *Scope) besideResidentsLocked(bytes int64) (err error) {
-	t := &sc.pool.tree
-	if len(t.residents) == 0 {
-		return nil
-	}
-	t.root.heap.lockAll()
-	defer t.root.heap.unlockAll()
-	var floor func(a *Scope) int64
-	floor = func(a *Scope) (total int64) {
-		if _, resident := t.residents[a]; resident {
-			total = a.ownLocked()
-		}
-		if a == sc {
-			total += bytes
-		}
-		for child := range a.children {
-			if !child.admitted {
-				total += max(child.promised, floor(child))
-			}
-		}
-		if over := total - a.limit.Load(); over > 0 && err == nil && sc.within(a) {
-			err = fmt.Errorf("%w, beside resident buffers", a.tooLarge(bytes, max(0, bytes-over)))
-		}
-		return total
-	}
-	floor(t.root)
-	return err
-}
+// A request that can never fit beside a model's weights would wait for ever. Package quota
+// refuses it at once if counting bytes shows that. This file is for what only placement can tell.
 
 // standstill describes a pool in which only resident buffers hold memory. If two
 // are equal, that was so all the time between them. Otherwise it is zero.
@@ -56,41 +17,25 @@ type standstill struct {
 	allocs, scopes uint64
 }
 
-func (t *tree) standstillLocked() (now standstill) {
-	if len(t.residents) == 0 || t.root.traffic.requests > 0 {
+func (p *Pool) standstill() standstill {
+	usage, h := p.quota.Usage(), p.device.heap
+	moving := h.Supply.Releases.State().Busy || h.Pinned.Load() > 0 || h.Lent.Load() > 0
+	if usage.Resident == 0 || usage.Resident != p.device.allocated.Now() || h.SetAside().Now() > 0 || moving {
 		return standstill{}
 	}
-	h := t.root.heap
-	h.lockAll()
-	defer h.unlockAll()
-	for sc := range t.residents {
-		now.resident += sc.ownLocked()
-	}
-	moving := h.leaving > 0 || h.unmapping.Load() > 0 || h.lingering.Load() > 0 || h.lent.Load() > 0
-	if now.resident == 0 || now.resident != h.allocated.now.Load() || len(h.leases) > 0 || moving {
-		return standstill{}
-	}
-	for _, c := range h.caches {
-		now.allocs += c.allocs
-	}
-	now.scopes = t.born
-	return now
+	return standstill{usage.Resident, h.Allocs(), p.scopes.newest.Load()}
 }
 
-// hopelessLocked returns an error if a try for bytes, which began at *last and has
-// just failed with err, had the pool to itself but for resident buffers. It updates *last.
-func (t *tree) hopelessLocked(last *standstill, bytes int64, err error) error {
-	oom, lacking := errors.AsType[*OOMError](err)
-	if !lacking {
-		return nil
+// unlessHopeless returns err, the failure of a search for bytes, unless that had the pool
+// to itself but for resident buffers.
+func (p *Pool) unlessHopeless(before standstill, bytes int64, err error) error {
+	shortage, lacking := errors.AsType[*heap.Shortage](err)
+	if !lacking || before == (standstill{}) || before != p.standstill() {
+		return err
 	}
-	before := *last
-	*last = t.standstillLocked()
-	alone := before != (standstill{}) && before == *last
-	mayPass := oom.Cause == CausePending || oom.Refusal != nil
-	if !alone || mayPass {
-		return nil
+	if shortage.Cause == heap.Pending || shortage.Cause == heap.DriverBusy || shortage.Refusal != nil {
+		return err
 	}
 	return fmt.Errorf("%s: %w: there is no place for %d bytes beside the %d of resident buffers",
-		t.root.pool.info.Spec(), ErrTooLarge, bytes, before.resident)
+		p.info.Spec(), ErrTooLarge, bytes, before.resident)
 }

@@ -51,13 +51,14 @@ func TestWhatOnlyPlacementRulesOutDoesNotHoldUpTheQueue(t *testing.T) {
 
 		// While anything else may yet be freed, it has to wait.
 		r.closeScopes(running)
-		r.requireAdmitted(tickets)
-		require.EqualValues(t, 2, r.Stats().Waiting)
+		r.requireAdmitted(tickets, 1)
+		r.closeScopes(tickets[1].request)
+		r.requireAdmitted(tickets, 1)
+		require.EqualValues(t, 1, r.Stats().Waiting)
 		r.free(passing)
 		r.requireAdmitted(tickets, 1)
 		require.ErrorIs(t, tickets[0].err, memory.ErrTooLarge)
 		require.ErrorContains(t, tickets[0].err, "beside the 8 of resident buffers")
-		r.closeScopes(tickets[1].request)
 		_, err := model.TryAdmit(100*mib - 1024)
 		require.ErrorIs(t, err, memory.ErrTooLarge)
 		r.closeScopes(model)

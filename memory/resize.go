@@ -3,7 +3,9 @@ package memory
 import (
 	"fmt"
 
+	"github.com/sluice/sluice/internal/heap"
 	"github.com/sluice/sluice/internal/place"
+	"github.com/sluice/sluice/internal/quota"
 )
 
 // Resize changes the bytes of a request. It never waits, since requests that
@@ -27,65 +29,64 @@ func (sc *Scope) Resize(bytes int64) error {
 	defer p.calls.Done()
 	sc.resizing.Lock()
 	defer sc.resizing.Unlock()
-	l := sc.heap.lease
-	l.enter()
-	defer l.exit()
-	if err := sc.usable(); err != nil {
-		return err
+	request := sc.area.request
+	if !request.hold() {
+		return sc.usable()
 	}
-	if old := sc.limit.Load(); bytes > old {
-		return sc.failed(sc.enlarge(old, bytes))
+	defer request.release()
+	err := sc.checkBytes(bytes)
+	if err == nil && bytes > sc.node.Limit() {
+		err = sc.enlarge(bytes)
+	} else if err == nil {
+		err = sc.reduce(bytes)
 	}
-	return sc.failed(sc.reduce(bytes))
+	return sc.failed(&p.device, err)
 }
 
-func (sc *Scope) enlarge(from, to int64) error {
-	t := &sc.pool.tree
-	t.mu.Lock()
-	err := sc.parent.admissibleLocked(to)
-	t.mu.Unlock()
-	if err != nil {
-		return err
+func (sc *Scope) enlarge(bytes int64) error {
+	if !sc.ownsRegion() {
+		return sc.node.Enlarge(quota.Claim{Bytes: bytes})
 	}
-	b := bid{parent: sc.parent, asker: sc, from: from, to: to, known: new(refusal), commitLocked: func() {
-		sc.limit.Store(to)
-		sc.countLocked(0, to-from)
-	}}
-	if sc.ownsLease() {
-		b.lease = sc.heap.lease
-	}
-	_, err = b.place()
-	return err
-}
-
-func (sc *Scope) reduce(to int64) (err error) {
-	t, l := &sc.pool.tree, sc.heap.lease
-	t.exactly(func() {
-		from, used := sc.limit.Load(), sc.used.Load()
-		if err = sc.usable(); err == nil && used > to {
-			oom := sc.heap.newOOM(CauseQuota, to)
-			oom.Scope, oom.ScopeLimit, oom.ScopeCharged = sc.name, to, used
-			err = oom
-		} else if err == nil {
-			sc.limit.Store(to)
-			sc.parent.add(to-from, 0)
-			sc.countLocked(0, to-from)
-			if sc.ownsLease() { // the bytes stay counted until they have gone back
-				l.moveOverheadLocked(overhead{l.overhead.loose, l.overhead.own + from - to})
-			}
-			t.wake()
+	request, from := sc.area.request, sc.node.Limit()
+	region := request.region
+	for skipStock := false; ; skipStock = true {
+		b := &bid{parent: sc.parent, bytes: bytes, granules: request.inGranules.Load(), skipStock: skipStock, has: region.Size()}
+		b.empty = !b.granules && sc.Stats().Allocated == 0
+		if b.granules {
+			b.usable = region.Granules().Promised
 		}
-	})
-	if err != nil || !sc.ownsLease() {
+		if err := b.withoutWaiting(func() error { return sc.node.Enlarge(b.claim()) }); err != nil {
+			return withRequested(err, bytes-from)
+		}
+		memory := b.collect()
+		err := memory.mapAll()
+		if err == nil {
+			for _, reservation := range memory.memory {
+				region.Add(reservation)
+			}
+			region.Shrink(max(memory.size, b.has))
+			request.recount()
+			return nil
+		}
+		memory.giveBack()
+		_ = sc.node.Reduce(from) // This fails only if another goroutine has already used the new bytes.
+		request.recount()
+		if skipStock || !heap.IsMappingRefusal(err) {
+			return err
+		}
+	}
+}
+
+func (sc *Scope) reduce(bytes int64) error {
+	if err := sc.node.Reduce(bytes); err != nil || !sc.ownsRegion() {
 		return err
 	}
-	g := sc.pool.Granule()
-	roomy, _, _ := sc.pool.termsFor(to, g)
-	if !roomy.granular && g > 0 && l.granules() > 0 {
-		roomy.size = place.RoundUp(roomy.size, g)
+	request := sc.area.request
+	keep, _, _ := sc.pool.sizesFor(bytes)
+	if granule := sc.pool.Granule(); granule > 0 && request.inGranules.Load() {
+		keep = place.RoundUp(keep, granule)
 	}
-	l.shrink(roomy.size)
-	l.recount(0)
-	t.wake()
+	request.region.Shrink(keep)
+	request.recount()
 	return nil
 }

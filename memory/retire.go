@@ -32,7 +32,7 @@ func (s *Stream) shutDown() error {
 // dismantle leaves to Pool.Close a stream whose last event could not be
 // recorded. It must live on, to be asked about its work.
 func (s *Stream) dismantle() error {
-	s.pool.device.retire(s)
+	s.retire()
 	if err := s.line.Seal(); err != nil {
 		if s.borrowed { // its owner may destroy it next
 			if failure := s.line.Drain(); failure != nil {
@@ -48,6 +48,21 @@ func (s *Stream) dismantle() error {
 		return s.destroy()
 	}
 	return s.checkOn()
+}
+
+// retire hands the stream's blocks, live ones too, to the pool.
+func (s *Stream) retire() {
+	p := s.pool
+	p.device.heap.Detach(&s.cache)
+	s.mu.Lock()
+	s.retired = true
+	s.credit.Close()
+	if p.recorder != nil {
+		p.recorder.retired(s)
+	}
+	s.mu.Unlock()
+	p.quota.Meter.Settle() // The meter must not keep the stream on its list.
+	p.streams.retire(s)
 }
 
 func (s *Stream) markDown() {
@@ -95,10 +110,10 @@ func (s *Stream) finish() error {
 // Waiting for them instead would cost a thread each.
 func (p *Pool) reap(n int) (destroyed bool) {
 	p.mu.Lock()
-	n = min(n, len(p.closing))
-	batch := slices.Clone(p.closing[:n])
-	clear(p.closing[:n]) // or the array would keep them
-	p.closing = p.closing[n:]
+	n = min(n, len(p.streams.closing))
+	batch := slices.Clone(p.streams.closing[:n])
+	clear(p.streams.closing[:n]) // or the array would keep them
+	p.streams.closing = p.streams.closing[n:]
 	p.mu.Unlock()
 	for _, s := range batch {
 		before := s.destroyed
@@ -116,18 +131,18 @@ func (p *Pool) freeHandle(deadline time.Time) bool {
 		return false
 	}
 	// Taken first, so that a stream which finishes meanwhile ends the wait.
-	pending := make(map[*timeline.Timeline]uint64)
+	var pending timeline.Stamps
 	p.mu.Lock()
-	for _, s := range p.closing {
+	for _, s := range p.streams.closing {
 		if last := s.now(); !last.Passed() {
-			pending[last.Line] = last.Count
+			pending = append(pending, last)
 		}
 	}
 	p.mu.Unlock()
 	if destroyed := p.reap(math.MaxInt); destroyed || len(pending) == 0 {
 		return destroyed
 	}
-	p.report(p.waitAny(deadline, nil, 0, pending))
+	p.report(p.card.WaitAny(pending, timeline.Wakeup{Deadline: deadline}))
 	return p.reap(math.MaxInt)
 }
 
@@ -137,8 +152,10 @@ func (p *Pool) putBack(s *Stream) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if gone {
-		delete(p.streams, s)
+		delete(p.streams.inDriver, s)
+		delete(p.streams.borrowed, s)
+		p.streams.launchers.forget(s)
 	} else {
-		p.closing = append(p.closing, s)
+		p.streams.closing = append(p.streams.closing, s)
 	}
 }

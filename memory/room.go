@@ -6,61 +6,36 @@ import (
 	"time"
 
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/heap"
+	"github.com/sluice/sluice/internal/timeline"
 )
 
 // Streams and events take device memory too, so a driver may refuse one while the
 // pool holds idle memory.
 
+const (
+	// roomPatience is how long makeRoom waits for the driver.
+	roomPatience = 100 * time.Millisecond
+	// roomRetry is how soon awaitRoom looks again, since not all that makes memory idle is announced.
+	roomRetry = 10 * time.Millisecond
+)
+
 // makeRoom gives one piece of idle device memory back, and reports whether the
 // driver has it. It waits for no queued work, and only briefly for the driver.
 func (p *Pool) makeRoom(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, tidyPatience)
-	defer cancel()
-	h := p.device
-	before := h.supply.frees.Load()
-	if !p.beginRelease() {
-		return false
-	}
-	for freed := h.freed.next(); h.isReleasing() && ctx.Err() == nil; freed = h.freed.next() {
-		select {
-		case <-freed:
-		case <-ctx.Done():
-		}
-	}
-	return h.supply.frees.Load() != before
-}
-
-// beginRelease starts no release beside another, since each may hold a thread for
-// as long as the device is busy.
-func (p *Pool) beginRelease() (begun bool) {
-	h := p.device
-	if h.isReleasing() || p.beginCall() != nil {
+	if p.beginCall() != nil {
 		return false
 	}
 	defer p.calls.Done()
-	if p.checkCaptures() != nil {
+	h := p.device.heap
+	before := h.Supply.Frees()
+	if !h.ReleaseOne() {
 		return false
 	}
-	_, busy := h.idleStamps()
-	p.report(h.poll(busy))
-	offered := 0
-	leaving := h.detach(func(spare) bool {
-		offered++
-		return offered == 1
-	})
-	if len(leaving) > 0 {
-		p.calls.Go(func() {
-			_, err := h.release(leaving)
-			p.report(err)
-		})
-	}
-	return len(leaving) > 0
-}
-
-func (h *heap) isReleasing() bool {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.leaving > 0
+	ctx, cancel := context.WithTimeout(ctx, roomPatience)
+	defer cancel()
+	h.Supply.Releases.Await(ctx)
+	return h.Supply.Frees() != before
 }
 
 func (p *Pool) allocDeadline() time.Time { return time.Now().Add(max(0, p.config.AllocTimeout)) }
@@ -74,24 +49,24 @@ func withRoom[H device.Stream | device.Event](p *Pool, deadline time.Time, creat
 		if !errors.Is(err, device.ErrOutOfMemory) {
 			return handle, p.health.Note(err)
 		}
-		if time.Since(deadline) > grace || !p.awaitRoom(deadline) {
+		if time.Since(deadline) > heap.Grace || !p.awaitRoom(deadline) {
 			return handle, err
 		}
 	}
 }
 
 func (p *Pool) awaitRoom(deadline time.Time) bool {
-	h := p.device
-	for before := h.supply.frees.Load(); ; {
-		freed := h.freed.next()
-		if p.makeRoom(context.Background()) || h.supply.frees.Load() != before {
+	h := p.device.heap
+	for before := h.Supply.Frees(); ; {
+		freed := h.Freed.Next()
+		if p.makeRoom(context.Background()) || h.Supply.Frees() != before {
 			return true
 		}
-		idle, busy := h.idleStamps()
-		if idle == 0 && !h.isReleasing() || !time.Now().Before(deadline) || p.usable() != nil {
-			return h.supply.frees.Load() != before
+		idle, busy := h.Releasable()
+		if idle == 0 && !h.Supply.Releases.State().Freeing || !time.Now().Before(deadline) || p.usable() != nil {
+			return h.Supply.Frees() != before
 		}
-		// Not all that makes memory idle is announced, so it looks again soon.
-		p.report(p.waitAny(time.Now().Add(min(maxPause, time.Until(deadline))), freed, quickestRetry, p.waitable(busy)))
+		until := time.Now().Add(min(roomRetry, time.Until(deadline)))
+		p.report(p.card.WaitAny(busy, timeline.Wakeup{Deadline: until, Changed: freed, Pause: quickestRetry}))
 	}
 }

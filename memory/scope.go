@@ -2,10 +2,12 @@ package memory
 
 import (
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
+
+	"github.com/sluice/sluice/internal/backing"
+	"github.com/sluice/sluice/internal/pages"
+	"github.com/sluice/sluice/internal/quota"
 )
 
 // ScopeConfig sets up a Scope. Its sizes are bytes of device memory, as asked for.
@@ -13,7 +15,8 @@ type ScopeConfig struct {
 	// Name identifies the scope in errors, profiles and metrics. It need not be unique.
 	Name string
 	// Limit is the most that the scope and its children may have allocated,
-	// admitted or guaranteed at once. Zero means no limit of its own.
+	// admitted or guaranteed at once. Buffers that are freed but still lent count too, and so
+	// do overdrafts and the rounding of growable buffers, past a small allowance. Zero means no limit of its own.
 	Limit int64
 	// Guarantee is how much of every enclosing limit is kept from others, whether
 	// or not the scope uses it. Requests within it do not queue behind other scopes'.
@@ -24,13 +27,17 @@ type ScopeConfig struct {
 	ShortLived bool
 	// Resident says that the scope's own buffers stay, as a model's weights do. A
 	// request that cannot fit beside them is then [ErrTooLarge], where it would
-	// otherwise wait for them to be freed, ahead of all others.
+	// otherwise wait for them to be freed.
 	Resident bool
 	// HeldOutside says that the scope's own buffers are in the hands of code that Close
 	// cannot stop, such as a C library. Closing the scope, or the pool, then ends
 	// them as usual, but keeps each one's memory until Free is called for it. Until then it counts
 	// like a buffer that is freed but lent. Keeping memory for graphs is left to that code.
 	HeldOutside bool
+	// Granular makes the requests in and below the scope of pages of one granule, which a
+	// request can map again in any order. That keeps the promise to those that free in any
+	// order, but costs each a mapping for every granule. It needs a [Pool.Granule].
+	Granular bool
 }
 
 // Scope is a part of a pool with its own limit, figures and lifetime, such as a
@@ -39,31 +46,28 @@ type Scope struct {
 	// Fixed at birth.
 	pool        *Pool
 	parent      *Scope // nil in the root, which stands for the pool
-	id          uint64
+	id          pages.Owner
 	name        string
 	label       string // name, without the parts that have none
+	node        *quota.Node
 	account     *account
-	heap        *heap // main memory, or the lease of the request that it lies in
+	area        *area // main memory, or that of the request that it lies in
 	admitted    bool
 	shortLived  bool
 	heldOutside bool
-
-	quota
-	host, l3 atomic.Int64
+	granular    bool
 
 	closing  sync.Once
-	closed   atomic.Bool // set under tree.mu
+	closed   atomic.Bool   // set under mu
+	done     chan struct{} // closed with it
 	resizing sync.Mutex
+	// granuleRequests is how many of its next requests are to get pages of one granule.
+	granuleRequests atomic.Int32
 
-	// Guarded by tree.mu.
+	mu       sync.Mutex
 	children map[*Scope]struct{}
-	tabs     []*tab
-	queue    queue
-	traffic  traffic
+	lists    []*bufferList
 }
-
-// traffic counts the requests below a scope, other than those within a request.
-type traffic struct{ requests, admitted, waiting, waitingBytes int64 }
 
 // NewScope makes a scope directly in the pool; see [Scope.NewScope].
 func (p *Pool) NewScope(config ScopeConfig) (*Scope, error) { return p.root().NewScope(config) }
@@ -80,40 +84,49 @@ func (sc *Scope) NewScope(config ScopeConfig) (*Scope, error) {
 		return nil, fmt.Errorf("%w: the Guarantee (%d) is above the Limit (%d)", ErrInvalid, config.Guarantee, config.Limit)
 	}
 	child, err := sc.newScope(config)
-	return child, sc.failed(err)
+	return child, sc.failed(&sc.pool.device, err)
 }
 
 func (sc *Scope) newScope(config ScopeConfig) (*Scope, error) {
-	t := &sc.pool.tree
-	t.mu.Lock()
-	defer t.mu.Unlock()
+	p := sc.pool
 	if err := sc.usable(); err != nil {
 		return nil, err
 	}
-	if config.Guarantee > 0 {
-		if err := sc.impossibleLocked(config.Guarantee, 0); err != nil {
-			return nil, err
-		}
-		sc.heap.lockAll()
-		defer sc.heap.unlockAll()
-		if sc.heap.lease == nil {
-			t.guardLocked()
-		}
-		if full := sc.chargeLocked(config.Guarantee, 0); full != nil {
-			return nil, full.overQuota(config.Guarantee)
-		}
+	p.beginClearing()
+	if config.Guarantee > 0 && sc.area.request == nil {
+		p.beginGuarantees()
 	}
-	child := sc.adoptLocked(config.Name, least(config.Limit), sc.heap)
+	child := sc.newChild(config.Name)
 	child.shortLived, child.heldOutside = config.ShortLived, config.HeldOutside
-	child.guarantee, child.promised = config.Guarantee, config.Guarantee
-	if config.Resident && sc.heap.lease == nil {
-		t.residents[child] = struct{}{}
+	child.granular = sc.granular || config.Granular
+	node, err := sc.node.NewScope(quota.ScopeConfig{
+		Name: child.name, Limit: backing.Tightest(config.Limit), Guarantee: config.Guarantee, Resident: config.Resident,
+	})
+	if err != nil {
+		return nil, err
 	}
-	if child.guarantee > 0 && sc.heap.lease == nil {
-		t.guarantors[child] = struct{}{}
-		t.wake() // it may have made a waiting request impossible
+	child.node = node
+	if err := sc.adopt(child); err != nil {
+		node.Leave()
+		return nil, err
 	}
 	return child, nil
+}
+
+// beginGuarantees has the pool's own buffers charged from now on, and finds out how much
+// of its limit the card can really give.
+func (p *Pool) beginGuarantees() {
+	if !p.quota.Guarded() {
+		p.streams.stop(func(all stopped) {
+			all.revokeCredit()
+			p.quota.Guard()
+			p.detour.Store(true)
+		})
+	}
+	if p.beginCall() == nil {
+		defer p.calls.Done()
+		p.sampleMemory()
+	}
 }
 
 // Name returns the names from the pool down to the scope, joined by slashes. A
@@ -133,8 +146,8 @@ func (sc *Scope) Pool() *Pool {
 	return sc.pool
 }
 
-// ownsLease reports whether sc is a request that lies in no other.
-func (sc *Scope) ownsLease() bool { return sc.admitted && sc.heap != sc.parent.heap }
+// ownsRegion reports whether sc is a request that lies in no other.
+func (sc *Scope) ownsRegion() bool { return sc.admitted && sc.area != sc.parent.area }
 
 func (sc *Scope) usable() error {
 	if err := sc.pool.usable(); err != nil {
@@ -162,65 +175,47 @@ func (sc *Scope) Close() error {
 // close tells left of each buffer that it frees.
 func (sc *Scope) close(left func(*record)) {
 	sc.closing.Do(func() {
-		t := &sc.pool.tree
-		t.mu.Lock()
-		sc.shutLocked()
-		children, tabs := slices.Collect(maps.Keys(sc.children)), sc.tabs
-		sc.tabs = nil
-		t.mu.Unlock()
+		sc.shut()
+		sc.mu.Lock()
+		lists := sc.lists
+		sc.lists = nil
+		sc.mu.Unlock()
 
-		for _, child := range children {
+		for _, child := range sc.listChildren() {
 			child.close(left)
 		}
 		closing := &scopeClosing{scope: sc}
-		for _, tab := range tabs {
-			tab.close(closing, left)
+		for _, list := range lists {
+			list.close(closing, left)
 		}
-		closing.coverLaunches(tabs)
+		closing.coverLaunches(lists)
 		if sc.parent == nil {
 			return
 		}
-		if sc.ownsLease() {
-			sc.heap.lease.end()
+		if sc.ownsRegion() {
+			sc.area.request.close()
+		} else {
+			sc.node.Leave()
 		}
-		t.exactly(sc.leaveLocked)
+		sc.parent.mu.Lock()
+		defer sc.parent.mu.Unlock()
+		delete(sc.parent.children, sc)
 	})
 }
 
-// shutLocked refuses anything new in the whole subtree, before any of it is freed.
-func (sc *Scope) shutLocked() {
-	if sc.closed.Swap(true) {
+// shut refuses anything new in the whole subtree, before any of it is freed.
+func (sc *Scope) shut() {
+	sc.mu.Lock()
+	already := sc.closed.Swap(true)
+	sc.mu.Unlock()
+	if already {
 		return
 	}
-	sc.failWaitersLocked(sc.usable())
-	for child := range sc.children {
-		child.shutLocked()
+	if sc.parent != nil { // The root has the pool's own channel.
+		close(sc.done)
 	}
-}
-
-// leaveLocked gives the parent back what an emptied scope had set aside.
-func (sc *Scope) leaveLocked() {
-	t := &sc.pool.tree
-	if sc.admitted {
-		sc.parent.add(-sc.limit.Load(), 0)
-		sc.countLocked(-1, -sc.limit.Load())
-	} else if used := sc.used.Load(); sc.guarantee > used {
-		sc.parent.add(used-sc.guarantee, 0)
-	}
-	sc.guarantee, sc.promised = 0, 0
-	delete(t.guarantors, sc)
-	delete(t.residents, sc)
-	delete(sc.parent.children, sc)
-	t.wake()
-}
-
-// countLocked notes a change in the request sc, up to the one that it lies in.
-func (sc *Scope) countLocked(requests, bytes int64) {
-	for a := sc.parent; a != nil; a = a.parent {
-		a.traffic.requests += requests
-		a.traffic.admitted += bytes
-		if a.admitted {
-			return
-		}
+	sc.node.Shut()
+	for _, child := range sc.listChildren() {
+		child.shut()
 	}
 }

@@ -5,7 +5,8 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/sluice/sluice/internal/place"
+	"github.com/sluice/sluice/internal/backing"
+	"github.com/sluice/sluice/internal/heap"
 	"github.com/sluice/sluice/internal/timeline"
 )
 
@@ -46,10 +47,11 @@ type queuedChunk struct {
 	size   int64
 }
 
-func (st *stagingShares) init(s *supply) {
+func (st *stagingShares) init(s *backing.Supply) {
 	// Half of the limit must hold two chunks, for a transfer to overlap its copies.
-	if st.chunk = min(maxChunk, s.limit/4) &^ (s.unit - 1); st.chunk > 0 {
-		st.limit = s.limit - s.limit%st.chunk
+	st.chunk = min(maxChunk, s.Limit/4) &^ (s.Unit - 1)
+	if st.chunk > 0 {
+		st.limit = s.Limit - s.Limit%st.chunk
 	}
 	st.shares = make(map[*timeline.Timeline]*stagingShare)
 }
@@ -143,47 +145,48 @@ func (o operation) stage(b Buffer) (Buffer, error) {
 	if p.caps.Async == nil || p.caps.Pinned == nil || b.hostBytes() != nil || size == 0 {
 		return Buffer{}, nil
 	}
-	m := p.tree.root.newMiss(p.staging, o.stream, nil, size)
-	m.request = place.Uniform(m.request.Size)
-	ok, busy := st.claim(line, m.request.Size)
+	h := p.staging.heap
+	held := h.Supply.BlockSize(size)
+	ok, busy := st.claim(line, held)
 	if !ok {
-		if err := m.poll(busy); err != nil {
+		if err := p.card.Poll(busy); err != nil {
 			return Buffer{}, err
 		}
-		if ok, _ = st.claim(line, m.request.Size); !ok {
+		if ok, _ = st.claim(line, held); !ok {
 			return Buffer{}, nil
 		}
 	}
-	found, err := m.reuse(m.request)
-	if found == nil && err == nil {
-		found, err = st.grow(&m)
+	al := p.scopes.root.newAllocation(p.staging, o.stream, nil, size)
+	piece, err := h.Reuse(al.need)
+	if piece.Block == nil && err == nil {
+		piece, err = st.grow(h, al.need)
 	}
 	var staged Buffer
-	if found != nil {
-		staged, err = m.issue(found)
+	if piece.Block != nil {
+		staged, err = al.issue(piece, nil)
 	}
 	if staged.size == 0 {
-		st.giveUp(m.request.Size, timeline.Stamp{Line: line})
+		st.giveUp(held, timeline.Stamp{Line: line})
 	}
 	return staged, err
 }
 
-func (st *stagingShares) grow(m *miss) (*block, error) {
+func (st *stagingShares) grow(h *heap.Heap, need heap.Need) (heap.Piece, error) {
 	turn := &st.growLarge
-	if m.request.Size <= st.chunk/4 {
+	if need.Size <= st.chunk/4 {
 		turn = &st.growSmall
 	}
 	turn.Lock()
 	defer turn.Unlock()
 	// The transfer before this one may have left room.
-	if b := m.takeReady(m.request); b != nil {
-		return b, nil
+	if piece, err := h.Reuse(need); piece.Block != nil || err != nil {
+		return piece, err
 	}
 	defer st.pinning.Add(-st.chunk)
-	if pinning := st.pinning.Add(st.chunk); pinning > m.room() {
-		return nil, nil
+	if pinning := st.pinning.Add(st.chunk); pinning > h.Supply.Room() {
+		return heap.Piece{}, nil
 	}
-	return m.growBy(st.chunk)
+	return h.GrowBy(need, st.chunk)
 }
 
 // stageInTurn is stage that waits for the stream's own earlier chunks, one at a

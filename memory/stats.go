@@ -1,5 +1,7 @@
 package memory
 
+import "github.com/sluice/sluice/internal/quota"
+
 // Stats are a pool's figures, in bytes unless they count something.
 type Stats struct {
 	// Allocated is the sum of the sizes asked for by live device buffers.
@@ -11,7 +13,7 @@ type Stats struct {
 	// if there is neither.
 	Limit int64
 	// Pending was freed, but is still lent, or work that its own stream does not
-	// wait for is not yet known to be done with it.
+	// wait for is not yet known to be done with it. Within a request, only the first counts.
 	Pending int64
 	// LargestFree is the longest reserved range that no buffer or request
 	// holds. With virtual memory, a larger request may fit without growth all the same.
@@ -61,42 +63,32 @@ func (p *Pool) Stats() Stats {
 		return Stats{}
 	}
 	var st Stats
-	st.HostAllocated, st.PeakHostAllocated = p.host.allocated.read()
-	st.HostReserved, st.PeakHostReserved = p.host.supply.reserved.read()
-	st.StagingReserved = p.staging.supply.reserved.now.Load()
-	st.Borrowed = p.borrowed.allocated.now.Load()
+	st.HostAllocated, st.PeakHostAllocated = p.host.allocated.Read()
+	st.HostReserved, st.PeakHostReserved = p.host.heap.Supply.Reserved.Read()
+	st.StagingReserved = p.staging.heap.Supply.Reserved.Now()
+	st.Borrowed = p.borrowed.allocated.Now()
 	if p.l3 != nil {
-		st.L3Allocated, st.PeakL3Allocated = p.l3.allocated.read()
-		st.L3Reserved, st.PeakL3Reserved = p.l3.supply.reserved.read()
+		st.L3Allocated, st.PeakL3Allocated = p.l3.allocated.Read()
+		st.L3Reserved, st.PeakL3Reserved = p.l3.heap.Supply.Reserved.Read()
 	}
-
-	root := p.tree.root.Stats()
+	root := p.scopes.root.Stats()
 	st.Limit = root.Limit
 	st.Requests, st.Admitted, st.Waiting, st.WaitingBytes = root.Requests, root.Admitted, root.Waiting, root.WaitingBytes
-	st.DeviceFree, st.Foreign, st.DeviceKnown = p.watch.memory()
-	for _, s := range p.allStreams() {
-		if s.line.Stuck() {
-			st.StuckStreams++
-		}
-	}
+	st.StuckStreams = p.watch.stuckStreams()
 
-	h := p.device
-	h.lockAll()
-	defer h.unlockAll()
-	st.Allocated, st.PeakAllocated = h.allocated.read()
-	st.Reserved, st.PeakReserved = h.supply.reserved.read()
-	st.DriverAllocs, st.DriverFrees = h.supply.allocs.Load(), h.supply.frees.Load()
-	st.DriverMaps, st.DriverUnmaps = h.supply.maps.Load(), h.supply.unmaps.Load()
-	st.Mappings = h.supply.mappings.now.Load()
-	st.SetAside = h.leased.now.Load()
-	st.Pending = h.lentLocked()
-	for h := range h.withLeasesLocked {
-		st.Pending += h.reclaimLocked()
-		for _, c := range h.caches {
-			st.Buffers += c.buffers
-		}
+	h := p.device.heap
+	supply, survey := h.Supply, h.Survey()
+	sample := supply.LastSample()
+	st.DeviceFree, st.Foreign, st.DeviceKnown = sample.Free, sample.Foreign, sample.Known
+	st.Pending, st.LargestFree = survey.Held+p.device.lent.Load(), survey.LargestFree
+	st.Allocated, st.PeakAllocated, st.Buffers = p.quota.Meter.Read()
+	st.SetAside = h.SetAside().Now()
+	st.Reserved, st.PeakReserved = supply.Reserved.Read()
+	st.DriverAllocs, st.DriverFrees = supply.Calls()
+	if vm := supply.Virtual; vm != nil {
+		st.DriverMaps, st.DriverUnmaps = vm.Calls()
+		st.Mappings = vm.Mappings()
 	}
-	st.LargestFree = h.blocks.Largest(h.arenas)
 	return st
 }
 
@@ -105,12 +97,12 @@ func (p *Pool) ResetPeaks() {
 	if !p.made() {
 		return
 	}
-	p.tree.resetPeaks()
-	for _, h := range p.heaps {
-		h.lockAll()
-		h.allocated.resetPeak()
-		h.supply.reserved.resetPeak()
-		h.unlockAll()
+	p.quota.ResetPeaks(p.scopes.nodes())
+	for _, a := range p.backed {
+		if a != &p.device {
+			a.allocated.ResetPeak()
+		}
+		a.heap.Supply.Reserved.ResetPeak()
 	}
 }
 
@@ -122,8 +114,8 @@ type ScopeStats struct {
 	// Allocated is the sum of the sizes asked for by live device buffers.
 	Allocated, PeakAllocated int64
 	// Charged is what counts against Limit: Allocated, what child requests and
-	// guarantees leave unused, and the rest of growable buffers that took their
-	// maximum at once.
+	// guarantees leave unused, the rest of growable buffers that took their maximum
+	// at once, buffers that are freed but lent, and rounding and overdrafts past their allowance.
 	Charged int64
 	// HostAllocated and L3Allocated count against no scope's limit.
 	HostAllocated, L3Allocated int64
@@ -142,35 +134,32 @@ type ScopeStats struct {
 
 // Stats returns the current figures. It calls no driver, and still works after Close.
 func (sc *Scope) Stats() ScopeStats {
-	var st ScopeStats
-	if sc != nil && sc.pool != nil {
-		sc.pool.tree.exactly(func() { st = sc.statsLocked() })
+	if sc == nil || sc.pool == nil {
+		return ScopeStats{}
 	}
-	return st
+	return sc.statsFrom(sc.pool.quota.Stats(sc.node)[0])
 }
 
-func (sc *Scope) statsLocked() ScopeStats {
+func (sc *Scope) statsFrom(q quota.Stats) ScopeStats {
 	st := ScopeStats{
-		Limit: sc.limit.Load(), Guarantee: sc.promised, Allocated: sc.allocated(), Charged: sc.used.Load(),
-		HostAllocated: sc.host.Load(), L3Allocated: sc.l3.Load(),
-		Requests: sc.traffic.requests, Admitted: sc.traffic.admitted,
-		Waiting: sc.traffic.waiting, WaitingBytes: sc.traffic.waitingBytes,
+		Limit: q.Limit, Guarantee: q.Guarantee, Charged: q.Charged,
+		Allocated: q.Allocated[quota.Device], PeakAllocated: q.Peak, HostAllocated: q.Allocated[quota.Host], L3Allocated: q.Allocated[quota.L3],
+		Requests: q.Requests, Admitted: q.Admitted, Waiting: q.Waiting, WaitingBytes: q.WaitingBytes,
 	}
-	st.PeakAllocated = max(st.Allocated, sc.peak.Load())
-	if sc.admitted {
-		st.Guarantee = st.Limit
-	} else if st.Limit == maxLimit {
+	if st.Limit == quota.NoLimit {
 		st.Limit = 0
 	}
-	if sc.ownsLease() {
-		st.SetAside, st.Overdraft = sc.heap.leased.now.Load(), sc.heap.lease.overdraft.Load()
+	if sc.ownsRegion() {
+		region := sc.area.request.region
+		st.SetAside, st.Overdraft = region.Size(), region.Overdraft()
 	}
 	return st
 }
 
 // add sums two scopes' figures. If either has no limit, neither has the sum.
 func (st *ScopeStats) add(other ScopeStats, first bool) {
-	if st.Limit += other.Limit; !first && (st.Limit == other.Limit || other.Limit == 0) {
+	st.Limit += other.Limit
+	if !first && (st.Limit == other.Limit || other.Limit == 0) {
 		st.Limit = 0
 	}
 	st.Guarantee += other.Guarantee

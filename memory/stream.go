@@ -2,13 +2,14 @@ package memory
 
 import (
 	"context"
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/heap"
+	"github.com/sluice/sluice/internal/notify"
 	"github.com/sluice/sluice/internal/observe"
+	"github.com/sluice/sluice/internal/quota"
 	"github.com/sluice/sluice/internal/timeline"
 )
 
@@ -28,24 +29,27 @@ type Stream struct {
 	name     string
 	borrowed bool
 	handle   device.Stream
+	serial   uint64
 	line     *timeline.Timeline
 	down     chan struct{} // closed once shutDown has run
 
-	// mu guards the fields below, and the stream's records, tabs and caches.
+	// mu guards the fields below, and the stream's records, lists and caches.
 	mu        sync.Mutex
-	cache     cache
+	credit    quota.Credit
 	sampler   observe.Sampler
+	slabs     []*recordSlab
 	spare     *record // chained by next
 	sparePins *pin
-	tabs      map[*Scope]*tab
-	lastTab   *tab
+	lists     map[*Scope]*bufferList
+	lastList  *bufferList
 	open      int // calls that may still name the handle
 	launches  launches
 	tickets   uint64
 	closed    bool
-	stuck     bool   // it was found so, and a hit must go the slow way to check
-	retired   bool   // the cache's blocks have moved to the common cache
-	unpinned  signal // one of the records lost a pin
+	stuck     bool          // it was found so, and a hit must go the slow way to check
+	retired   bool          // it will issue no more buffers
+	unpinned  notify.Signal // one of the records lost a pin
+	cache     heap.Cache
 
 	// Owned in turn by shutDown, by reap and by Pool.Close.
 	sealed, destroyed bool
@@ -84,33 +88,31 @@ func (p *Pool) enlist(s *Stream, deadline time.Time) error {
 	if err != nil {
 		return join(err, p.dev.DestroyEvent(first))
 	}
-	s.line = timeline.New(p.dev, s.handle, first, last, p.health, timeline.Owner{Report: p.report, MakeRoom: p.makeRoom, Threads: p.threads.streams})
+	s.line = timeline.New(p.dev, s.handle, first, last, p.health, timeline.Owner{Report: p.report, MakeRoom: p.makeRoom, Threads: p.streams.threads})
 	if s.borrowed {
 		s.line.Borrow()
 	}
 	s.down = make(chan struct{})
-	s.cache.line, s.cache.mu = s.line, &s.mu
-	s.sampler.Init(&s.mu, &p.busySamplers, uint64(s.handle), p.streamsMade.Add(1))
+	s.serial = p.streams.made.Add(1)
+	s.cache.Init(p.device.heap, s.line, &s.mu, s.serial)
+	s.credit.Init(&p.quota.Meter, &s.mu)
+	s.sampler.Init(&s.mu, &p.streams.busySamplers, uint64(s.handle), s.serial)
 
-	p.device.attach(&s.cache)
+	p.streams.add(s)
 	p.mu.Lock()
 	closed := p.closed.Load()
 	if !closed {
-		p.streams[s] = struct{}{}
+		p.streams.inDriver[s] = struct{}{}
+		if s.borrowed {
+			p.streams.borrowed[s] = struct{}{}
+		}
 	}
 	p.mu.Unlock()
 	if closed {
-		p.device.retire(s)
+		p.streams.retire(s)
 		return join(errPoolClosed, join(p.dev.DestroyEvent(first), p.dev.DestroyEvent(last)))
 	}
 	return nil
-}
-
-// allStreams returns those that may still own something in the driver.
-func (p *Pool) allStreams() []*Stream {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return slices.Collect(maps.Keys(p.streams))
 }
 
 // Pool returns the pool that the stream belongs to.

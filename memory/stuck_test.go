@@ -154,7 +154,7 @@ func TestAdmitWaitsRatherThanInheritFromAStoppedStream(t *testing.T) {
 		r.closeScopes(request)
 		tickets := []*ticket{r.queue(r, 60*mib)}
 		r.requireAdmitted(tickets)
-		r.requireOOM(errorOf(r.TryAdmit(mib)), memory.CauseQueue)
+		r.closeScopes(r.admit(r, mib)) // Nor does it hold up those who need other memory.
 
 		resume()
 		r.sim.Drain()

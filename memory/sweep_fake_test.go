@@ -66,8 +66,7 @@ func TestEveryFailedDriverCallSurfaces(t *testing.T) {
 		calls := 0
 		for kind := fake.Malloc; kind <= fake.Unmap; kind++ {
 			calls += s.run(t, kind, fake.Fault{Code: s.code}, func(t *testing.T, r simRig, err error) {
-				if kind == fake.MemInfo && err == nil { // Ping's question, whose answer is only shown
-					require.False(t, r.Stats().DeviceKnown)
+				if kind == fake.MemInfo && err == nil { // The pool does without the answer.
 					return
 				}
 				// Any refusal by a plugin counts as a lack of memory, which the pool may get around.

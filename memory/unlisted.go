@@ -31,28 +31,41 @@ func (c *scopeClosing) keepLocked(r *record) {
 }
 
 // coverLaunches is called once all buffers are freed, so that no later Launch may use them.
-func (c *scopeClosing) coverLaunches(tabs []*tab) {
+func (c *scopeClosing) coverLaunches(lists []*bufferList) {
 	if len(c.buffers) == 0 {
 		return
 	}
 	sc := c.scope
+	p, request, id := sc.pool, sc.area.request, uint64(sc.id)
 	c.waiting = 1
-	for _, s := range sc.pool.allStreams() {
-		// A Launch that began before a request, on a stream that the request never
-		// allocated on, is not its own. Waiting for it would let one long Launch keep
-		// the memory of every request that comes and goes meanwhile.
-		anyAge := sc.heap.lease == nil || slices.ContainsFunc(tabs, func(t *tab) bool { return t.stream == s })
+	// A Launch that began before a request, on a stream that the request never
+	// allocated on, is not its own. Waiting for it would let one long Launch keep
+	// the memory of every request that comes and goes meanwhile.
+	anyAge := make(map[*Stream]bool, len(lists))
+	if request == nil {
+		for _, s := range p.streams.launchers.since(0) {
+			anyAge[s] = true
+		}
+	} else {
+		for _, s := range p.streams.launchers.since(id) {
+			anyAge[s] = false
+		}
+		for _, list := range lists {
+			anyAge[list.stream] = true
+		}
+	}
+	for s, anyAge := range anyAge {
 		s.mu.Lock()
 		c.mu.Lock()
 		last := s.launches.last
-		if sc.heap.lease != nil {
+		if request != nil {
 			last = s.launches.lastOfNoRequest
 		}
-		if last.scope >= sc.id {
+		if last.scope >= id {
 			c.work = c.work.With(timeline.Stamp{Line: s.line, Count: last.count})
 		}
 		for _, l := range s.launches.open {
-			if anyAge || l.scope >= sc.id {
+			if anyAge || l.scope >= id {
 				l.closings = append(l.closings, c)
 				c.waiting++
 			}
@@ -61,8 +74,8 @@ func (c *scopeClosing) coverLaunches(tabs []*tab) {
 		s.mu.Unlock()
 	}
 	var own timeline.Stamps
-	if l := sc.heap.lease; l != nil {
-		own = l.launched.all()
+	if request != nil {
+		own = request.launched.all()
 	}
 	c.finishAfter(own...)
 }
@@ -85,24 +98,16 @@ func (w *launchedWork) all() timeline.Stamps {
 	return slices.Clone(w.work)
 }
 
-// launchEnded also ends a closed request, so that the caller's next Admit finds its memory.
-func (c *scopeClosing) launchEnded(work timeline.Stamp) {
-	if l := c.scope.heap.lease; c.finishAfter(work) && l != nil && l.ending.Load() {
-		l.tryEnd()
-	}
-}
-
 // finishAfter notes the work of one of those that it waits for. The last lets the buffers go.
-func (c *scopeClosing) finishAfter(work ...timeline.Stamp) (last bool) {
+func (c *scopeClosing) finishAfter(work ...timeline.Stamp) {
 	c.mu.Lock()
 	c.work = c.work.Union(work)
 	c.waiting--
-	last = c.waiting == 0
+	last := c.waiting == 0
 	c.mu.Unlock()
 	if last {
 		for _, b := range c.buffers {
 			operation{holder: closingScope}.letGo(b, read, c.work...)
 		}
 	}
-	return last
 }

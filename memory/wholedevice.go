@@ -2,6 +2,7 @@ package memory
 
 import (
 	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/backing"
 	"github.com/sluice/sluice/internal/timeline"
 )
 
@@ -34,7 +35,7 @@ func (wholeDevice) RecordEvent(device.Event, device.Stream) error { return nil }
 
 // WaitEvent first lets any capture end, which a wait for the device would ruin.
 func (w wholeDevice) WaitEvent(device.Event) error {
-	outlastCaptures(w.pool.checkCaptures, nil)
+	backing.OutlastCaptures(w.pool.checkCaptures, nil)
 	return w.pool.caps.WaitDevice()
 }
 

@@ -57,6 +57,7 @@ func (d *addressOnly) Capabilities() device.Capabilities {
 		QueryStream:     func(device.Stream) (bool, error) { return true, nil },
 		StreamWaitEvent: func(device.Stream, device.Event) error { return nil },
 		WaitDevice:      func() error { return nil },
+		Fill:            func(device.Stream, device.Addr, byte, int64) error { return nil }, // so that scopes can clear
 		DestroyPending:  true,
 		Virtual:         d.virtual(),
 	}

@@ -16,14 +16,15 @@ type Arena[T any] struct {
 
 // Alloc cuts the best fit for r from the arena's free blocks, or returns nil.
 func (a *Arena[T]) Alloc(r Request) *Block[T] {
-	if r.Size <= recentMax && r.class == small {
+	reusesRecent := r.class == small || r.High()
+	if r.Size <= recentMax && reusesRecent {
 		if b := a.recent.pop(r.Size); b != nil {
 			return b
 		}
 	}
 	free := &a.free[r.class]
 	b := free.fit(r)
-	if b == nil && r.class == small && a.recent.count > 0 {
+	if b == nil && reusesRecent && a.recent.count > 0 {
 		a.Settle()
 		b = free.fit(r)
 	}
@@ -155,7 +156,7 @@ func (a *Arena[T]) recycle(b *Block[T]) {
 
 // restock makes nodes side by side, so that two arenas seldom share a cache line.
 func (a *Arena[T]) restock() {
-	nodes := make([]Block[T], 17) // fills a size class of the Go heap
+	nodes := make([]Block[T], 21) // fills a size class of the Go heap
 	for i := range nodes {
 		a.random = a.random*1664525 + 1013904223
 		nodes[i].weight = a.random

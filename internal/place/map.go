@@ -20,11 +20,10 @@ type Segment[T any] struct {
 	// ShortLived says that it was made for such a block.
 	ShortLived bool
 
-	class class
-	index int      // in Map.segments
-	head  Block[T] // a seam below the first block
-
-	touched touched
+	class      class
+	recentFrom uint64   // the address from which freed blocks may wait for reuse
+	index      int      // in Map.segments
+	head       Block[T] // a seam below the first block
 }
 
 // Blocks yields the segment's blocks in address order.
@@ -53,6 +52,9 @@ func (m *Map[T]) Segments() []*Segment[T] { return m.segments }
 func (m *Map[T]) Add(a *Arena[T], s *Segment[T], r Request) *Block[T] {
 	s.class, s.index = r.class, len(m.segments)
 	s.head.state = seam
+	if s.class == large {
+		s.KeepRecent(0)
+	}
 	m.segments = append(m.segments, s)
 
 	b := a.newBlock()
@@ -94,6 +96,10 @@ type Run[T any] struct {
 func (r Run[T]) Covering(size int64) iter.Seq[*Block[T]] {
 	return func(yield func(*Block[T]) bool) {
 		for b := r.first; size > 0 && yield(b); b = b.after() {
+			// It must not step past the last, whose neighbour may be under another lock.
+			if b.Size >= size {
+				return
+			}
 			size -= b.Size
 		}
 	}

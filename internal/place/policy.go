@@ -70,6 +70,12 @@ func TwoEnded(size int64) Request {
 	return r
 }
 
+// FromTop returns r for a block that is cut from the top of its fit, whatever its size.
+func (r Request) FromTop() Request {
+	r.manner |= high
+	return r
+}
+
 // High reports whether the request goes at the top of its fit.
 func (r Request) High() bool { return r.manner&high != 0 }
 

@@ -11,9 +11,13 @@ type recent[T any] struct {
 	count  int
 }
 
+// KeepRecent lets the small blocks in the top size bytes of a segment for large ones wait
+// for reuse too. They are then reused in any order, which can waste that much and no more.
+func (s *Segment[T]) KeepRecent(size int64) { s.recentFrom = s.Addr + uint64(s.Size-size) }
+
 // Release is Free, except that a small block may wait for a request of its size.
 func (a *Arena[T]) Release(b *Block[T], stamp uint64) {
-	if b.Size > recentMax || b.segment.class != small {
+	if b.Size > recentMax || b.Addr < b.segment.recentFrom {
 		a.Free(b, stamp)
 		return
 	}

@@ -47,7 +47,11 @@ func (m *Map[T]) Runs(arenas []*Arena[T], size int64, usable func(*Block[T]) boo
 
 // DisjointRuns is Runs in address order, with no block in two of them.
 func (m *Map[T]) DisjointRuns(arenas []*Arena[T], size int64, usable func(*Block[T]) bool) []Run[T] {
-	runs := slices.SortedFunc(m.Runs(arenas, size, usable), func(a, b Run[T]) int { return cmp.Compare(a.Addr(), b.Addr()) })
+	return disjoint(slices.Collect(m.Runs(arenas, size, usable)))
+}
+
+func disjoint[T any](runs []Run[T]) []Run[T] {
+	slices.SortFunc(runs, func(a, b Run[T]) int { return cmp.Compare(a.Addr(), b.Addr()) })
 	var end uint64
 	return slices.DeleteFunc(runs, func(r Run[T]) bool {
 		if r.Addr() < end {
@@ -81,17 +85,31 @@ func Whole[T any](b *Block[T]) Run[T] {
 
 // TakeAt is Take for the size bytes at addr.
 func (m *Map[T]) TakeAt(run Run[T], addr uint64, size int64, a *Arena[T]) *Block[T] {
-	b := run.From(addr).first
-	if b.Addr < addr {
-		owner, state := b.arena, b.state
-		owner.unlist(b)
-		upper := owner.Split(b, int64(addr-b.Addr))
-		upper.Data = b.Data
-		owner.enlist(b, state)
-		owner.enlist(upper, state)
-		b = upper
+	return m.Take(Run[T]{first: run.startAt(addr)}, size, a)
+}
+
+// startAt splits a block of the run if need be, and returns the one that starts at addr.
+func (r Run[T]) startAt(addr uint64) *Block[T] {
+	b := r.From(addr).first
+	if b.Addr == addr {
+		return b
 	}
-	return m.Take(Run[T]{first: b}, size, a)
+	owner, state := b.arena, b.state
+	owner.unlist(b)
+	upper := owner.Split(b, int64(addr-b.Addr))
+	upper.Data = b.Data
+	owner.enlist(b, state)
+	owner.enlist(upper, state)
+	return upper
+}
+
+// Following returns the run of usable blocks that starts just above b. It may be empty.
+func Following[T any](b *Block[T], usable func(*Block[T]) bool) (run Run[T]) {
+	run.first = b.after()
+	for b = run.first; b != nil && b.state != Used && usable(b); b = b.after() {
+		run.Size += b.Size
+	}
+	return run
 }
 
 // FreeAtLeast yields the Free blocks for large requests that have size bytes.

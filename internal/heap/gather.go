@@ -1,0 +1,70 @@
+package heap
+
+import (
+	"slices"
+	"sync/atomic"
+
+	"github.com/sluice/sluice/internal/place"
+	"github.com/sluice/sluice/internal/timeline"
+)
+
+// gathering makes the place of a bulky block depend on what is live, and not on
+// which stream freed what. That packs tighter, and lets a repeated workload find
+// the segments and views that it made before.
+//
+// It starts once a bulky request has needed a view or another stream's memory.
+// From then on such a request is a hit only in the cache that last gathered all
+// idle memory, and only until another cache gets a bulky block back.
+type gathering struct {
+	crowded  atomic.Bool
+	gatherer atomic.Pointer[Cache]
+}
+
+// MustGather reports whether a buffer of size has to go past c.
+func (g *gathering) MustGather(c *Cache, size int64) bool {
+	return size >= place.Bulky && g.crowded.Load() && g.gatherer.Load() != c
+}
+
+func (m *miss) noteCrowding() {
+	if m.Size >= place.Bulky && m.extends == nil && m.Stream != nil && m.region == nil {
+		m.crowded.Store(true)
+	}
+}
+
+// gather is gatherLocked, after asking the device what stands in the way.
+func (m *miss) gather() error {
+	once := func() {
+		m.lockAll()
+		defer m.unlockAll()
+		m.reclaimLocked()
+		m.gatherLocked()
+	}
+	once()
+	if len(m.busy) == 0 {
+		return nil
+	}
+	if err := m.card.Poll(m.busy); err != nil {
+		return err
+	}
+	once()
+	return nil
+}
+
+// gatherLocked moves into the stream's cache the other caches' idle views, and
+// their large ranges that need no wait.
+func (m *miss) gatherLocked() {
+	for _, c := range m.caches.all {
+		if c == m.cache {
+			continue
+		}
+		for _, b := range slices.Collect(c.arena.FreeAtLeast(place.MinAlignment)) {
+			if m.isReady(b) {
+				var stamps timeline.Stamps
+				b = m.claimAtLocked(place.Whole(b), spanOf(b), &stamps)
+				m.cache.arena.Free(b, m.ownStamp(stamps))
+			}
+		}
+		c.giveViews(m.cache, (*View).idle)
+	}
+	m.gatherer.Store(m.cache)
+}

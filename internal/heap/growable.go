@@ -1,0 +1,169 @@
+package heap
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/sluice/sluice/device"
+	"github.com/sluice/sluice/internal/pages"
+	"github.com/sluice/sluice/internal/place"
+	"github.com/sluice/sluice/internal/timeline"
+)
+
+// growable is the state of a view that [Heap.Extend] can lengthen in place. Its user
+// makes one such call at a time.
+type growable struct {
+	broken error // why its range is Broken, while it is
+
+	// The rest is for one that lies in a region's own addresses, and needs lockAll. What
+	// it holds past inUse is its tail, which the region takes back if it has nothing else.
+	line        *timeline.Timeline
+	held, inUse int64
+}
+
+func (v *View) noteUndo(failure error) {
+	if v.mapped.Broken() {
+		v.broken = fmt.Errorf("the buffer cannot grow until a failed growth has been undone: %w", cmp.Or(failure, timeline.ErrCapturing))
+	}
+}
+
+// MappedSize returns how much must be mapped for a growable buffer of size.
+func (h *Heap) MappedSize(size int64) int64 {
+	return place.RoundUp(size+h.Supply.Padding, h.Supply.Virtual.Granule)
+}
+
+// SearchMapped is Search for a piece that has addresses of its own, up to maximum, and
+// grows by having pages mapped there. It needs a Granule.
+func (h *Heap) SearchMapped(need Need, maximum int64) (Piece, error) {
+	// It can never grow past the limit, so more addresses would be wasted.
+	r, err := h.newRange(h.MappedSize(min(maximum, h.Supply.Largest)), need.Patience)
+	if errors.Is(err, device.ErrOutOfMemory) {
+		return Piece{}, &Shortage{Size: need.Size, Refusal: fmt.Errorf("no addresses for its maximum of %d bytes: %w", maximum, err)}
+	} else if err != nil {
+		return Piece{}, err
+	}
+	stock := &h.main.stock
+	stock.mu.Lock()
+	v := h.newViewLocked(r)
+	stock.mu.Unlock()
+	v.growable = new(growable)
+	p, err := h.extendView(need, v, need.Size)
+	if err != nil {
+		stock.mu.Lock()
+		job := h.main.dropViewLocked(v)
+		stock.mu.Unlock()
+		h.card.Report(h.Supply.Releases.Try(job))
+	}
+	return p, err
+}
+
+// newRange reserves addresses, taking them from idle views if need be.
+func (h *Heap) newRange(size int64, patience time.Duration) (*pages.Range, error) {
+	h.PruneViews(briefly)
+	deadline := time.Now().Add(patience)
+	r, err := pages.NewRange(h.Supply.Virtual, size)
+	for again := true; again && errors.Is(err, device.ErrOutOfMemory); {
+		if again, err = h.shedViews(deadline, true); err == nil {
+			r, err = pages.NewRange(h.Supply.Virtual, size)
+		}
+	}
+	return r, err
+}
+
+func (h *Heap) extendView(need Need, v *View, size int64) (Piece, error) {
+	m := h.newMiss(need, place.Uniform(h.MappedSize(size)-v.mapped.Size))
+	m.extends, m.strategy = v, &extendingView
+	if h.region != nil {
+		m.strategy = &extendingRegionView
+	}
+	return m.run()
+}
+
+// SearchWithTail is Search for a piece that grows within the region's own addresses, and
+// so needs no mapping. It holds held bytes, which must lie in one piece of what the
+// region has, and can grow past them for as long as nothing else lies there.
+func (r *Region) SearchWithTail(need Need, held int64) (Piece, error) {
+	need.Plain = true
+	m := r.newMiss(need, place.Uniform(r.Supply.BlockSize(held)))
+	m.noOverdraft = true
+	p, err := m.run()
+	if err != nil {
+		return Piece{}, err
+	}
+	p.View = &View{
+		start: p.Block.Addr, parts: []*Block{p.Block},
+		growable: &growable{line: need.Stream, held: m.request.Size, inUse: r.Supply.BlockSize(need.Size)},
+	}
+	r.fromTop.Store(true)
+	r.lockAll()
+	defer r.unlockAll()
+	r.tails = append(slices.DeleteFunc(r.tails, (*View).idle), p.View)
+	return p, nil
+}
+
+// cutTails makes the tails available to others, and reports whether there were any.
+func (r *Region) cutTails() (cut bool) {
+	r.lockAll()
+	defer r.unlockAll()
+	for _, v := range r.tails {
+		if v.idle() || v.inUse == v.held {
+			continue
+		}
+		b := v.parts[0] // It has no other, since it grows only once its tail is gone.
+		b.Arena().Hold(b.Arena().Split(b, v.inUse), &timeline.Stamps{{Line: v.line, Count: b.Stamp}})
+		v.held, cut = v.inUse, true
+	}
+	return cut
+}
+
+// Extend makes a piece from SearchMapped or SearchWithTail hold size bytes. It returns the
+// work of the new memory's last owner, as a count of the stream.
+func (h *Heap) Extend(need Need, v *View, size int64) (count uint64, err error) {
+	var p Piece
+	switch {
+	case v.mapped == nil:
+		p, err = h.extendInPlace(need, v, h.Supply.BlockSize(size))
+	case h.MappedSize(size) > v.mapped.Size:
+		if v.mapped.Broken() {
+			h.Retry()
+		}
+		p, err = h.extendView(need, v, size)
+	}
+	if p.Block == nil {
+		return 0, err
+	}
+	return p.Block.Stamp, nil
+}
+
+func (h *Heap) extendInPlace(need Need, v *View, size int64) (Piece, error) {
+	h.lockAll()
+	v.inUse = max(v.inUse, min(size, v.held))
+	missing := size - v.held
+	h.unlockAll()
+	if missing <= 0 {
+		return Piece{}, nil
+	}
+	m := h.newMiss(need, place.Uniform(missing))
+	m.extends, m.strategy, m.noOverdraft = v, &extendingInPlace, true
+	p, err := m.run()
+	if err != nil {
+		return Piece{}, err
+	}
+	h.lockAll()
+	defer h.unlockAll()
+	v.parts = append(v.parts, p.Block)
+	v.held, v.inUse = size, size
+	return p, nil
+}
+
+// following finds the memory just past the view that the miss extends.
+func (m *miss) following(r place.Request, usable func(*Block) bool) run {
+	parts := m.extends.parts
+	if found := place.Following(parts[len(parts)-1], usable); found.Size >= r.Size {
+		return found
+	}
+	return run{}
+}

@@ -1,0 +1,104 @@
+package heap
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/sluice/sluice/internal/pages"
+	"github.com/sluice/sluice/internal/place"
+)
+
+// Validate checks the heap's structures against each other. No search or release may be in progress.
+func (h *Heap) Validate() error {
+	h.lockAll()
+	defer h.unlockUnchanged()
+	err := errors.Join(h.blocks.Validate(h.caches.arenas), h.Owners.Validate(), h.validateCachesLocked())
+	if h.region != nil {
+		return errors.Join(err, h.table.Validate(), h.region.validateLocked())
+	}
+	return errors.Join(err, h.table.Validate(), h.main.validateLocked())
+}
+
+func (h *Heap) validateCachesLocked() error {
+	var viewBytes int64
+	for i, c := range h.caches.all {
+		if i > 0 && c.serial > h.caches.all[i-1].serial {
+			return errors.New("the caches are not in the order of their locks")
+		}
+		for b := range c.arena.Unused {
+			if held := b.State() == place.Held; held != (b.Data != nil) || !held && c.line == nil && b.Stamp != 0 {
+				return fmt.Errorf("the stamps of the block at %#x do not suit its state", b.Addr)
+			}
+		}
+		for _, v := range c.views {
+			if v.cache != c || v.dropped || v.growable != nil {
+				return fmt.Errorf("the view at %#x is in a list where it does not belong", v.start)
+			}
+			for _, b := range v.parts {
+				if b.State() != place.Used || !c.Has(b) {
+					return fmt.Errorf("the view at %#x does not own its part at %#x", v.start, b.Addr)
+				}
+			}
+			viewBytes += v.mapped.Size
+		}
+	}
+	if viewBytes != h.viewBytes {
+		return fmt.Errorf("%d bytes of views are counted, and %d listed", h.viewBytes, viewBytes)
+	}
+	return nil
+}
+
+func (h *mainHeap) validateLocked() error {
+	var setAside int64
+	for _, seg := range h.blocks.Segments() {
+		for b := range seg.Blocks() {
+			if b.State() == place.Used && h.stock.cache.Has(b) {
+				setAside += b.Size
+			}
+			if !seg.Virtual {
+				continue
+			}
+			var mapped int64
+			for _, p := range h.table.Meeting(spanOf(b)) {
+				mapped += p.Intersect(spanOf(b)).Size
+			}
+			if bare := b.Arena() == &h.blocks.Unmapped; bare && mapped > 0 || !bare && mapped != b.Size {
+				return fmt.Errorf("the block of %d bytes at %#x has pages behind %d", b.Size, b.Addr, mapped)
+			}
+		}
+	}
+	if counted := h.stock.setAside.Now(); counted != setAside {
+		return fmt.Errorf("%d bytes count as set aside, and %d are", counted, setAside)
+	}
+	for _, p := range h.table.All() {
+		for _, r := range p.Ranges() {
+			if v := h.stock.viewOf[r]; v == nil || v.dropped {
+				return fmt.Errorf("the range at %#x belongs to no view", r.Addr)
+			}
+		}
+	}
+	if size := pages.TotalSize(h.table.All()); size > h.Supply.Reserved.Now() {
+		return fmt.Errorf("the pages have %d bytes, which is more than is reserved", size)
+	}
+	return h.Supply.Validate()
+}
+
+func (r *Region) validateLocked() error {
+	r.main.stock.mu.Lock()
+	defer r.main.stock.mu.Unlock()
+	var size int64
+	for _, c := range r.chunks {
+		var parts int64
+		for _, b := range c.parts {
+			parts += b.Size
+		}
+		if parts != c.held {
+			return fmt.Errorf("the chunk at %#x counts %d bytes, and has %d", c.Addr, c.held, parts)
+		}
+		size += parts
+	}
+	if size != r.Size() || r.Overdraft() > size {
+		return fmt.Errorf("the region counts %d bytes with an overdraft of %d, and has %d", r.Size(), r.Overdraft(), size)
+	}
+	return nil
+}
