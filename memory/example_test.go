@@ -65,6 +65,34 @@ func open() (pool *memory.Pool, s *memory.Stream, closeAll func()) {
 	return pool, s, func() { check(errors.Join(pool.Close(), dev.Close())) }
 }
 
+func ExamplePool_Charge() {
+	ctx := context.Background()
+	pool, s, closeAll := open()
+	defer closeAll()
+
+	const tokenBytes, maxTokens = 4 << 10, 1024
+	const activations, logits = 1 << 20, 128_000
+
+	bytes := pool.ChargeGrowable(maxTokens*tokenBytes) + pool.Charge(activations) + pool.Charge(logits)
+	req, err := pool.Admit(ctx, bytes)
+	check(err)
+	defer req.Close()
+
+	kv, err := req.AllocGrowable(s, tokenBytes, maxTokens*tokenBytes)
+	check(err)
+	for tokens := int64(1); tokens <= maxTokens; tokens++ {
+		kv, err = kv.Grow(tokens * tokenBytes)
+		check(err)
+		x, err := req.Alloc(s, activations)
+		check(err)
+		y, err := req.Alloc(s, logits)
+		check(err)
+		check(errors.Join(y.Free(), x.Free())) // after the step's kernels are queued
+	}
+	fmt.Println("overdraft:", req.Stats().Overdraft)
+	// Output: overdraft: 0
+}
+
 func ExampleScope_Admit() {
 	ctx := context.Background()
 	pool, s, closeAll := open()
