@@ -129,10 +129,10 @@ func (r *rig) kernels(results *[]byte) guest.Kernel {
 }
 
 // takeTurns has the stand-in and Go code use the card in turn, and returns its peak.
-func takeTurns(t *testing.T, face fake.Face, merged, copiesFirst, goFirst bool) int64 {
+func takeTurns(t *testing.T, face fake.Face, config memory.Config, merged, copiesFirst, goFirst bool) int64 {
 	const unit, goPeak, rounds = 12 * mib, 80 * mib, 6
 	sim := fake.New(t, fake.Config{Face: face, Memory: 1 << 30})
-	r := newRig(t, open(t, sim.Spec()), 0)
+	r := newRigWith(t, open(t, sim.Spec()), 0, config)
 	pool, s := r.pool, r.s
 	if !merged {
 		own := newRig(t, open(t, sim.Spec()), 0)
@@ -157,7 +157,10 @@ func takeTurns(t *testing.T, face fake.Face, merged, copiesFirst, goFirst bool) 
 			return nil
 		}))
 		if round > 1 {
-			require.Equal(t, waits, sim.Ledger().Calls[fake.StreamWait]+sim.Ledger().Calls[fake.EventWait], "scratch memory needs no wait")
+			// XRE 4 cannot queue the clearing of what Go code has had.
+			if face != fake.XPU4 || !merged || config.NoClearing {
+				require.Equal(t, waits, sim.Ledger().Calls[fake.StreamWait]+sim.Ledger().Calls[fake.EventWait], "scratch memory needs no wait")
+			}
 			require.Equal(t, mallocs, sim.Ledger().Calls[fake.Malloc])
 		}
 		mallocs = sim.Ledger().Calls[fake.Malloc]
@@ -170,9 +173,9 @@ func takeTurns(t *testing.T, face fake.Face, merged, copiesFirst, goFirst bool) 
 
 func TestOnePoolNeedsTheLargerPeakAndTwoTheSum(t *testing.T) {
 	for _, face := range []fake.Face{fake.XPU4, fake.XPU5} {
-		for order := range 4 {
-			copiesFirst, goFirst := order&1 != 0, order&2 != 0
-			merged, separate := takeTurns(t, face, true, copiesFirst, goFirst), takeTurns(t, face, false, copiesFirst, goFirst)
+		for order := range 8 {
+			copiesFirst, goFirst, config := order&1 != 0, order&2 != 0, memory.Config{NoClearing: order&4 != 0}
+			merged, separate := takeTurns(t, face, config, true, copiesFirst, goFirst), takeTurns(t, face, config, false, copiesFirst, goFirst)
 			t.Log(face, "one pool:", merged/mib, "MiB, two:", separate/mib, "MiB")
 			require.LessOrEqual(t, merged, int64(80*mib*11/10))
 			require.GreaterOrEqual(t, separate, int64(140*mib))
