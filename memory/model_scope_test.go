@@ -179,7 +179,7 @@ func (m *model) checkScopes(t *rapid.T) {
 			require.LessOrEqual(t, st.Charged, st.Limit)
 		}
 		childless := !slices.ContainsFunc(m.scopes, func(other *modelScope) bool { return other.parent == s })
-		if childless && st.Allocated == 0 {
+		if childless && st.Allocated == 0 && len(m.lends) == 0 { // What is freed but lent stays charged.
 			require.Zero(t, st.Charged)
 		}
 		if st.SetAside > 0 {
