@@ -56,12 +56,14 @@ func (g *Gauge) Recent() int64 {
 }
 
 func (g *Gauge) carryOver() {
-	// Highest must not dip while the peak is being moved.
-	Raise(&g.ever, g.peak.Load())
-	peak := g.peak.Swap(0)
-	Raise(&g.ever, peak)
-	Raise(&g.shown, peak)
-	Raise(&g.lately, peak)
+	// The peak is copied before it is cleared, so that no reader sees it dip.
+	for cleared := false; !cleared; {
+		peak := g.peak.Load()
+		Raise(&g.ever, peak)
+		Raise(&g.shown, peak)
+		Raise(&g.lately, peak)
+		cleared = g.peak.CompareAndSwap(peak, 0)
+	}
 	Raise(&g.peak, g.now.Load())
 }
 
