@@ -21,9 +21,10 @@ func (s Span) End() uint64 { return s.Addr + uint64(s.Size) }
 // Contains reports whether all of other lies in s.
 func (s Span) Contains(other Span) bool { return s.Addr <= other.Addr && other.End() <= s.End() }
 
-// Intersect returns what the spans share. Its size is not positive if that is nothing.
+// Intersect returns what the spans share. Its size is zero if that is nothing.
 func (s Span) Intersect(other Span) Span {
-	return Between(max(s.Addr, other.Addr), min(s.End(), other.End()))
+	from := max(s.Addr, other.Addr)
+	return Between(from, max(from, min(s.End(), other.End())))
 }
 
 // spanSet is a set of spans that do not overlap, in address order.

@@ -77,6 +77,8 @@ func (v *Virtual) Unreserve(r Span) func() error {
 		err := card.unlessCapturing(func() error { return v.vm.Unreserve(device.Addr(r.Addr), r.Size) })
 		if err == nil {
 			card.addresses.giveBack(r.Size)
+		} else if !errors.Is(err, device.ErrDeviceLost) {
+			v.reserved.add(r)
 		}
 		return err
 	}
