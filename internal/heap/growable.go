@@ -128,7 +128,7 @@ func (h *Heap) Extend(need Need, v *View, size int64) (count uint64, err error) 
 		p, err = h.extendInPlace(need, v, h.Supply.BlockSize(size))
 	case h.MappedSize(size) > v.mapped.Size:
 		if v.mapped.Broken() {
-			h.Retry()
+			h.retry()
 		}
 		p, err = h.extendView(need, v, size)
 	}

@@ -94,7 +94,7 @@ func New(config Config) *Heap {
 	h.main = &mainHeap{Heap: h, allocated: config.Allocated}
 	h.main.stock.init(h)
 	h.initCaches(&h.main.stock.cache)
-	h.Owners.Set(pages.Everywhere, config.FirstOwner)
+	h.Owners.SetAll(config.FirstOwner)
 	s.Releases.OnBatchEnd = h.relieve
 	return h
 }

@@ -98,7 +98,7 @@ func (i *Idler) release(demand Demand) (int64, error) {
 		threshold = max(i.Floor, keep+varying/4+idleSlack)
 	}
 	before := h.Supply.Reserved.Now()
-	if !known || before <= threshold || h.Supply.Releases.State().Freeing || h.card.CheckCaptures() != nil {
+	if !known || before <= threshold || !h.mayStartRelease() {
 		return 0, nil
 	}
 	_, busy := h.Releasable()

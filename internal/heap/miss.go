@@ -79,7 +79,7 @@ func (h *Heap) newMiss(need Need, r place.Request) *miss {
 	if m.cache == nil {
 		m.cache = &h.common
 	}
-	m.driver.beginAttempt()
+	m.beginAttempt()
 	return m
 }
 
@@ -209,7 +209,7 @@ func (m *miss) attempt(deadline time.Time) (b *Block, hopeful bool, err error) {
 		return nil, false, err
 	}
 	frees := m.Supply.Frees()
-	m.driver.beginAttempt()
+	m.beginAttempt()
 	// The miss before this one may have left room.
 	if b = m.takeReady(m.request); b != nil {
 		return b, false, nil

@@ -76,14 +76,21 @@ func (r *Region) Add(reservation *Reservation) {
 	defer r.unlockAll()
 	r.common.arena.Hold(r.blocks.AddUsed(&r.common.arena, c.segment), &c.inherited)
 	r.chunks = append(r.chunks, c)
-	r.size.Add(c.Size)
+	r.resizeLocked(c.Size)
 	r.Freed.Raise()
+}
+
+func (r *Region) resizeLocked(change int64) {
+	r.size.Add(change)
+	if r.outlived {
+		r.main.stock.outlived.Add(change)
+	}
 }
 
 // UseHeadroom lets a new region spend size bytes that it was not asked for on speed.
 func (r *Region) UseHeadroom(size int64) {
-	if c := r.chunks[0]; len(r.chunks) == 1 && c.promised == 0 {
-		c.segment.KeepRecent(size)
+	if len(r.chunks) == 1 && r.chunks[0].promised == 0 {
+		r.chunks[0].segment.KeepRecent(size)
 	}
 }
 
@@ -137,6 +144,7 @@ func (r *Region) Granules() (g Granules) {
 func (r *Region) PromiseMappings() bool {
 	r.lockAll()
 	defer r.unlockAll()
+	r.loadPagesLocked()
 	vm := r.Supply.Virtual
 	for _, c := range r.chunks {
 		if granules := r.granulesIn(c.span) / vm.Granule; c.promised == 0 && granules > 0 {
@@ -200,7 +208,7 @@ func (r *Region) Exchange(granules *Reservation) {
 	r.lockAll()
 	defer r.unlockAll()
 	r.shrinkLocked(keep, true)
-	r.overdraft.Store(min(r.Overdraft(), r.Size()-granules.Size))
+	r.overdraft.Store(min(r.Overdraft(), max(0, r.Size()-granules.Size)))
 }
 
 func (r *Region) shrinkLocked(keep int64, keepGranules bool) {
@@ -306,8 +314,5 @@ func (r *Region) giveBackLocked(c *chunk, idle run, s span) {
 	}
 	touched(backing.Between(next, s.End()))
 	c.held -= s.Size
-	r.size.Add(-s.Size)
-	if r.outlived {
-		r.main.stock.outlived.Add(-s.Size)
-	}
+	r.resizeLocked(-s.Size)
 }

@@ -193,10 +193,15 @@ func releaseAll(ctx context.Context, heaps []*Heap) (err error) {
 	return err
 }
 
-// ReleaseOne starts giving one piece of idle memory back, and reports whether it has. It
-// starts no release beside another, since each may hold a thread for as long as the device is busy.
+// mayStartRelease is for a release that can be done without. None starts beside another,
+// since each may hold a thread for as long as the device is busy.
+func (h *Heap) mayStartRelease() bool {
+	return !h.Supply.Releases.State().Freeing && h.card.CheckCaptures() == nil
+}
+
+// ReleaseOne starts giving one piece of idle memory back, and reports whether it has.
 func (h *Heap) ReleaseOne() bool {
-	if h.Supply.Releases.State().Freeing || h.card.CheckCaptures() != nil {
+	if !h.mayStartRelease() {
 		return false
 	}
 	_, busy := h.Releasable()
@@ -208,8 +213,8 @@ func (h *Heap) ReleaseOne() bool {
 	}).Go() != nil
 }
 
-// Retry runs again the releases that were put off or refused.
-func (h *Heap) Retry() {
+// retry runs again the releases that were put off or refused.
+func (h *Heap) retry() {
 	_, err := h.Supply.Releases.BeginWithRetries(nil).Run()
 	h.card.Report(err)
 }

@@ -120,10 +120,6 @@ func (h *mainHeap) newReservationLocked(size int64, parts []*Block, inherited ti
 
 func (r *Reservation) useViewLocked(v *View) {
 	r.heap.forgetLocked(v)
-	// An earlier user's work may have touched parts of the view that this one has not got.
-	if v.work != (Work{}) {
-		r.past = r.past.Union(v.stamps())
-	}
 	r.view, r.Addr, v.parts = v, v.start, slices.Clone(r.parts)
 }
 
@@ -167,7 +163,7 @@ func (r *Reservation) Return() {
 	}
 	r.parts = nil
 	if v := r.view; v != nil {
-		v.parts, v.work = nil, Work{All: &r.past}
+		v.parts, v.past, v.work = nil, r.past.Union(v.stamps()), Work{}
 		h.keepViewLocked(v)
 	}
 	hasSpent := len(h.stock.spent) > 0

@@ -70,6 +70,9 @@ func (h *mainHeap) validateLocked() error {
 	if counted := h.stock.setAside.Now(); counted != setAside {
 		return fmt.Errorf("%d bytes count as set aside, and %d are", counted, setAside)
 	}
+	if outlived := h.stock.outlived.Load(); outlived < 0 || outlived > setAside {
+		return fmt.Errorf("%d bytes count as outlived, of %d that are set aside", outlived, setAside)
+	}
 	for _, p := range h.table.All() {
 		for _, r := range p.Ranges() {
 			if v := h.stock.viewOf[r]; v == nil || v.dropped {
@@ -97,7 +100,7 @@ func (r *Region) validateLocked() error {
 		}
 		size += parts
 	}
-	if size != r.Size() || r.Overdraft() > size {
+	if size != r.Size() || r.Overdraft() < 0 || r.Overdraft() > size {
 		return fmt.Errorf("the region counts %d bytes with an overdraft of %d, and has %d", r.Size(), r.Overdraft(), size)
 	}
 	return nil

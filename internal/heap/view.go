@@ -21,7 +21,11 @@ type View struct {
 	mapped *pages.Range // nil if the parts lie side by side
 	parts  []*Block     // none while it is idle
 
-	work     Work   // that may still use an idle view's addresses
+	// work is its last buffer's. That follows the earlier buffers', since all share the first part.
+	work Work
+	// past is the work of reservations. It may lie only on parts that no later user has had.
+	past timeline.Stamps
+
 	lastUsed uint64 // mainHeap.viewsBuilt
 	cache    *Cache // that lists it for reuse
 	dropped  bool
@@ -57,7 +61,12 @@ func (h *Heap) vacate(v *View, work Work) {
 }
 
 // stamps returns the work that must run before an idle view is unmapped.
-func (v *View) stamps() timeline.Stamps { return *v.work.stamps() }
+func (v *View) stamps() timeline.Stamps {
+	if v.work == (Work{}) {
+		return v.past
+	}
+	return slices.Clone(v.past).Union(*v.work.stamps())
+}
 
 func (v *View) idle() bool { return len(v.parts) == 0 }
 

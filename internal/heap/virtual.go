@@ -244,6 +244,10 @@ func (m *miss) rollBack(g *growth, undo []backing.Job, mapping pages.Mapping) {
 			m.cache.arena.Hold(p.block, &g.stamps)
 		}
 	}
+	// The driver may refuse to unmap, and a cache must not be left with blocks that have no pages.
+	for _, gap := range g.gaps {
+		m.blocks.Take(place.Whole(gap.block), gap.Size, &m.blocks.Unmapped)
+	}
 	m.unlockAll()
 	for _, gap := range g.gaps[g.touched:] {
 		undo = append(undo, backing.NewJob(0, m.makeBare(gap.block)))
@@ -262,13 +266,12 @@ func (m *miss) rollBack(g *growth, undo []backing.Job, mapping pages.Mapping) {
 	}
 }
 
-// makeBare returns the step that hands back the addresses of a Used block.
+// makeBare returns the step that hands back the addresses of a Used block of the Unmapped arena.
 func (h *Heap) makeBare(b *Block) func() error {
 	return func() error {
 		h.lockAll()
 		defer h.unlockAll()
-		bare := &h.blocks.Unmapped
-		bare.Free(h.blocks.Take(place.Whole(b), b.Size, bare), 0)
+		h.blocks.Unmapped.Free(b, 0)
 		return nil
 	}
 }

@@ -32,9 +32,6 @@ type claim struct {
 	left, right *claim
 }
 
-// Everywhere is all addresses.
-var Everywhere = Span{Size: math.MaxInt64}
-
 // Has reports whether owner had all of s last.
 func (o *Owners) Has(s Span, owner Owner) bool {
 	for c := o.root.Load(); c != nil; {
@@ -62,7 +59,7 @@ func (o *Owners) Unclaimed(s Span) []Span {
 
 func (o *Owners) gaps(s Span, counts func(*claim) bool) (gaps []Span) {
 	next := s.Addr
-	o.root.Load().visit(s, func(c *claim) {
+	o.root.Load().visit(s.Addr, s.End(), func(c *claim) {
 		if !counts(c) {
 			return
 		}
@@ -77,35 +74,45 @@ func (o *Owners) gaps(s Span, counts func(*claim) bool) (gaps []Span) {
 	return gaps
 }
 
-// visit calls do for the claims that meet s, in address order.
-func (c *claim) visit(s Span, do func(*claim)) {
+// visit calls do for the claims that have some address from one up to another, in order. It
+// takes no Span, since the size of one cannot reach the upper half, which some drivers use.
+func (c *claim) visit(from, to uint64, do func(*claim)) {
 	if c == nil {
 		return
 	}
-	if s.Addr < c.from {
-		c.left.visit(s, do)
+	if from < c.from {
+		c.left.visit(from, to, do)
 	}
-	if s.Addr < c.to && c.from < s.End() {
+	if from < c.to && c.from < to {
 		do(c)
 	}
-	if c.to < s.End() {
-		c.right.visit(s, do)
+	if c.to < to {
+		c.right.visit(from, to, do)
 	}
 }
 
 // Set makes owner the last to have had s.
 func (o *Owners) Set(s Span, owner Owner) {
+	if s.Size > 0 {
+		o.set(s.Addr, s.End(), owner)
+	}
+}
+
+// SetAll is Set for every address.
+func (o *Owners) SetAll(owner Owner) { o.set(0, math.MaxUint64, owner) }
+
+func (o *Owners) set(start, end uint64, owner Owner) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	root := o.root.Load()
-	from, to := s.Addr, s.End()
+	from, to := start, end
 	changes := owner != 0
-	// The claims that touch s are visited too, since those of its owner are joined to it.
-	root.visit(backing.Between(max(from, 1)-1, min(to+1, math.MaxInt64)), func(c *claim) {
+	// The claims that touch the range are visited too, since those of its owner are joined to it.
+	root.visit(max(start, 1)-1, min(end, math.MaxUint64-1)+1, func(c *claim) {
 		if c.owner == owner {
 			from, to = min(from, c.from), max(to, c.to)
 		}
-		changes = changes || c.from < s.End() && s.Addr < c.to
+		changes = changes || c.from < end && start < c.to
 	})
 	if !changes {
 		return
@@ -165,7 +172,7 @@ func (c *claim) weight() uint64 {
 // Validate checks that the claims are in order, and joined where they could be.
 func (o *Owners) Validate() (err error) {
 	var last claim
-	o.root.Load().visit(Everywhere, func(c *claim) {
+	o.root.Load().visit(0, math.MaxUint64, func(c *claim) {
 		if c.from >= c.to || c.from < last.to || c.owner == 0 || c.from == last.to && c.owner == last.owner {
 			err = fmt.Errorf("the claim of %d from %#x to %#x cannot follow that of %d up to %#x", c.owner, c.from, c.to, last.owner, last.to)
 		}

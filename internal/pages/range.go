@@ -130,8 +130,8 @@ func (r *Range) letGo() func() error {
 	}
 }
 
-// Validate checks that the range's pages, homes and size agree.
-func (r *Range) Validate() error {
+// validate checks that the range's pages, homes and size agree.
+func (r *Range) validate() error {
 	homes := r.Offset
 	for _, home := range r.homes {
 		homes += home.Size

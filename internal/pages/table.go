@@ -107,7 +107,7 @@ func (t *Table) Validate() error {
 			if !slices.Contains(r.pages, p) {
 				return fmt.Errorf("the page at %#x lists the range at %#x, which does not map it", p.Addr, r.Addr)
 			}
-			if err := r.Validate(); err != nil {
+			if err := r.validate(); err != nil {
 				return err
 			}
 		}
