@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/sluice/sluice/internal/quota"
@@ -47,6 +48,8 @@ type Waits struct {
 
 type account struct {
 	name string
+	// granuleRequests is how many of the next requests in those scopes are to get pages of one granule.
+	granuleRequests atomic.Int32
 
 	mu       sync.Mutex
 	failures map[Cause]int64

@@ -130,7 +130,7 @@ func (sc *Scope) openRequest(ctx context.Context, node *quota.Node, memory *back
 	request := sc.newChild("")
 	request.node, request.admitted, node.Name = node, true, request.name
 	if memory != nil {
-		request.becomeRequest(memory.memory, memory.granules)
+		request.becomeRequest(memory)
 	}
 	if err := sc.adopt(request); err != nil {
 		undoAdmission(node, memory)

@@ -1,8 +1,6 @@
 package memory
 
 import (
-	"errors"
-
 	"github.com/sluice/sluice/device"
 	"github.com/sluice/sluice/internal/heap"
 	"github.com/sluice/sluice/internal/pages"
@@ -135,10 +133,14 @@ func (sc *Scope) Alloc(s *Stream, size int64) (Buffer, error) {
 
 // finishHit is for a buffer that may have to be cleared, or kept for a graph.
 func (sc *Scope) finishHit(s *Stream, b Buffer) (Buffer, error) {
-	err := sc.handOver(sc.area, s, b)
-	if errors.Is(err, errUnsettled) {
-		return sc.allocSlowly(sc.area, s, b.size)
-	} else if err != nil {
+	err := sc.handOver(sc.area, s, b, clearPatience)
+	if needsSettled(err) {
+		b, err = sc.allocating(sc.area, s, b.size, func(al *allocation) (Buffer, error) {
+			al.need.Settled = true
+			return al.plain()
+		})
+	}
+	if err != nil {
 		return Buffer{}, sc.failed(sc.area, err)
 	}
 	return b, nil
@@ -200,13 +202,17 @@ func (sc *Scope) allocating(a *area, s *Stream, size int64, alloc func(*allocati
 		al := sc.newAllocation(a, s, list, size)
 		al.need.Settled = settled
 		b, err := alloc(&al)
-		if err == nil {
-			err = sc.handOver(a, s, b)
+		if err != nil {
+			return Buffer{}, sc.pool.health.Note(err)
 		}
-		if err == nil {
+		patience := clearPatience
+		if al.need.Settled {
+			patience = sc.pool.lastPatience()
+		}
+		if err = sc.handOver(a, s, b, patience); err == nil {
 			return b, nil
 		}
-		if settled || !errors.Is(err, errUnsettled) {
+		if al.need.Settled || !needsSettled(err) {
 			return Buffer{}, sc.pool.health.Note(err)
 		}
 	}
@@ -214,7 +220,7 @@ func (sc *Scope) allocating(a *area, s *Stream, size int64, alloc func(*allocati
 
 func (sc *Scope) newAllocation(a *area, s *Stream, list *bufferList, size int64) allocation {
 	timeout := sc.pool.config.AllocTimeout
-	need := heap.Need{Size: size, Stream: s.line, Patience: timeout, Hasty: timeout < 0, Cancel: sc.done, ShortLived: sc.shortLived}
+	need := heap.Need{Size: size, Stream: s.line, Patience: timeout, Hasty: timeout < 0, Cancel: sc.open.Done(), ShortLived: sc.shortLived}
 	if a.kind == KindDevice {
 		need.Cache = list.cacheOr(s)
 	}

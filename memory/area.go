@@ -38,7 +38,9 @@ type areas struct {
 func (p *Pool) makeAreas(main *backing.Supply) {
 	tracked := p.config.Tracking != TrackNone
 	add := func(a *area, kind Kind, supply *backing.Supply, allocated *gauge.Gauge) *area {
-		h := heap.New(heap.Config{Supply: supply, Allocated: allocated, NoViews: p.config.NoViews, FirstOwner: rootID})
+		h := heap.New(heap.Config{
+			Supply: supply, Allocated: allocated, NoViews: p.config.NoViews, FirstOwner: rootID, OnOthersBytes: p.onOthersBytes(kind),
+		})
 		*a = area{kind: kind, sizes: supply.Sizes, virtual: supply.Virtual != nil, heap: h, allocated: allocated, lent: new(atomic.Int64), tracked: tracked}
 		p.backed = append(p.backed, a)
 		return a

@@ -41,6 +41,8 @@ type option struct {
 type backed struct {
 	option
 	memory []*heap.Reservation
+	// own is the rounding that comes out of the scope's guarantee.
+	own int64
 }
 
 func (b *backed) giveBack() {
@@ -76,7 +78,8 @@ func (b *bid) options(offer quota.Offer) (options []option) {
 	roomy, tight, exact := p.sizesFor(b.bytes)
 	granule := p.Granule()
 	for i, size := range [...]int64{roomy, tight, exact} {
-		allowed := size-b.bytes <= offer.Spare || size == exact
+		// An unrounded request could cut up the memory that is guaranteed to others.
+		allowed := size-b.bytes <= offer.Spare || size == tight && size-b.bytes <= offer.Own || size == exact
 		repeated := len(options) > 0 && options[len(options)-1].size == size
 		if i > 0 && !offer.MayBeTight || !allowed || repeated {
 			continue
@@ -99,6 +102,7 @@ func (b *bid) Take(offer quota.Offer) (headroom int64, ok bool) {
 	defer b.mu.Unlock()
 	if b.found != nil && (offer.MayBeTight || b.found.size-b.bytes <= offer.Spare) {
 		b.taken, b.found = b.found, nil
+		b.taken.own = offer.OwnShare(b.taken.size - b.bytes)
 		return b.taken.size - b.bytes, true
 	}
 	options := b.options(offer)
@@ -117,7 +121,7 @@ func (b *bid) Take(offer quota.Offer) (headroom int64, ok bool) {
 		}
 		memory = append(memory, reservation)
 	}
-	b.taken = &backed{best, memory}
+	b.taken = &backed{best, memory, offer.OwnShare(best.size - b.bytes)}
 	return best.size - b.bytes, true
 }
 
@@ -167,8 +171,7 @@ func (b *bid) search(offer quota.Offer, hasty bool, cancel <-chan struct{}) erro
 			b.mu.Unlock()
 			return nil
 		}
-		shortage, lacking := errors.AsType[*heap.Shortage](err)
-		if !lacking || shortage.Cause == heap.DriverBusy || o.granules && heap.IsMappingRefusal(err) {
+		if !errors.As(err, new(*heap.Shortage)) || o.granules && heap.IsMappingRefusal(err) {
 			break
 		}
 	}

@@ -20,6 +20,9 @@ const (
 	someone = pages.Clean - 1
 	// seedSize is how many zeros are uploaded to a device that cannot queue a fill. It copies the rest from those.
 	seedSize = 64 << 10
+	// clearPatience is how long a new buffer waits to be cleared before it looks for memory that
+	// has no work pending. Even a caller who waits for no work must let the device say that it has none.
+	clearPatience = 250 * time.Millisecond
 )
 
 // zeros is never written.
@@ -38,13 +41,32 @@ func (p *Pool) beginClearing() {
 	if p.config.ClearBetweenScopes {
 		fresh = heap.FreshIsUnknown
 	}
+	p.detour.Store(true) // This comes first, or a hit could write fresh memory that still counts as clean.
 	for _, a := range p.backed {
-		if a != p.staging {
-			a.heap.SetFresh(fresh)
+		a.heap.SetFresh(fresh)
+	}
+	p.clearing.Store(true)
+}
+
+// onOthersBytes returns what a pool with no scopes does when the driver may have given it the
+// bytes of another pool's. It is nil if the pool need not care, as on the host, whose pages come zeroed.
+func (p *Pool) onOthersBytes(kind Kind) func() {
+	if p.config.NoClearing || p.runsOnHost() {
+		return nil
+	}
+	return func() {
+		if kind == KindDevice { // The other kinds have no hits.
+			p.detour.Store(true)
 		}
 	}
-	p.detour.Store(true)
-	p.clearing.Store(true)
+}
+
+// lastPatience is how long clearing may take where no other memory will do.
+func (p *Pool) lastPatience() time.Duration { return max(p.config.AllocTimeout, clearPatience) }
+
+// needsSettled reports whether clearing failed for work that is pending on the memory.
+func needsSettled(err error) bool {
+	return errors.Is(err, errUnsettled) || errors.As(err, new(*heap.Shortage))
 }
 
 // claims reports whether the scope has to claim new memory in a. A request does so even
@@ -52,8 +74,8 @@ func (p *Pool) beginClearing() {
 func (sc *Scope) claims(a *area) bool { return a.request != nil || !sc.pool.config.NoClearing }
 
 // handOver makes a new buffer safe to show to its scope, or else frees it.
-func (sc *Scope) handOver(a *area, s *Stream, b Buffer) error {
-	if err := sc.claimNew(a, s, b); err != nil {
+func (sc *Scope) handOver(a *area, s *Stream, b Buffer, patience time.Duration) error {
+	if err := sc.claimNew(a, s, b, patience); err != nil {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if b.checkLocked() == nil {
@@ -73,7 +95,7 @@ func (sc *Scope) handOver(a *area, s *Stream, b Buffer) error {
 	return nil
 }
 
-func (sc *Scope) claimNew(a *area, s *Stream, b Buffer) error {
+func (sc *Scope) claimNew(a *area, s *Stream, b Buffer, patience time.Duration) error {
 	if !sc.claims(a) {
 		return nil
 	}
@@ -89,7 +111,7 @@ func (sc *Scope) claimNew(a *area, s *Stream, b Buffer) error {
 		return err
 	}
 	defer s.exit()
-	return o.keeping(func(o operation) error { return sc.claim(o, b, b.size) }, b)
+	return o.keeping(func(o operation) error { return sc.claim(o, b, b.size, patience) }, b)
 }
 
 // foreign is the memory of a buffer that its scope did not have last.
@@ -120,7 +142,7 @@ func (sc *Scope) foreignLocked(r *record, from, to int64) (f foreign) {
 
 // claim sees to the memory that b has gained for size bytes, to the end of its blocks. It
 // needs b to be kept, and not to grow meanwhile.
-func (sc *Scope) claim(o operation, b Buffer, size int64) (err error) {
+func (sc *Scope) claim(o operation, b Buffer, size int64, patience time.Duration) (err error) {
 	r, config := b.record, &sc.pool.config
 	if !sc.claims(r.area) {
 		return nil
@@ -135,7 +157,7 @@ func (sc *Scope) claim(o operation, b Buffer, size int64) (err error) {
 		if config.ClearBetweenScopes {
 			f.from, f.to = from, to
 		}
-		if err = o.zero(b.part(f.from, f.to-f.from)); err != nil {
+		if err = sc.zero(o, b.part(f.from, f.to-f.from), patience); err != nil {
 			owner = someone
 		}
 	}
@@ -148,27 +170,26 @@ func (sc *Scope) claim(o operation, b Buffer, size int64) (err error) {
 	return err
 }
 
-// zero clears a kept buffer, in stream order where the device can. It gives up after AllocTimeout.
-func (o operation) zero(b Buffer) error {
+// zero clears a kept buffer, in stream order where the device can. It gives up after
+// patience, or when the scope closes.
+func (sc *Scope) zero(o operation, b Buffer, patience time.Duration) error {
 	if bytes := b.hostBytes(); bytes != nil {
 		clear(bytes)
 		return nil
 	}
-	p := o.stream.pool
-	patience := p.config.AllocTimeout
-	if patience <= 0 { // Even a caller who waits for no work must let the device say that it has none.
-		patience = heap.Grace
-	}
-	ctx, cancel := context.WithDeadline(context.Background(), time.Now().Add(patience))
+	ctx, cancel := context.WithTimeout(sc.open, patience)
 	defer cancel()
 	err := o.stream.line.CheckCapture()
 	if errors.Is(err, ErrCapturing) {
-		err = p.zeroBesideCapture(ctx, b)
+		err = sc.pool.zeroBesideCapture(ctx, b)
 	} else if err == nil {
 		err = o.zeroOnDevice(ctx, b)
 	}
-	if errors.Is(err, context.DeadlineExceeded) {
+	switch {
+	case errors.Is(err, context.DeadlineExceeded):
 		return &heap.Shortage{Cause: heap.Pending, Size: b.size}
+	case errors.Is(err, context.Canceled):
+		return heap.ErrCancelled
 	}
 	return err
 }

@@ -45,6 +45,7 @@ func (p *Pool) Close() error {
 	p.mu.Unlock()
 	if first {
 		close(p.stop)
+		p.scopes.root.walk(func(sc *Scope) { sc.end() }) // The streams cannot close under an allocation that waits.
 		// New work is refused from here on, even if the driver hangs.
 		idle := slices.DeleteFunc(streams, func(s *Stream) bool { return !s.refuseWork() })
 		for _, s := range idle {

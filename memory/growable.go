@@ -67,14 +67,26 @@ func (al *allocation) growable(maximum int64) (Buffer, error) {
 	case al.area.request != nil:
 		return al.growableInRequest(maximum)
 	}
+	al.need.NoWaitForDriver = true
+	b, err := al.mappedOrWhole(maximum)
+	if shortage, ok := errors.AsType[*heap.Shortage](err); ok && shortage.Cause == heap.DriverBusy && al.need.Patience > 0 {
+		al.need.NoWaitForDriver = false
+		return al.mappedOrWhole(maximum)
+	}
+	return b, err
+}
+
+func (al *allocation) mappedOrWhole(maximum int64) (Buffer, error) {
 	b, err := al.mapped(maximum)
-	if heap.IsMappingRefusal(err) && p.Granule() == 0 {
+	if heap.IsMappingRefusal(err) && al.scope.pool.Granule() == 0 {
+		al.need.NoWaitForDriver = false
 		return al.whole(maximum)
 	}
 	if errors.As(err, new(*heap.Shortage)) {
 		// There may be a hole for all of it, where whole pages or addresses lack.
-		al.need.Patience = 0
-		if whole, failure := al.whole(maximum); !lacksMemory(failure) {
+		impatient := *al
+		impatient.need.Patience = 0
+		if whole, failure := impatient.whole(maximum); !lacksMemory(failure) {
 			return whole, failure
 		}
 	}
@@ -202,7 +214,7 @@ func (r *record) grow(o operation, b Buffer, size int64) error {
 		// As in a new buffer, the last owner's work counts as a write.
 		r.own = counts{write: max(r.own.write, count), access: max(r.own.access, count)}
 		s.mu.Unlock()
-		if err := sc.claim(o, b, size); err != nil {
+		if err := sc.claim(o, b, size, s.pool.lastPatience()); err != nil {
 			return err
 		}
 	}

@@ -11,14 +11,14 @@ import (
 // buffer is cut from the request's range where its maximum fits there. Any other needs
 // pages of one granule, for which the request exchanges its idle memory.
 
-// granuleHabit is for how many requests a scope goes on asking for granules after one needed
-// them. On a full card, there would be none to exchange for later.
+// granuleHabit is for how many requests the scopes of a name go on asking for granules after one
+// needed them. On a full card, there would be none to exchange for later.
 const granuleHabit = 256
 
 func (sc *Scope) nextRequestNeedsGranules() bool {
-	left := sc.granuleRequests.Load()
+	left := sc.account.granuleRequests.Load()
 	if left > 0 {
-		sc.granuleRequests.CompareAndSwap(left, left-1)
+		sc.account.granuleRequests.CompareAndSwap(left, left-1)
 	}
 	return left > 0 || sc.granular
 }
@@ -28,17 +28,22 @@ func (al *allocation) growableInRequest(maximum int64) (b Buffer, err error) {
 	isShortage := func() bool { return errors.As(err, new(*heap.Shortage)) }
 	fits := maximum <= request.scope.node.Limit() && maximum <= al.area.heap.Supply.Largest
 	if !fits {
-		request.scope.parent.granuleRequests.Store(granuleHabit)
+		request.scope.account.granuleRequests.Store(granuleHabit)
 	}
 	if !request.inGranules.Load() {
 		if fits {
 			if b, err = al.inPlace(maximum, maximum); !isShortage() {
 				return b, err
 			}
-			request.scope.parent.granuleRequests.Store(granuleHabit)
+			request.scope.account.granuleRequests.Store(granuleHabit)
 		}
-		// Without granules it can still grow in place, for as long as nothing else lies above it.
 		if !request.getGranules() {
+			if !fits && request.region.Granules().Idle < al.scope.pool.Granule() {
+				if b, err = al.mappedAtOnce(maximum); !lacksMemory(err) {
+					return b, err
+				}
+			}
+			// Without granules it can still grow in place, for as long as nothing else lies above it.
 			if b, err = al.inPlace(maximum, al.need.Size); !isShortage() {
 				return b, err
 			}
@@ -51,6 +56,17 @@ func (al *allocation) growableInRequest(maximum int64) (b Buffer, err error) {
 		if placed, failure := al.inPlace(maximum, al.need.Size); failure == nil {
 			return placed, nil
 		}
+	}
+	return b, err
+}
+
+// mappedAtOnce is for a request that has nothing to exchange, but may get an overdraft.
+func (al *allocation) mappedAtOnce(maximum int64) (Buffer, error) {
+	hasty := *al
+	hasty.need.Patience, hasty.need.Hasty = 0, true
+	b, err := hasty.mapped(maximum)
+	if err == nil {
+		al.area.request.inGranules.Store(true)
 	}
 	return b, err
 }
@@ -81,7 +97,15 @@ func (r *request) getGranules() bool {
 	case have.Unfit < granule && affordable:
 		return r.region.PromiseMappings()
 	}
-	need := heap.Need{Size: place.RoundUp(missing, granule), Hasty: true, Cancel: r.scope.done, HeldBack: r.scope.node.HeldBack()}
+	size, before := place.RoundUp(missing, granule), r.region.Size()
+	if more := size - have.Idle&^(granule-1); more > 0 {
+		done, err := r.scope.node.BeginOverdraft(more)
+		if err != nil {
+			return affordable && r.region.PromiseMappings()
+		}
+		defer done()
+	}
+	need := heap.Need{Size: size, Hasty: true, Cancel: r.scope.open.Done(), HeldBack: r.scope.node.HeldBack()}
 	reservation, err := p.device.heap.Reserve(heap.Terms{Need: need, Granules: true, Known: new(heap.Refusal)})
 	if err != nil {
 		if !lacksMemory(err) && !errors.Is(err, heap.ErrCancelled) {
@@ -90,6 +114,7 @@ func (r *request) getGranules() bool {
 		return affordable && r.region.PromiseMappings()
 	}
 	r.region.Exchange(reservation)
+	r.excess.Add(max(0, r.region.Size()-before))
 	r.recount()
 	return true
 }

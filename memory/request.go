@@ -22,6 +22,9 @@ type request struct {
 	launched launchedWork
 	// inGranules says that its growable buffers are mapped, so that all further memory must suit that.
 	inGranules atomic.Bool
+	// excess counts as an overdraft does. It is rounding that the pool had no spare room for, and
+	// what the request's buffers kept it from giving back in exchange for granules.
+	excess atomic.Int64
 	// lastRefuser is what kept it from its last overdraft.
 	lastRefuser atomic.Int32
 
@@ -40,14 +43,15 @@ const (
 	refusedByItself
 )
 
-func (sc *Scope) becomeRequest(memory []*heap.Reservation, inGranules bool) {
+func (sc *Scope) becomeRequest(memory *backed) {
 	main := &sc.pool.device
 	r := &request{area: *main, scope: sc}
 	r.region = main.heap.NewRegion(r)
 	r.area.heap, r.area.request = &r.region.Heap, r
 	r.holds.Store(1)
-	r.inGranules.Store(inGranules)
-	for _, reservation := range memory {
+	r.inGranules.Store(memory.granules)
+	r.excess.Store(memory.own)
+	for _, reservation := range memory.memory {
 		r.region.Add(reservation)
 	}
 	r.region.UseHeadroom(max(0, r.region.Size()-main.heap.Supply.BlockSize(sc.node.Limit())))
@@ -132,10 +136,11 @@ func (r *request) endLocked() {
 	r.region.Close()
 }
 
-// outliveLocked keeps only what outside holders need. That is still charged, but for its rounding.
+// outliveLocked keeps only what outside holders need. That is still charged, and its rounding
+// counts as an overdraft does.
 func (r *request) outliveLocked() {
 	r.region.Outlive()
-	r.scope.node.SetOverhead(max(0, r.region.Size()-r.scope.node.Charged()), 0)
+	r.scope.node.SetOverhead(0, max(0, r.region.Size()-r.scope.node.Charged()))
 }
 
 // recount tells the limits what the region holds now.
@@ -147,7 +152,7 @@ func (r *request) recount() {
 	}
 	node := r.scope.node
 	beyond := max(0, r.region.Size()-node.Limit())
-	overdraft := min(beyond, r.region.Overdraft())
+	overdraft := min(beyond, r.region.Overdraft()+r.excess.Load())
 	node.SetOverhead(beyond-overdraft, overdraft)
 }
 

@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"context"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -58,11 +59,10 @@ type Scope struct {
 	granular    bool
 
 	closing  sync.Once
-	closed   atomic.Bool   // set under mu
-	done     chan struct{} // closed with it
+	closed   atomic.Bool     // set under mu
+	open     context.Context // ends with it, or with the pool's Close
+	end      context.CancelFunc
 	resizing sync.Mutex
-	// granuleRequests is how many of its next requests are to get pages of one granule.
-	granuleRequests atomic.Int32
 
 	mu       sync.Mutex
 	children map[*Scope]struct{}
@@ -211,9 +211,7 @@ func (sc *Scope) shut() {
 	if already {
 		return
 	}
-	if sc.parent != nil { // The root has the pool's own channel.
-		close(sc.done)
-	}
+	sc.end()
 	sc.node.Shut()
 	for _, child := range sc.listChildren() {
 		child.shut()

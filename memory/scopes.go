@@ -1,6 +1,7 @@
 package memory
 
 import (
+	"context"
 	"maps"
 	"slices"
 	"strconv"
@@ -25,7 +26,8 @@ type scopes struct {
 }
 
 func (t *scopes) init(p *Pool) {
-	t.root = &Scope{pool: p, id: rootID, node: p.quota.Root, area: &p.device, done: p.stop}
+	t.root = &Scope{pool: p, id: rootID, node: p.quota.Root, area: &p.device}
+	t.root.open, t.root.end = context.WithCancel(context.Background())
 	t.newest.Store(uint64(rootID))
 	t.accounts = make(map[string]*account)
 	t.root.account = t.accountFor(t.root)
@@ -46,7 +48,9 @@ func (sc *Scope) newChild(name string) *Scope {
 	if sc.parent != nil {
 		name = sc.name + "/" + name
 	}
-	return &Scope{pool: sc.pool, parent: sc, id: pages.Owner(id), name: name, label: label, area: sc.area, done: make(chan struct{})}
+	child := &Scope{pool: sc.pool, parent: sc, id: pages.Owner(id), name: name, label: label, area: sc.area}
+	child.open, child.end = context.WithCancel(context.Background())
+	return child
 }
 
 // adopt fails if the scope has closed.

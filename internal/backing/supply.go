@@ -36,11 +36,11 @@ type Supply struct {
 	// Reserved is what the driver holds for the supply.
 	Reserved gauge.Gauge
 
-	alloc        func(size int64) (base uint64, bytes []byte, err error)
-	free         func(Allocation) error
-	memoryInfo   func() (free, total int64, err error)
-	alignment    int64
-	usedWentBack *atomic.Bool
+	alloc      func(size int64) (base uint64, bytes []byte, err error)
+	free       func(Allocation) error
+	memoryInfo func() (free, total int64, err error)
+	alignment  int64
+	wentBack   *usedMemory
 	// slack is added to every call once the driver has given a misaligned address.
 	slack         atomic.Int64
 	held          spanSet
@@ -80,7 +80,7 @@ func (c *Card) L3(limit int64) *Supply {
 
 func (c *Card) onCard(limit int64, alloc func(int64) (device.Addr, error), free func(device.Addr, int64) error) *Supply {
 	s := &Supply{
-		Card: c, alignment: max(c.Info.Alignment, 1), Sizes: Sizes{Padding: c.Info.Padding}, usedWentBack: usedFlag(c.Info.Spec()),
+		Card: c, alignment: max(c.Info.Alignment, 1), Sizes: Sizes{Padding: c.Info.Padding}, wentBack: usedMemoryOf(c.Info.Spec()),
 		alloc: func(size int64) (uint64, []byte, error) {
 			addr, err := alloc(size)
 			return uint64(addr), nil, err
@@ -97,7 +97,7 @@ func (c *Card) Pinned(limit int64) *Supply {
 		pinned = &device.PinnedMemory{Alloc: mapPages, Free: unix.Munmap, FreeNeverWaits: true}
 	}
 	s := &Supply{
-		Card: c, alignment: 1, OnHost: true, KeepIdle: !pinned.FreeNeverWaits, usedWentBack: usedFlag("host"),
+		Card: c, alignment: 1, OnHost: true, KeepIdle: !pinned.FreeNeverWaits, wentBack: usedMemoryOf("host"),
 		alloc: func(size int64) (uint64, []byte, error) {
 			b, err := pinned.Alloc(size)
 			return uint64(uintptr(unsafe.Pointer(unsafe.SliceData(b)))), b, err

@@ -64,9 +64,10 @@ type mainHeap struct {
 	allocated *gauge.Gauge
 	stock     stock
 	// viewsBuilt is the clock by which views note their last use.
-	viewsBuilt atomic.Uint64
-	pruning    atomic.Bool   // surplus views are being unmapped
-	fresh      atomic.Uint32 // a Fresh
+	viewsBuilt    atomic.Uint64
+	pruning       atomic.Bool   // surplus views are being unmapped
+	fresh         atomic.Uint32 // a Fresh
+	onOthersBytes func()
 }
 
 // hints are what misses have learnt. The first two last until memory next comes from
@@ -85,13 +86,16 @@ type Config struct {
 	NoViews   bool
 	// FirstOwner has all memory, until SetFresh.
 	FirstOwner pages.Owner
+	// OnOthersBytes, if set, makes an exception of fresh memory that the owners of another pool may
+	// have written. It is called before any of that can be taken, and must not block.
+	OnOthersBytes func()
 }
 
 // New makes an empty heap.
 func New(config Config) *Heap {
 	s := config.Supply
 	h := &Heap{Supply: s, card: s.Card, views: s.Virtual != nil && !config.NoViews}
-	h.main = &mainHeap{Heap: h, allocated: config.Allocated}
+	h.main = &mainHeap{Heap: h, allocated: config.Allocated, onOthersBytes: config.OnOthersBytes}
 	h.main.stock.init(h)
 	h.initCaches(&h.main.stock.cache)
 	h.Owners.SetAll(config.FirstOwner)
@@ -120,6 +124,10 @@ func (h *Heap) noteFresh(s span) {
 	h.betterFitTimedOut.Store(false)
 	switch fresh := Fresh(h.main.fresh.Load()); {
 	case fresh == FreshIsFirstOwners:
+		if warn := h.main.onOthersBytes; warn != nil && h.Supply.MayHoldScopesBytes() {
+			warn()
+			h.Owners.Set(s, 0)
+		}
 	case fresh == FreshIsClean && !h.Supply.MayHoldOldBytes():
 		h.Owners.Set(s, pages.Clean)
 	default:

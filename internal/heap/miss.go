@@ -31,6 +31,8 @@ type Need struct {
 	Patience time.Duration
 	// Hasty says that the caller neither waits nor tries again.
 	Hasty bool
+	// NoWaitForDriver says that the search fails, whatever its Patience, once another is stalled in the driver.
+	NoWaitForDriver bool
 	// Cancel, once closed, ends any wait.
 	Cancel <-chan struct{}
 	// HeldBack is how much of the limit growth must leave to others.

@@ -130,7 +130,7 @@ func (h *Heap) beginRelease(take func(releasable) bool) *backing.Batch {
 
 // removeLocked adds to jobs those that give r back.
 func (h *Heap) removeLocked(jobs []backing.Job, r releasable) []backing.Job {
-	h.Supply.NoteUsedGoesBack()
+	h.Supply.NoteUsedGoesBack(Fresh(h.main.fresh.Load()) != FreshIsFirstOwners)
 	if seg := r.segment; seg != nil {
 		h.blocks.Remove(seg)
 		return append(jobs, h.Supply.Free(backing.Allocation{Span: r.span, Taken: span{Addr: seg.Base, Size: seg.Taken}, Bytes: seg.Bytes}))

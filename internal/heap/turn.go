@@ -86,7 +86,7 @@ func (m *miss) awaitTurn(deadline time.Time) (b *Block, err error) {
 				freed = m.Freed.Next()
 				b, err = m.takeIdle()
 			}
-			if b == nil && err == nil && m.growing.stalled() && !time.Now().Before(deadline) {
+			if b == nil && err == nil && m.growing.stalled() && (m.NoWaitForDriver || !time.Now().Before(deadline)) {
 				err = &Shortage{Cause: DriverBusy, Size: m.Size}
 			}
 		}

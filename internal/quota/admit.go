@@ -14,6 +14,9 @@ type Source interface {
 type Offer struct {
 	// Spare is how much memory is promised to nobody, beyond the request's bytes.
 	Spare int64
+	// Own is how much of its headroom the request's own guarantee has room for. What it takes
+	// beyond Spare comes out of that, and counts as an overdraft does.
+	Own int64
 	// MayBeTight says that the request should do without its headroom rather than wait for
 	// it. Either it lies within a guarantee, or no request runs whose end could bring more.
 	MayBeTight bool
@@ -161,6 +164,7 @@ func (k *Ticket) judgeLocked() (ok bool) {
 	}
 	k.verdict = verdict{offer: Offer{Spare: t.Root.room() - more, MayBeTight: more == 0 || t.Root.traffic.Requests == 0}}
 	if more == 0 {
+		k.offer.Own = k.node.guaranteedBeyond(k.Bytes, k.Headroom)
 		return true
 	}
 	if t.urgent > 0 {
@@ -172,6 +176,19 @@ func (k *Ticket) judgeLocked() (ok bool) {
 	}
 	return k.fitsLocked(t.Root, more+k.Headroom, more+k.Headroom)
 }
+
+// guaranteedBeyond returns how much of extra would lie within the guarantees and limits that hold bytes.
+func (n *Node) guaranteedBeyond(bytes, extra int64) int64 {
+	passed := bytes + extra
+	for a := n; a.parent != nil; a = a.parent {
+		extra = min(extra, a.room()-bytes)
+		bytes, passed = a.wouldPass(bytes), a.wouldPass(passed)
+	}
+	return max(0, extra-passed)
+}
+
+// OwnShare returns how much of a request's headroom comes out of Own.
+func (o Offer) OwnShare(headroom int64) int64 { return min(o.Own, max(0, headroom-max(0, o.Spare))) }
 
 // fitsLocked reports whether a has room for least, and lets the request take size.
 func (k *Ticket) fitsLocked(a *Node, least, size int64) bool {
@@ -209,7 +226,8 @@ func (k *Ticket) admitLocked() *Node {
 		return nil
 	}
 	request := n.newRequestLocked(k.Bytes)
-	request.setOverheadLocked(headroom, 0)
+	own := k.offer.OwnShare(headroom)
+	request.setOverheadLocked(headroom-own, own)
 	for i := range shares {
 		s := &shares[i]
 		s.node.running += s.size

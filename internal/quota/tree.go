@@ -154,7 +154,10 @@ func (n *Node) NewScope(config ScopeConfig) (*Node, error) {
 		if err := n.checkPromisesLocked(config.Guarantee, 0); err != nil {
 			return nil, err
 		}
+		// The first guarantee too must fit in what the card can give.
+		t.capacity.Store(t.obtainable)
 		if err := n.setAsideLocked(config.Guarantee); err != nil {
+			t.updateCapacityLocked()
 			return nil, err
 		}
 		child.promiseLocked(config.Guarantee)
