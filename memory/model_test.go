@@ -44,6 +44,7 @@ type model struct {
 	peak    [2]int64
 	limit   int64
 	scopes  []*modelScope // open ones, all in the first pool
+	witness *memory.Scope // one that writes nothing
 	lends   []modelLend
 	engines [2]*device.Stream // each card's stream to borrow, once it is made
 
@@ -103,7 +104,7 @@ func runModel(t *rapid.T, target target, mix mix) {
 	if scoped {
 		actions["new scope"], actions["admit"], actions["resize"], actions["close scope"] = m.newScope, m.admit, m.resize, m.closeScope
 		actions["close over scratch"], actions["close over weights"] = m.closeOverScratch, m.closeOverWeights
-		actions["hook"] = m.holdThroughHook
+		actions["hook"], actions["pry"] = m.holdThroughHook, m.pry
 		m.admit(t)
 	}
 	t.Cleanup(func() { // after a failure, or Close would wait
