@@ -150,9 +150,13 @@ func TestOldBytesConcernEverySupplyOfOneCard(t *testing.T) {
 	runOnPlainCard(t, func(t *testing.T, r *rig) {
 		same, other := r.card.Supply(0), cardtest.New(cardtest.Config{}).Supply(0)
 		assert.False(t, same.MayHoldOldBytes())
-		r.NoteUsedGoesBack()
+		r.NoteUsedGoesBack(false)
 		assert.True(t, same.MayHoldOldBytes())
 		assert.False(t, other.MayHoldOldBytes())
+		assert.False(t, same.MayHoldScopesBytes())
+		r.NoteUsedGoesBack(true)
+		assert.True(t, same.MayHoldScopesBytes())
+		assert.False(t, other.MayHoldScopesBytes())
 	})
 }
 
