@@ -74,11 +74,13 @@ func TestAGuaranteeHoldsBesideAnotherProcess(t *testing.T) {
 	for name, crowd := range map[string]func(simRig){
 		"a scope": func(r simRig) { r.hog(r.stream()) },
 		"the pool": func(r simRig) {
-			for s := r.stream(); errorOf(r.Alloc(s, 4*mib)) == nil; {
+			for s, err := r.stream(), error(nil); err == nil; {
+				_, err = r.Alloc(s, 4*mib)
 			}
 		},
 		"requests": func(r simRig) {
-			for errorOf(r.TryAdmit(14*mib)) == nil {
+			for err := error(nil); err == nil; {
+				_, err = r.TryAdmit(14 * mib)
 			}
 		},
 	} {
@@ -117,7 +119,7 @@ func TestAGuaranteeHoldsBesideAnotherProcess(t *testing.T) {
 }
 
 func TestAGuaranteeThatTheCardCannotGiveIsRefused(t *testing.T) {
-	onAGibibyte(t, func(t *testing.T, r simRig) {
+	onAGibibyte(t, func(_ *testing.T, r simRig) {
 		leave := r.sim.Occupy(500 * mib)
 		r.requireOOM(errorOf(r.NewScope(memory.ScopeConfig{Guarantee: 800 * mib})), memory.CauseTenant)
 		leave()

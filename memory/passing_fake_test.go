@@ -38,7 +38,7 @@ func TestAWaiterThatCannotFitBesideWeightsHoldsUpNobody(t *testing.T) {
 }
 
 func TestASmallRequestPassesAWaiterThatWillStillFit(t *testing.T) {
-	inBubble(t, memory.Config{}, func(t *testing.T, r simRig) {
+	inBubble(t, memory.Config{}, func(_ *testing.T, r simRig) {
 		first, second := r.scope(r, memory.ScopeConfig{}), r.scope(r, memory.ScopeConfig{})
 		running := r.admit(first, 40*mib)
 		tickets := []*ticket{r.queue(first, 70*mib), r.queue(second, 4*mib)}
@@ -51,7 +51,7 @@ func TestASmallRequestPassesAWaiterThatWillStillFit(t *testing.T) {
 }
 
 func TestRequestsThatWaitForEachOtherGoOnAfterAllocTimeout(t *testing.T) {
-	inBubble(t, memory.Config{}, func(t *testing.T, r simRig) {
+	inBubble(t, memory.Config{}, func(_ *testing.T, r simRig) {
 		running := r.admit(r, 40*mib)
 		tickets := []*ticket{r.queue(r, 70*mib), r.queue(r, 40*mib)}
 		r.requireAdmitted(tickets)
