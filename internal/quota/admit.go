@@ -1,6 +1,9 @@
 package quota
 
-import "math"
+import (
+	"math"
+	"time"
+)
 
 // Source gets the memory for one request. It is called with the tree locked, and must not wait.
 type Source interface {
@@ -32,14 +35,14 @@ type Claim struct {
 
 // admission is guarded by Tree.mu.
 type admission struct {
-	serial int64
-	lines  map[*Node]struct{} // those with waiters
-	urgent int                // requests that wait for an overdraft
-	held   int64              // the bytes of the requests that are in no other, with their overhead
-	// lastFloors is how things stood when the waiters were last checked for being possible.
-	lastFloors [3]int64
-	// short is the waiters who were last seen to lack only memory.
-	short []*Ticket
+	serial     int64
+	admissions int64   // of requests that take some of the pool's room
+	lines      []*Node // those with waiters
+	pending    []*Node // those whose waiters are to be tried again
+	urgent     int     // requests that wait for an overdraft
+	held       int64   // the bytes of the requests that are in no other, with their overhead
+	// short is the waiters who have been seen to lack only memory since the last Review.
+	short map[*Ticket]struct{}
 }
 
 // Ticket is a request that has not been admitted yet.
@@ -52,8 +55,12 @@ type Ticket struct {
 	node   *Node
 	places []share // one in each line, from node up to where it has been refused
 	verdict
-	noPlace bool // others passed it, and a full search has since found nothing
-	mayPass bool // it need not keep to the order
+	exemption    exemption
+	search       searchStart
+	ruledOut     ruledOut
+	turn         int64 // when it last got in line to search
+	noPlace      bool  // others passed it, and a full search has since found nothing
+	wasDisplaced bool
 
 	ended   bool
 	request *Node
@@ -63,7 +70,8 @@ type Ticket struct {
 // verdict is what came of the last try to admit a request.
 type verdict struct {
 	blockedAt   *Node
-	queued      bool // by the order, and not by the limit
+	queued      bool  // by the order, and not by the limit
+	most        int64 // that a later request could take there
 	lacksMemory bool
 	offer       Offer
 }
@@ -131,6 +139,7 @@ func (n *Node) Admit(claim Claim) (*Node, *Ticket, error) {
 		n.waiters = make(map[*Ticket]struct{})
 	}
 	n.waiters[k] = struct{}{}
+	k.turn = t.nextKeyLocked()
 	k.countLocked(1)
 	k.standLocked()
 	if k.lacksMemory {
@@ -162,7 +171,7 @@ func (k *Ticket) judgeLocked() (ok bool) {
 		}
 		more = a.wouldPass(more)
 	}
-	k.verdict = verdict{offer: Offer{Spare: t.Root.room() - more, MayBeTight: more == 0 || t.Root.traffic.Requests == 0}}
+	k.verdict = verdict{offer: Offer{Spare: t.Root.room() - more, MayBeTight: more == 0 || t.Root.running == 0}}
 	if more == 0 {
 		k.offer.Own = k.node.guaranteedBeyond(k.Bytes, k.Headroom)
 		return true
@@ -192,16 +201,19 @@ func (o Offer) OwnShare(headroom int64) int64 { return min(o.Own, max(0, headroo
 
 // fitsLocked reports whether a has room for least, and lets the request take size.
 func (k *Ticket) fitsLocked(a *Node, least, size int64) bool {
-	if least > a.room() {
-		k.verdict, k.mayPass = verdict{blockedAt: a}, false
+	if room := a.room(); least > room {
+		k.verdict = verdict{blockedAt: a, most: max(0, room)}
 		return false
 	}
 	key := int64(math.MaxInt64)
 	if e := k.entryIn(a); e != nil {
+		if e.mayPass {
+			return true
+		}
 		key = e.key
 	}
-	if !k.mayPass && !a.letsLocked(key, size) {
-		k.verdict = verdict{blockedAt: a, queued: true}
+	if most := a.allowanceLocked(key); size > most {
+		k.verdict = verdict{blockedAt: a, queued: true, most: most}
 		return false
 	}
 	return true
@@ -219,26 +231,32 @@ func (k *Ticket) admitLocked() *Node {
 		return nil
 	}
 	shares := n.sharesOf(k.Bytes, headroom)
-	if over := n.addCharged(k.Bytes); over != nil { // An allocation has taken the room meanwhile.
-		n.addCharged(-k.Bytes)
+	if over := n.chargeRequest(k.Bytes, headroom, headroom <= k.offer.Spare); over != nil {
 		k.Source.Undo()
 		k.verdict = verdict{blockedAt: over}
 		return nil
 	}
 	request := n.newRequestLocked(k.Bytes)
 	own := k.offer.OwnShare(headroom)
-	request.setOverheadLocked(headroom-own, own)
+	request.headroom, request.overdraft, request.shares = headroom-own, own, shares
+	n.addExcess(own)
+	t.held += headroom
 	for i := range shares {
 		s := &shares[i]
 		s.node.running += s.size
+		if s.node.parent == nil {
+			t.admissions++
+		}
 		if l := s.node.line; l != nil && l.waiters > 0 {
 			s.entry = &entry{key: t.nextKeyLocked(), size: s.size}
 			if e := k.entryIn(s.node); e != nil {
 				s.entry.key = e.key
+				if e == l.head() {
+					l.restart(time.Now())
+				}
 			}
 		}
 	}
-	request.shares = shares
 	if k.Wake != nil {
 		k.endLocked(request, nil)
 	}
@@ -248,6 +266,27 @@ func (k *Ticket) admitLocked() *Node {
 		}
 	}
 	return request
+}
+
+// chargeRequest charges n for a request's bytes, and the pool for its headroom. If an
+// allocation has taken the room meanwhile, it charges nothing and returns the node that is
+// full. Headroom that was not spare is padding, which the request cannot do without.
+func (n *Node) chargeRequest(bytes, headroom int64, spare bool) (over *Node) {
+	root := n.tree.Root
+	if headroom < 0 {
+		root.addCharged(headroom)
+	}
+	over = n.addCharged(bytes)
+	if headroom > 0 {
+		if full := root.addCharged(headroom); over == nil && spare {
+			over = full
+		}
+	}
+	if over != nil {
+		n.addCharged(-bytes)
+		root.addCharged(-headroom)
+	}
+	return over
 }
 
 func (t *Tree) nextKeyLocked() int64 {

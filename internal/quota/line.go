@@ -16,8 +16,13 @@ const (
 type line struct {
 	root    *entry
 	waiters int
-	// since is when the line last began to wait, or let those who fit pass.
+	index   int  // in Tree.lines, while it has waiters
+	pending bool // it is in Tree.pending
+	// since is when the first waiter last saw progress, or the line last let those who fit pass.
 	since time.Time
+	// lastAwaited is the last key of those who passed it whose end counts as progress, or 0.
+	lastAwaited int64
+	displaced   displacement
 }
 
 // entry is one request's place in a line.
@@ -26,11 +31,15 @@ type entry struct {
 	ticket *Ticket // nil once the request runs
 	// size is what it takes of the limit, and least the part that it cannot do without.
 	size, least int64
+	// eventual is what least would be if the requests within its guarantees had ended.
+	eventual int64
 	// parked says that a limit further down holds it up, so that room here is of no use to it.
 	parked bool
-	// exemptBelow, if set, is the capacity that it needs in order to hold others up.
-	exemptBelow int64
-	displacement
+	// needs is the room that it is known to need for a place, if that is more than its size.
+	needs int64
+	// mayPass says that it need not keep to the order, and overruns how often others have had that leave against it.
+	mayPass  bool
+	overruns int
 
 	weight      uint64
 	left, right *entry
@@ -42,15 +51,18 @@ type sums struct {
 	running int64 // the sizes of those that run
 	// worst is the most that any waiter who holds others up needs, beside those that run after it.
 	worst int64
-	// largest is the largest least of those waiters.
+	// largest is the largest eventual of those waiters.
 	largest int64
-	// smallest is the smallest least of the waiters who are not parked.
-	smallest int64
+	// smallest is the smallest least of the waiters who are not parked, and smallestSize
+	// their smallest size. A waiter that lies within a guarantee counts as nothing.
+	smallest, smallestSize int64
 	// nextExempt is the lowest capacity at which an exemption ends.
 	nextExempt int64
 }
 
-var empty = sums{worst: none, largest: none, smallest: never, nextExempt: never}
+var empty = sums{worst: none, largest: none, smallest: never, smallestSize: never, nextExempt: never}
+
+func (e *entry) headroom() int64 { return e.size - e.least }
 
 func (e *entry) total() sums {
 	if e == nil {
@@ -66,12 +78,16 @@ func (e *entry) own() sums {
 		return s
 	}
 	if !e.parked {
-		s.smallest = e.least
+		s.smallest, s.smallestSize = e.least, e.size
+		if e.least == 0 {
+			s.smallestSize = 0
+		}
 	}
-	if e.exemptBelow > 0 {
-		s.nextExempt = e.exemptBelow
-	} else {
-		s.worst, s.largest = e.size, e.least
+	switch x := e.ticket.exemption; x.at {
+	case nil:
+		s.worst, s.largest = e.eventual+e.headroom(), e.eventual
+	case e:
+		s.nextExempt = x.below
 	}
 	return s
 }
@@ -85,7 +101,7 @@ func (s sums) then(later sums) sums {
 	return sums{
 		running: s.running + later.running, worst: worst,
 		largest: max(s.largest, later.largest), smallest: min(s.smallest, later.smallest),
-		nextExempt: min(s.nextExempt, later.nextExempt),
+		smallestSize: min(s.smallestSize, later.smallestSize), nextExempt: min(s.nextExempt, later.nextExempt),
 	}
 }
 
@@ -188,20 +204,6 @@ func (e *entry) first(after int64, match func(sums) bool) *entry {
 // head returns the first waiter who holds others up, or nil.
 func (l *line) head() *entry {
 	return l.root.first(math.MinInt64, func(s sums) bool { return s.largest >= 0 })
-}
-
-// exempt makes exactly those waiters hold others up that could fit in capacity.
-func (l *line) exempt(capacity int64) {
-	for l.root.total().nextExempt <= capacity {
-		e := l.root.first(math.MinInt64, func(s sums) bool { return s.nextExempt <= capacity })
-		e.exemptBelow = 0
-		l.update(e)
-	}
-	for l.root.total().largest > capacity {
-		e := l.root.first(math.MinInt64, func(s sums) bool { return s.largest > capacity })
-		e.exemptBelow = e.least
-		l.update(e)
-	}
 }
 
 // all yields the entries in order.

@@ -87,14 +87,17 @@ func (n *Node) room() int64 {
 }
 
 // wouldPass returns how much of a further charge the parent would see.
-func (n *Node) wouldPass(more int64) int64 {
+func (n *Node) wouldPass(more int64) int64 { return n.wouldPassAfter(0, more) }
+
+// wouldPassAfter is wouldPass once so much has been refunded.
+func (n *Node) wouldPassAfter(refund, more int64) int64 {
 	switch {
 	case n.request && !n.left.Load():
 		return 0
 	case n.guarantee == 0:
 		return more
 	}
-	before := n.overdrawn.Load() + n.excess.Load()
+	before := n.overdrawn.Load() + n.excess.Load() - refund
 	return max(0, before+more) - max(0, before)
 }
 
@@ -173,6 +176,9 @@ func (n *Node) addAllocated(k Kind, size int64) (peaked bool) {
 }
 
 func (n *Node) addFloor(change int64) {
+	if change > 0 {
+		defer n.tree.floorRose.Store(true)
+	}
 	for ; n != nil && change != 0; n = n.parent {
 		after := n.floor.Add(change)
 		change = max(n.guarantee, after) - max(n.guarantee, after-change)
@@ -277,18 +283,5 @@ func (n *Node) addExcess(change int64) {
 func (n *Node) Count(k Kind, size int64) {
 	if n.parent != nil {
 		n.addAllocated(k, size)
-	}
-}
-
-// noteRefund has the node's line looked at again, by whoever next holds the tree's lock.
-func (n *Node) noteRefund() {
-	if !n.watched.Load() || !n.dirty.CompareAndSwap(false, true) {
-		return
-	}
-	for {
-		n.nextDirty = n.tree.dirty.Load()
-		if n.tree.dirty.CompareAndSwap(n.nextDirty, n) {
-			return
-		}
 	}
 }

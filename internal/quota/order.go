@@ -1,29 +1,33 @@
 package quota
 
-import "time"
+import (
+	"math"
+	"slices"
+	"time"
+)
 
 // Requests are admitted in order of arrival at each limit, with these exceptions.
 //
 //  1. A later request passes a waiter whenever the waiter will still fit once the requests
 //     that came before it have ended. That starves nobody, as long as those do end.
-//  2. A waiter that would not fit even then, beside buffers that belong to no request,
-//     holds up nobody.
-//  3. If it is only those who passed that keep the first waiter out, and they have done so
-//     for the tree's patience, no more may pass. The same holds at once if all who came
-//     before it have ended, and it still finds no place.
-//  4. If no request has ended for the tree's patience, all who wait and fit pass. That breaks
-//     a cycle of requests that wait for each other. The time doubles whenever the same
-//     waiter is passed in this way, so that it is not starved.
+//  2. A waiter that would not fit some limit even then, beside buffers that belong to no
+//     request, holds up nobody at any limit.
+//  3. If it is only those who passed that keep a waiter out, and they have done so for the
+//     tree's patience, no more may pass it. The same holds at once for the first waiter, if
+//     all who came before it have ended, and it still finds no place.
+//  4. If none of those that the first waiter waits for has ended for the tree's patience,
+//     all who wait and fit pass it, and so does the first who would fit under rule 3. That
+//     breaks a cycle of requests that wait for each other. The time doubles whenever the
+//     same waiter is passed in this way, so that it is not starved.
 
 // maxDoublings keeps the time of rule 4 from overflowing.
 const maxDoublings = 20
 
-// displacement is what rules 3 and 4 know of a waiter.
+// displacement is the waiter of a line whom only those who passed keep out.
 type displacement struct {
-	since    time.Time // from when only those who passed have kept it out
-	overdue  bool      // for longer than the tree's patience
-	needs    int64     // the room that it is known to need for a place, if that is more than its size
-	overruns int       // how often rule 4 has let others pass
+	waiter  *entry
+	since   time.Time
+	overdue bool // for longer than the tree's patience
 }
 
 // capacityLocked returns the room that there would be if every request had ended.
@@ -41,141 +45,243 @@ func (n *Node) aheadLocked(e *entry) (ahead, passed int64) {
 	return n.running - rest.running, rest.running
 }
 
-// letsLocked reports whether the order allows a request with the given place to take size.
-func (n *Node) letsLocked(key, size int64) bool {
+// allowanceLocked returns the most that the order lets a request take that has the given place.
+func (n *Node) allowanceLocked(key int64) int64 {
 	l := n.line
 	if l == nil || l.waiters == 0 {
-		return true
+		return never
 	}
 	capacity := n.capacityLocked()
-	l.exempt(capacity)
+	l.updateExemptions(capacity)
 	before, rest := l.around(key)
-	if before.largest < 0 {
-		return true
+	if before.worst == none {
+		return never
 	}
-	if before.worst+rest.running+size > capacity {
-		return false
+	if barrier := n.barrierLocked(); barrier != nil && barrier.key < key {
+		return 0
 	}
-	head := l.head()
-	if head.overdue {
-		return false
-	}
-	if n.parent == nil && head.ticket.noPlace {
-		ahead, _ := n.aheadLocked(head)
-		return ahead > 0
-	}
-	return true
+	return max(0, capacity-before.worst-rest.running)
 }
 
-// NoPlace says that a full search found no memory for the ticket, and that no queued work
-// or driver call stood in its way.
-func (k *Ticket) NoPlace() {
-	t := k.node.tree
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	root := t.Root
-	e := k.entryIn(root)
-	if e == nil {
-		return
+// barrierLocked returns the waiter whom nobody may pass under rule 3, or nil.
+func (n *Node) barrierLocked() *entry {
+	if head := n.line.head(); head != nil && n.parent == nil && head.ticket.noPlace && !head.parked {
+		if ahead, _ := n.aheadLocked(head); ahead == 0 {
+			return head
+		}
 	}
-	ahead, passed := root.aheadLocked(e)
-	k.noPlace = passed > 0
-	if k.noPlace {
-		return
+	if d := n.line.displaced; d.overdue {
+		return d.waiter
 	}
-	// Those who passed are not the cause, so to stop them would not help.
-	e.displacement = displacement{needs: root.capacityLocked() - ahead + 1, overruns: e.overruns}
-	if t.Root.traffic.Requests == 0 {
-		e.exemptBelow = e.needs
-		root.line.update(e)
-	}
-	root.noteRefund()
-	t.handOnLocked()
+	return nil
 }
+
+// updateExemptions applies rule 2 to the waiters that could not fit in capacity.
+func (l *line) updateExemptions(capacity int64) {
+	for l.root.total().nextExempt <= capacity {
+		e := l.root.first(math.MinInt64, func(s sums) bool { return s.nextExempt <= capacity })
+		e.ticket.setExemptionLocked(exemption{})
+	}
+	for l.root.total().largest > capacity {
+		e := l.root.first(math.MinInt64, func(s sums) bool { return s.largest > capacity })
+		e.ticket.setExemptionLocked(exemption{at: e, below: e.eventual})
+	}
+}
+
+// exemption says that a waiter holds up nobody until the line of the entry has so much capacity.
+type exemption struct {
+	at    *entry
+	below int64
+}
+
+func (k *Ticket) isExempt() bool { return k.exemption.at != nil }
+
+func (k *Ticket) setExemptionLocked(to exemption) {
+	k.exemption = to
+	for _, place := range k.places {
+		l := place.node.line
+		l.update(place.entry)
+		if l.displaced.waiter == place.entry {
+			l.displaced = displacement{}
+		}
+		place.node.reconsiderLocked()
+	}
+}
+
+// noteEndLocked restarts the time of rule 4 if the first waiter was waiting for the request
+// that has ended. Of those that passed it, only the first lot that rule 3 waits for counts,
+// or an endless stream of them would hide a cycle.
+func (n *Node) noteEndLocked(ended *entry) {
+	l := n.line
+	head := l.head()
+	switch {
+	case ended == nil || head == nil || ended.key < head.key:
+		l.restart(time.Now())
+	case n.barrierLocked() != head:
+	case l.lastAwaited == 0:
+		l.since, l.lastAwaited = time.Now(), n.tree.serial
+	case ended.key <= l.lastAwaited:
+		l.since = time.Now()
+	}
+}
+
+func (l *line) restart(now time.Time) { l.since, l.lastAwaited = now, 0 }
 
 // Tick applies the rules that go by time, and ends the waits that have become hopeless.
-// It visits every line, so it should be called only a few times within the tree's patience.
+// It visits every waiter, so it should be called only a few times within the tree's patience.
 func (t *Tree) Tick(now time.Time) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	t.Meter.Settle()
 	t.failImpossibleLocked()
-	for n := range t.lines {
-		n.line.exempt(n.capacityLocked())
-		if head := n.line.head(); head != nil {
-			n.noteDisplacementLocked(head, now)
-			n.breakStandstillLocked(head, now)
-		}
+	for _, k := range t.waitersLocked(func(k *Ticket) bool { return !k.ruledOut.at.IsZero() }) {
+		k.doubtLocked(now)
+	}
+	for _, n := range t.lines {
+		n.line.updateExemptions(n.capacityLocked())
+	}
+	for _, k := range t.waitersLocked((*Ticket).mayBeSkipped) {
+		k.tryLocked()
+	}
+	t.handOnLocked()
+	for _, n := range t.linesLocked() {
+		n.expireLeavesLocked()
+		n.noteDisplacementLocked(now)
+		n.breakStandstillLocked(now)
 	}
 	t.handOnLocked()
 }
 
-// failImpossibleLocked looks at the waiters again if guarantees or resident buffers have changed.
+// failImpossibleLocked looks at the waiters again if there are new guarantees or resident buffers.
 func (t *Tree) failImpossibleLocked() {
-	floors := [...]int64{t.Root.floor.Load(), t.resident.Load(), int64(len(t.guarantors))}
-	if floors == t.lastFloors {
+	if !t.floorRose.Swap(false) {
 		return
 	}
-	t.lastFloors = floors
-	var waiters []*Ticket
-	for n := range t.lines {
-		n.line.root.all(func(e *entry) bool {
-			if e.ticket != nil && e.ticket.blockedAt == n {
-				waiters = append(waiters, e.ticket)
-			}
-			return true
-		})
-	}
-	for _, k := range waiters {
+	for _, k := range t.waitersLocked(func(*Ticket) bool { return true }) {
 		if err := k.node.checkPossibleLocked(k.Bytes, k.Padding); err != nil {
 			k.endLocked(nil, err)
 		}
 	}
 }
 
-func (n *Node) noteDisplacementLocked(head *entry, now time.Time) {
-	k := head.ticket
-	ahead, passed := n.aheadLocked(head)
-	displaced := k.blockedAt == n && (!k.lacksMemory || k.noPlace) &&
-		max(head.size, head.needs) <= n.capacityLocked()-ahead && passed > 0
-	switch {
-	case !displaced:
-		if head.overdue {
-			n.noteRefund()
+// butForPassersLocked reports whether each limit that the ticket stands at would have room if
+// those who passed it had ended, and gives the nodes where the order would still hold it up.
+// It looks at all of them together, since passers may fill them by turns.
+func (k *Ticket) butForPassersLocked() (fits bool, queuedAt []*Node) {
+	more := k.Bytes
+	for _, place := range k.places {
+		n, e := place.node, place.entry
+		capacity, size := n.capacityLocked(), more+e.headroom()
+		before, rest := n.line.around(e.key)
+		if more > 0 && max(size, e.needs) > capacity-n.running+rest.running {
+			return false, nil
 		}
-		head.since, head.overdue = time.Time{}, false
-	case head.since.IsZero():
-		head.since = now
-	default:
-		head.overdue = now.Sub(head.since) >= n.tree.patience
+		if more > 0 && !e.mayPass && before.worst != none && before.worst+size > capacity {
+			queuedAt = append(queuedAt, n)
+		}
+		more = n.wouldPassAfter(rest.running, more)
+	}
+	return true, queuedAt
+}
+
+func (k *Ticket) isDisplacedLocked() bool {
+	fits, queuedAt := k.butForPassersLocked()
+	return fits && len(queuedAt) == 0 && !k.isExempt()
+}
+
+// isSearchingLocked says that it has room, and that it is not known yet whether those who passed are in its way.
+func (k *Ticket) isSearchingLocked() bool {
+	return k.lacksMemory && !k.noPlace && !slices.ContainsFunc(k.places, func(s share) bool { return s.entry.size > s.node.room() })
+}
+
+// findLocked returns the first waiter that matches. It skips those for whom the limit would
+// have no room even without the requests that passed them, and tells match the size of those.
+func (n *Node) findLocked(match func(e *entry, passed int64) bool) (found *entry) {
+	passed, room := n.line.root.total().running, n.capacityLocked()-n.running
+	n.line.root.all(func(e *entry) bool {
+		if e.ticket == nil {
+			passed -= e.size
+		} else if e.eventual <= room+passed && match(e, passed) {
+			found = e
+		}
+		return found == nil
+	})
+	return found
+}
+
+func (n *Node) noteDisplacementLocked(now time.Time) {
+	d := &n.line.displaced
+	if d.waiter != nil && d.waiter.ticket.isDisplacedLocked() {
+		if !d.waiter.ticket.isSearchingLocked() && now.Sub(d.since) >= n.tree.patience {
+			d.overdue = true
+		}
+		return
+	}
+	if d.overdue {
+		n.reconsiderLocked()
+	}
+	*d = displacement{since: now}
+	d.waiter = n.findLocked(func(e *entry, passed int64) bool {
+		return passed > 0 && !e.ticket.isSearchingLocked() && e.ticket.isDisplacedLocked()
+	})
+	if d.waiter != nil {
+		d.waiter.ticket.wasDisplaced = true
 	}
 }
 
-func (n *Node) breakStandstillLocked(head *entry, now time.Time) {
-	l, t := n.line, n.tree
-	if n.lastEnd.After(l.since) {
-		l.since = n.lastEnd
-	}
-	if l.waiters < 2 || now.Sub(l.since) < t.patience<<min(head.overruns, maxDoublings) {
-		return
-	}
-	var queued []*Ticket
-	l.root.all(func(e *entry) bool {
-		if k := e.ticket; k != nil && e != head && k.blockedAt == n && !k.mayPass && e.least <= n.room() {
-			queued = append(queued, k)
+// expireLeavesLocked takes the leave to pass from those who no longer have the room to use it.
+func (n *Node) expireLeavesLocked() {
+	n.line.root.all(func(e *entry) bool {
+		if e.mayPass && e.least > n.room() {
+			e.mayPass, _ = e.ticket.butForPassersLocked()
 		}
 		return true
 	})
-	if len(queued) == 0 {
+}
+
+func (n *Node) breakStandstillLocked(now time.Time) {
+	l, t := n.line, n.tree
+	head := l.head()
+	if head == nil || n.parent == nil && t.urgent > 0 || now.Sub(l.since) < t.patience<<min(head.overruns, maxDoublings) {
 		return
 	}
-	l.since = now
-	head.overruns++
-	for _, k := range queued {
-		// The leave lasts while it searches for memory, and ends when it meets a limit.
-		k.mayPass = true
-		k.tryLocked()
-		if k.lacksMemory {
-			k.wakeLocked()
+	isHeldUp := func(e *entry) bool { return e.ticket != nil && e.key > head.key && !e.mayPass }
+	var passers []*entry
+	room := n.room()
+	l.root.all(func(e *entry) bool {
+		if isHeldUp(e) && !e.parked {
+			if size, fits := n.sizeWithinLocked(e, room); fits && size > n.allowanceLocked(e.key) {
+				passers = append(passers, e)
+				room -= size
+			}
 		}
+		return room > 0
+	})
+	crowdedOut := n.findLocked(func(e *entry, _ int64) bool {
+		if !isHeldUp(e) || !e.parked && e.size <= n.room() {
+			return false
+		}
+		_, queuedAt := e.ticket.butForPassersLocked()
+		return slices.Contains(queuedAt, n)
+	})
+	if crowdedOut != nil {
+		passers = append(passers, crowdedOut)
 	}
+	if len(passers) == 0 {
+		return
+	}
+	l.restart(now)
+	head.overruns++
+	for _, e := range passers {
+		e.mayPass = true
+		e.ticket.tryLocked()
+	}
+}
+
+// sizeWithinLocked returns what the waiter would take of so much room, and whether that is enough.
+func (n *Node) sizeWithinLocked(e *entry, room int64) (size int64, fits bool) {
+	if n.running == 0 { // It would do without its headroom.
+		return min(e.size, room), e.least <= room
+	}
+	return e.size, e.size <= room
 }

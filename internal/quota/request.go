@@ -1,6 +1,6 @@
 package quota
 
-import "time"
+import "slices"
 
 func (n *Node) newRequestLocked(bytes int64) *Node {
 	request := &Node{tree: n.tree, parent: n, request: true, inRequest: true}
@@ -26,21 +26,17 @@ func (n *Node) countLocked(requests, bytes int64) {
 func (n *Node) endRequestLocked() {
 	n.countLocked(-1, -n.Limit())
 	for _, s := range n.shares {
+		if s.node.watched.Load() {
+			s.node.noteEndLocked(s.entry)
+		}
 		s.node.running -= s.size
 		if s.entry != nil {
 			s.node.line.remove(s.entry)
 		}
 	}
 	n.shares = nil
-	var now time.Time
 	for a := n.parent; a != nil && !a.inRequest; a = a.parent {
-		if a.watched.Load() {
-			if now.IsZero() {
-				now = time.Now()
-			}
-			a.lastEnd = now
-			a.noteRefund()
-		}
+		a.reconsiderLocked()
 	}
 }
 
@@ -51,7 +47,7 @@ func (n *Node) SetOverhead(headroom, overdraft int64) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	n.setOverheadLocked(headroom, overdraft)
-	t.Root.noteRefund()
+	t.Root.reconsiderLocked()
 	t.handOnLocked()
 }
 
@@ -63,7 +59,14 @@ func (n *Node) setOverheadLocked(headroom, overdraft int64) {
 func (n *Node) addOverheadLocked(headroom, overdraft int64) {
 	n.parent.addExcess(overdraft)
 	n.tree.Root.addCharged(headroom + overdraft)
-	n.tree.held += headroom + overdraft
+	n.noteOverheadLocked(headroom + overdraft)
+}
+
+func (n *Node) noteOverheadLocked(change int64) {
+	n.tree.held += change
+	if s := n.shareOf(n.tree.Root); s != nil {
+		s.resizeLocked(change)
+	}
 }
 
 // BeginOverdraft counts size more bytes of overdraft until done is called, if no limit
@@ -85,11 +88,14 @@ func (n *Node) BeginOverdraft(size int64) (done func(), err error) {
 		}
 		return nil
 	})
+	if err != nil {
+		return nil, err
+	}
 	return func() {
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		n.addOverheadLocked(0, -size)
-	}, err
+	}, nil
 }
 
 // AwaitOverdraft keeps new requests from the pool's room until done is called. Each
@@ -102,7 +108,7 @@ func (t *Tree) AwaitOverdraft() (done func()) {
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		t.urgent--
-		t.Root.noteRefund()
+		t.Root.reconsiderLocked()
 		t.handOnLocked()
 	}
 }
@@ -134,14 +140,15 @@ func (n *Node) Enlarge(claim Claim) (err error) {
 		t.Meter.Exactly(func() { err = n.takeMoreLocked(more, claim) })
 	}
 	if err == nil {
-		n.resizeLocked(claim.Bytes)
+		n.limit.Store(claim.Bytes)
+		n.countLocked(0, more)
 	}
 	return err
 }
 
 func (n *Node) takeMoreLocked(more int64, claim Claim) error {
 	t, parent, passed := n.tree, n.parent, more
-	for a := parent; a.parent != nil; a = a.parent {
+	for a := parent; a.parent != nil && passed > 0; a = a.parent {
 		if passed > a.room() {
 			return refusalBy(a, more)
 		}
@@ -156,15 +163,23 @@ func (n *Node) takeMoreLocked(more int64, claim Claim) error {
 	if !ok {
 		return &NoMemory{offer}
 	}
-	before := n.headroom
-	n.setOverheadLocked(0, n.overdraft)
-	if over := parent.addCharged(more); over != nil {
-		parent.addCharged(-more)
-		n.setOverheadLocked(before, n.overdraft)
+	shares := parent.sharesOf(more, 0)
+	change := headroom - n.headroom
+	if over := parent.chargeRequest(more, change, headroom <= offer.Spare); over != nil {
 		claim.Source.Undo()
 		return refusalBy(over, more)
 	}
-	n.setOverheadLocked(headroom, n.overdraft)
+	for _, added := range shares {
+		if n.shareOf(added.node) == nil { // Until now a guarantee covered it.
+			n.shares = append(n.shares, share{node: added.node})
+			if added.node.parent == nil {
+				added.size += n.headroom + n.overdraft
+			}
+		}
+		n.shareOf(added.node).resizeLocked(added.size)
+	}
+	n.headroom = headroom
+	n.noteOverheadLocked(change)
 	return nil
 }
 
@@ -183,27 +198,32 @@ func (n *Node) Reduce(bytes int64) error {
 			n.limit.Store(from)
 			return &Refusal{Node: n, Size: bytes, Limit: bytes, Charged: charged}
 		}
-		n.noteResizeLocked(bytes - from)
+		n.countLocked(0, bytes-from)
 		if !n.parent.inRequest {
 			n.setOverheadLocked(n.headroom+from-bytes, n.overdraft)
+		}
+		for i := range n.shares {
+			n.shares[i].resizeLocked(bytes - from)
 		}
 		n.parent.addCharged(bytes - from)
 		return nil
 	})
 }
 
-func (n *Node) resizeLocked(bytes int64) { n.noteResizeLocked(bytes - n.limit.Swap(bytes)) }
+// shareOf returns what the request takes of a's limit, or nil.
+func (n *Node) shareOf(a *Node) *share {
+	if i := slices.IndexFunc(n.shares, func(s share) bool { return s.node == a }); i >= 0 {
+		return &n.shares[i]
+	}
+	return nil
+}
 
-func (n *Node) noteResizeLocked(change int64) {
-	n.countLocked(0, change)
-	for i := range n.shares {
-		s := &n.shares[i]
-		size := max(0, s.size+change)
-		s.node.running += size - s.size
-		s.size = size
-		if s.entry != nil {
-			s.entry.size = size
-			s.node.line.update(s.entry)
-		}
+func (s *share) resizeLocked(change int64) {
+	change = max(change, -s.size)
+	s.size += change
+	s.node.running += change
+	if s.entry != nil {
+		s.entry.size = s.size
+		s.node.line.update(s.entry)
 	}
 }

@@ -19,7 +19,9 @@ type Tree struct {
 	// capacity is the pool's limit, or less if there are guarantees and the card has less to give.
 	capacity atomic.Int64
 	resident atomic.Int64
-	dirty    atomic.Pointer[Node]
+	// floorRose says that some waiter may have become impossible.
+	floorRose atomic.Bool
+	dirty     atomic.Pointer[Node]
 
 	// late orders the counting that can come after a request's end with that end.
 	late sync.Mutex
@@ -47,7 +49,7 @@ func NewTree(config Config) *Tree {
 	t.Root.limit.Store(config.Limit)
 	t.capacity.Store(config.Limit)
 	t.owners.all = map[*Node]struct{}{t.Root: {}}
-	t.lines = make(map[*Node]struct{})
+	t.short = make(map[*Ticket]struct{})
 	return t
 }
 
@@ -60,7 +62,6 @@ type book struct {
 	waiters         map[*Ticket]struct{} // that asked this node
 	line            *line                // nil until someone has had to wait here
 	running         int64                // what the requests below it will give back
-	lastEnd         time.Time            // of one of those
 
 	// The rest is of a request.
 	shares              []share
@@ -233,7 +234,8 @@ func (n *Node) checkPromisesLocked(bytes, extra int64) error {
 	return nil
 }
 
-// checkPossibleLocked is checkPromisesLocked that also counts resident buffers.
+// checkPossibleLocked is checkPromisesLocked that also counts resident buffers, and
+// guarantees that go past the one that they lie in.
 func (n *Node) checkPossibleLocked(bytes, extra int64) (err error) {
 	if n.shut.Load() {
 		return ErrClosed
@@ -241,7 +243,7 @@ func (n *Node) checkPossibleLocked(bytes, extra int64) (err error) {
 	if n.inRequest {
 		return n.checkPromisesLocked(bytes, 0)
 	}
-	if err := n.checkPromisesLocked(bytes, extra); err != nil || n.tree.resident.Load() == 0 {
+	if err := n.checkPromisesLocked(bytes, extra); err != nil {
 		return err
 	}
 	if n.checkFloors(bytes) != nil {
@@ -254,7 +256,7 @@ func (n *Node) checkFloors(bytes int64) error {
 	for a, more := n, bytes; a != nil; a = a.parent {
 		floor := a.floor.Load()
 		if over := floor + more - a.Limit(); over > 0 {
-			return &TooLarge{Node: a, Size: bytes, Most: max(0, bytes-over), Residents: true}
+			return &TooLarge{Node: a, Size: bytes, Most: max(0, bytes-over), Residents: n.tree.resident.Load() > 0}
 		}
 		more = max(a.guarantee, floor+more) - max(a.guarantee, floor)
 	}

@@ -3,6 +3,7 @@ package quota
 import (
 	"errors"
 	"fmt"
+	"slices"
 )
 
 // Validate checks the counters and lines of the given nodes, which must be all that are
@@ -71,7 +72,7 @@ func (n *Node) validateLocked(traffic Traffic, running, claims int64) error {
 		last = e.key
 		return true
 	})
-	if _, listed := n.tree.lines[n]; waiters != n.line.waiters || listed != (waiters > 0) || listed != n.watched.Load() {
+	if listed := slices.Contains(n.tree.lines, n); waiters != n.line.waiters || listed != (waiters > 0) || listed != n.watched.Load() {
 		return fmt.Errorf("the line of %q counts %d waiters, and has %d", n.Name, n.line.waiters, waiters)
 	}
 	return err
