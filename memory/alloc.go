@@ -27,7 +27,7 @@ func (p *Pool) Alloc(s *Stream, size int64) (Buffer, error) {
 		r = h.Request(size)
 	}
 	s.mu.Lock()
-	// The first scope may have come and left its bytes here meanwhile.
+	// It looks again, since the first guarantee may have come meanwhile.
 	if s.closed || s.stuck || p.detour.Load() || h.MustGather(&s.cache, size) {
 		s.mu.Unlock()
 		return p.scopes.root.allocSlowly(a, s, size)
@@ -44,12 +44,15 @@ func (p *Pool) Alloc(s *Stream, size int64) (Buffer, error) {
 	}
 	s.cache.Count()
 	check := !s.credit.Covers(size) && s.credit.Charge(size, 1)
-	generation, addr := rec.generation, device.Addr(b.Addr)
+	buf := Buffer{record: rec, generation: rec.generation, addr: device.Addr(b.Addr), size: size}
 	s.mu.Unlock()
 	if check {
 		p.quota.Meter.CheckPeak(nil)
 	}
-	return Buffer{record: rec, generation: generation, addr: addr, size: size}, nil
+	if p.hasOtherOwners.Load() && !h.Owners.Has(pages.Span{Addr: uint64(buf.addr), Size: r.Size}, rootID) {
+		return p.scopes.root.finishHit(s, buf)
+	}
+	return buf, nil
 }
 
 // finishOddHit is the rest of Pool.Alloc for all but the usual case. It unlocks the stream.
@@ -66,6 +69,9 @@ func (s *Stream) finishOddHit(b *heap.Block, r place.Request, size int64) (Buffe
 	s.mu.Unlock()
 	if check {
 		p.quota.Meter.CheckPeak(nil)
+	}
+	if p.hasOtherOwners.Load() {
+		return p.scopes.root.finishHit(s, buf)
 	}
 	return buf, nil
 }
@@ -119,7 +125,21 @@ func (sc *Scope) Alloc(s *Stream, size int64) (Buffer, error) {
 		s.mu.Unlock()
 		return sc.allocSlowly(a, s, size)
 	}
-	buf, check := s.issueLocked(a, c, piece, size)
+	var buf Buffer
+	var check bool
+	if b, rec := piece.Block, s.spare; rec != nil && piece.View == nil && p.recorder == nil { // The usual case is spelt out.
+		s.spare = rec.next
+		rec.start(a, b, size)
+		rec.plain = true
+		if a.tracked && s.sampler.Due(size) {
+			rec.sample = s.sampleLocked(size)
+		}
+		c.Count()
+		check = !s.credit.Covers(size) && s.credit.Charge(size, 1)
+		buf = Buffer{record: rec, generation: rec.generation, addr: device.Addr(b.Addr), size: size}
+	} else {
+		buf, check = s.issueLocked(a, c, piece, size)
+	}
 	list.add(buf.record)
 	s.mu.Unlock()
 	if check || checkScope {
@@ -133,8 +153,8 @@ func (sc *Scope) Alloc(s *Stream, size int64) (Buffer, error) {
 
 // finishHit is for a buffer that may have to be cleared, or kept for a graph.
 func (sc *Scope) finishHit(s *Stream, b Buffer) (Buffer, error) {
-	err := sc.handOver(sc.area, s, b, clearPatience)
-	if needsSettled(err) {
+	err := sc.handOver(sc.area, s, b, sc.pool.firstPatience())
+	if sc.pool.needsSettled(err) {
 		b, err = sc.allocating(sc.area, s, b.size, func(al *allocation) (Buffer, error) {
 			al.need.Settled = true
 			return al.plain()
@@ -205,14 +225,14 @@ func (sc *Scope) allocating(a *area, s *Stream, size int64, alloc func(*allocati
 		if err != nil {
 			return Buffer{}, sc.pool.health.Note(err)
 		}
-		patience := clearPatience
+		patience := sc.pool.firstPatience()
 		if al.need.Settled {
 			patience = sc.pool.lastPatience()
 		}
 		if err = sc.handOver(a, s, b, patience); err == nil {
 			return b, nil
 		}
-		if al.need.Settled || !needsSettled(err) {
+		if al.need.Settled || !sc.pool.needsSettled(err) {
 			return Buffer{}, sc.pool.health.Note(err)
 		}
 	}

@@ -54,7 +54,8 @@ func BenchmarkScopedPair(b *testing.B) {
 	for name, nesting := range map[string]pairbench.Nesting{"scope": pairbench.InScope, "request": pairbench.InRequest} {
 		for _, live := range []int{0, 10} {
 			b.Run(fmt.Sprintf("%s/live=%d", name, live), func(b *testing.B) {
-				_, plain := warmPool(b, memory.Config{}, pairbench.Shape{Goroutines: 1, Streams: 1, Live: live})
+				// Other pools on the same card must not make this one check its memory's owners.
+				_, plain := warmPool(b, memory.Config{NoClearing: true}, pairbench.Shape{Goroutines: 1, Streams: 1, Live: live})
 				_, scoped := warmPool(b, memory.Config{}, pairbench.Shape{Goroutines: 1, Streams: 1, Live: live, Nesting: nesting})
 				reportRatio(b, scoped, plain)
 			})

@@ -41,7 +41,7 @@ func (p *Pool) beginClearing() {
 	if p.config.ClearBetweenScopes {
 		fresh = heap.FreshIsUnknown
 	}
-	p.detour.Store(true) // This comes first, or a hit could write fresh memory that still counts as clean.
+	p.hasOtherOwners.Store(true) // This comes first, or a hit could write fresh memory that still counts as clean.
 	for _, a := range p.backed {
 		a.heap.SetFresh(fresh)
 	}
@@ -56,17 +56,31 @@ func (p *Pool) onOthersBytes(kind Kind) func() {
 	}
 	return func() {
 		if kind == KindDevice { // The other kinds have no hits.
-			p.detour.Store(true)
+			p.hasOtherOwners.Store(true)
 		}
 	}
+}
+
+// queuesClearing reports whether the device can clear memory in stream order.
+func (p *Pool) queuesClearing() bool {
+	return p.caps.Fill != nil || p.caps.Async != nil && p.caps.Pinned != nil
+}
+
+// firstPatience is how long clearing may take at first. Only a device that has to wait for
+// the memory's own work would do better with other memory.
+func (p *Pool) firstPatience() time.Duration {
+	if p.queuesClearing() {
+		return p.lastPatience()
+	}
+	return clearPatience
 }
 
 // lastPatience is how long clearing may take where no other memory will do.
 func (p *Pool) lastPatience() time.Duration { return max(p.config.AllocTimeout, clearPatience) }
 
 // needsSettled reports whether clearing failed for work that is pending on the memory.
-func needsSettled(err error) bool {
-	return errors.Is(err, errUnsettled) || errors.As(err, new(*heap.Shortage))
+func (p *Pool) needsSettled(err error) bool {
+	return errors.Is(err, errUnsettled) || !p.queuesClearing() && errors.As(err, new(*heap.Shortage))
 }
 
 // claims reports whether the scope has to claim new memory in a. A request does so even
@@ -199,7 +213,7 @@ func (o operation) zeroOnDevice(ctx context.Context, b Buffer) error {
 	if caps.Fill != nil {
 		return o.queue(ctx, timeline.FillCall, func() error { return caps.Fill(s.handle, b.addr, 0, b.size) }, b.Write())
 	}
-	if caps.Async == nil || caps.Pinned == nil {
+	if !s.pool.queuesClearing() {
 		return o.besideStream(ctx, func() error { return s.pool.zeroNow(b) }, b.Write())
 	}
 	seed := min(b.size, seedSize)

@@ -76,7 +76,6 @@ func ExamplePool_Charge() {
 	bytes := pool.ChargeGrowable(maxTokens*tokenBytes) + pool.Charge(activations) + pool.Charge(logits)
 	req, err := pool.Admit(ctx, bytes)
 	check(err)
-	defer req.Close()
 
 	kv, err := req.AllocGrowable(s, tokenBytes, maxTokens*tokenBytes)
 	check(err)
@@ -90,6 +89,7 @@ func ExamplePool_Charge() {
 		check(errors.Join(y.Free(), x.Free())) // after the step's kernels are queued
 	}
 	fmt.Println("overdraft:", req.Stats().Overdraft)
+	check(req.Close())
 	// Output: overdraft: 0
 }
 

@@ -209,7 +209,7 @@ func TestAlternatingRequestsAndBuffersStopCallingTheDriver(t *testing.T) {
 	for name, size := range map[string]int64{"with room": 100 * mib, "on a full card": 1800 * mib} {
 		for _, m := range []mix{everything, noVirtual} {
 			for _, maximum := range []int64{0, size / 2, 15 * gib} {
-				if m.name == noVirtual.name && (maximum > size || size > gib) { // Segments do not pack so tightly.
+				if m.name == noVirtual.name && maximum > size { // It would take its maximum at once.
 					continue
 				}
 				t.Run(name+"/"+m.name, func(t *testing.T) {

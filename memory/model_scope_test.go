@@ -31,6 +31,16 @@ func (s *modelScope) within(other *modelScope) bool {
 	return s != nil && (s == other || s.parent.within(other))
 }
 
+// request returns the outermost one that s lies in, or nil.
+func (s *modelScope) request() (outermost *modelScope) {
+	for ; s != nil; s = s.parent {
+		if s.bytes > 0 {
+			outermost = s
+		}
+	}
+	return outermost
+}
+
 func (m *model) drawAllocator(t *rapid.T, pool int) (*modelScope, allocator) {
 	if pool != 0 || m.unscoped || len(m.scopes) == 0 || rapid.IntRange(0, 3).Draw(t, "unscoped") == 3 {
 		return nil, m.rigs[pool]
@@ -146,7 +156,11 @@ func (m *model) closeOverScratch(t *rapid.T) {
 // of its buffers without listing it.
 func (m *model) closeOverWeights(t *rapid.T) {
 	weights := m.live[m.pick(t, func(b modelBuffer) bool { return b.scope != nil && !b.host })]
-	out := m.live[m.pick(t, func(b modelBuffer) bool { return b.pool == 0 && !b.host && b.Buffer != weights.Buffer })]
+	out := m.live[m.pick(t, func(b modelBuffer) bool {
+		// A request's Close leaves out the Launches that list only another request's buffers.
+		theirs, ours := b.scope.request(), weights.scope.request()
+		return b.pool == 0 && !b.host && b.Buffer != weights.Buffer && (theirs == nil || ours == nil || theirs == ours)
+	})]
 	r, size := m.rigs[0], min(drawLength(t), weights.Size(), out.Size())
 	src, dst := m.part(t, weights, size), m.part(t, out, size)
 	r.expect(m.stream(t, 0), src.Buffer, src.want) // which waits for its writes

@@ -35,9 +35,11 @@ type Pool struct {
 	areas
 
 	// detour sends Alloc the way of a scope's, for what its fast path leaves
-	// out: clearing, guarantees and a lost device.
-	detour   atomic.Bool
-	clearing atomic.Bool // memory can have changed owner
+	// out: guarantees and a lost device.
+	detour atomic.Bool
+	// hasOtherOwners says that device memory may hold bytes which are not the pool's own.
+	hasOtherOwners atomic.Bool
+	clearing       atomic.Bool // beginClearing has run
 	// recorder is written with all streams stopped. While there is one, no stream has credit.
 	recorder *Recorder
 

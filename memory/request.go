@@ -70,7 +70,7 @@ func (r *request) cacheFor(s *Stream) *heap.Cache {
 	}
 	if len(r.caches) > max(r.sweepAt, 8) { // A request may outlive many streams.
 		for old := range r.caches {
-			if old.Closed() {
+			if old.isRetired() {
 				delete(r.caches, old)
 			}
 		}

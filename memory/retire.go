@@ -65,6 +65,12 @@ func (s *Stream) retire() {
 	p.streams.retire(s)
 }
 
+func (s *Stream) isRetired() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.retired
+}
+
 func (s *Stream) markDown() {
 	defer close(s.down)
 	if s.sealed {

@@ -65,7 +65,7 @@ func TestEveryFailedDriverCallSurfaces(t *testing.T) {
 	for _, s := range sweeps {
 		calls := 0
 		for kind := fake.Malloc; kind <= fake.Unmap; kind++ {
-			calls += s.run(t, kind, fake.Fault{Code: s.code}, func(t *testing.T, r simRig, err error) {
+			calls += s.run(t, kind, fake.Fault{Code: s.code}, func(t *testing.T, _ simRig, err error) {
 				if kind == fake.MemInfo && err == nil { // The pool does without the answer.
 					return
 				}

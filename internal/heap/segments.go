@@ -2,13 +2,17 @@ package heap
 
 import "github.com/sluice/sluice/internal/place"
 
+// hugeShare says that a reservation of more than this part of the limit gets a segment of its own.
+const hugeShare = 16
+
 // growSegments takes a new segment: of the size that the policy likes, or failing
 // that, of whole pages, or of just what is asked.
 func (m *miss) growSegments() (*Block, error) {
 	need := m.request.Size
 	most := min(m.Supply.Most(), m.room()&^(m.Supply.Unit-1))
 	liked := m.request.SegmentSize(m.main.peak())
-	if m.Stream == nil && !m.request.Small() {
+	// Room for more of a huge reservation would keep too much from everything else.
+	if m.Stream == nil && !m.request.Small() && need <= m.Supply.Limit/hugeShare {
 		// A whole number of them fit, in case the next ones are of the same size.
 		liked = max(liked, place.RoundUp(m.main.stock.segmentSize()/need*need, place.Page))
 		liked = max(need, min(liked, most))
