@@ -53,6 +53,9 @@ func (sc *Scope) payLocked(s *Stream, cost quota.Cost, valid func() error) (chec
 	if ok, check := s.credit.ChargeCost(sc.node, cost); ok {
 		return check, nil
 	}
+	// The live bytes are counted only under the lock, where the meter counts them too.
+	live := quota.Cost{Allocated: cost.Allocated}
+	cost.Allocated = 0
 	s.mu.Unlock()
 	err = sc.node.Charge(cost)
 	s.mu.Lock()
@@ -61,8 +64,10 @@ func (sc *Scope) payLocked(s *Stream, cost quota.Cost, valid func() error) (chec
 	}
 	if err = valid(); err != nil {
 		sc.node.Refund(cost)
+		return false, err
 	}
-	return false, err
+	_, checkPeak = s.credit.ChargeCost(sc.node, live)
+	return checkPeak, nil
 }
 
 // issueLocked makes a buffer of a piece that was found for c, which is nil outside device memory.
