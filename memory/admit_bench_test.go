@@ -142,14 +142,20 @@ func BenchmarkOneBlockOnEachStream(b *testing.B) {
 		start := time.Now()
 		pool, err := memory.New(addressonly.New(1<<40), memory.Config{})
 		require.NoError(b, err)
-		buffers := make([]memory.Buffer, streams)
+		buffers, all := make([]memory.Buffer, streams), make([]*memory.Stream, streams)
 		for i := range buffers {
 			s, err := pool.NewStream(memory.StreamConfig{})
 			require.NoError(b, err)
+			all[i] = s
 			buffers[i], err = pool.Alloc(s, kib)
 			require.NoError(b, err)
 		}
 		for _, buffer := range buffers {
+			require.NoError(b, buffer.Free())
+		}
+		for _, s := range all { // They come back, to memory that no miss has asked about.
+			buffer, err := pool.Alloc(s, kib)
+			require.NoError(b, err)
 			require.NoError(b, buffer.Free())
 		}
 		require.NoError(b, pool.Close())

@@ -30,7 +30,7 @@ type Config struct {
 	StagingLimit int64
 	// AllocTimeout is how long an allocation that does not fit may wait for
 	// queued work that would make room. Zero means 5 s, and a negative value
-	// means not at all. It is also how long requests keep to their order while none ends.
+	// means not at all. It is also how long requests keep to their order in a queue that stands still.
 	AllocTimeout time.Duration
 	// CloseTimeout is how long Close waits for the device. Zero means 5 s.
 	CloseTimeout time.Duration
@@ -98,7 +98,7 @@ func (c Config) withDefaults() Config {
 	return c
 }
 
-// queuePatience is how long requests keep to their order while none ends.
+// queuePatience is how long requests keep to their order in a queue that stands still.
 func (c Config) queuePatience() time.Duration {
 	if c.AllocTimeout < 0 {
 		return defaultTimeout

@@ -15,6 +15,8 @@ const (
 	minAttached = 64
 	// recentDetaches is how many caches back a return shows that the list is too short.
 	recentDetaches = 1024
+	// minUnpolled is how many Held blocks the common cache may always have, unasked about.
+	minUnpolled = 256
 )
 
 // cacheList is guarded by Heap.mu.
@@ -107,6 +109,31 @@ func (h *Heap) detachUnused() {
 	}
 	// With twice the survivors, streams that come and go would make the list ever longer.
 	l.sweepAt = len(l.ofStream) + minAttached/2 + l.returned
+}
+
+// pollCommon asks about the work on the common cache's blocks once there are many. Each miss
+// visits them all, and one that finds other memory has no reason of its own to ask.
+func (h *Heap) pollCommon() error {
+	c := &h.common
+	h.commonMu.Lock()
+	h.pollAt = min(h.pollAt, 2*c.arena.HeldCount())
+	if c.arena.HeldCount() <= minUnpolled+h.pollAt {
+		h.commonMu.Unlock()
+		return nil
+	}
+	latest := make(map[*timeline.Timeline]uint64)
+	for b := range c.arena.Held() {
+		for _, st := range *b.Data {
+			latest[st.Line] = max(latest[st.Line], st.Count)
+		}
+	}
+	h.pollAt = 2 * c.arena.HeldCount()
+	h.commonMu.Unlock()
+	busy := make(timeline.Stamps, 0, len(latest))
+	for line, count := range latest {
+		busy = append(busy, timeline.Stamp{Line: line, Count: count})
+	}
+	return h.card.Poll(busy)
 }
 
 // Detach hands the blocks of a stream that has closed, live ones too, to the common cache.

@@ -55,6 +55,7 @@ type Heap struct {
 	caches    cacheList
 	viewBytes int64 // mapped by the views that caches list
 	commonMu  sync.Mutex
+	pollAt    int   // guarded by commonMu alone; see pollCommon
 	common    Cache // what detached caches left, or all if streams have no caches
 }
 

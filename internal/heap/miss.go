@@ -88,6 +88,9 @@ func (h *Heap) newMiss(need Need, r place.Request) *miss {
 func (m *miss) run() (Piece, error) {
 	m.beginSearch(m.cache)
 	defer m.endSearch(m.cache)
+	if err := m.pollCommon(); err != nil {
+		return Piece{}, err
+	}
 	deadline := time.Now().Add(m.Patience)
 	b, err := m.search(m.Patience)
 	if m.region != nil && isShortage(err) {

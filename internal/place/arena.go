@@ -9,6 +9,7 @@ type Arena[T any] struct {
 	recent    recent[T]
 	held      list[T]
 	heldBytes int64
+	heldCount int
 
 	spare  *Block[T] // unused nodes, chained by next, so that splits do not allocate
 	random uint32
@@ -105,6 +106,9 @@ func (a *Arena[T]) Held() iter.Seq[*Block[T]] { return a.held.all }
 // HeldBytes returns the total size of the Held blocks.
 func (a *Arena[T]) HeldBytes() int64 { return a.heldBytes }
 
+// HeldCount returns their number.
+func (a *Arena[T]) HeldCount() int { return a.heldCount }
+
 // absorb extends low over high, its upper neighbour. Neither is listed.
 func (a *Arena[T]) absorb(low, high *Block[T]) {
 	low.Size += high.Size
@@ -122,6 +126,7 @@ func (a *Arena[T]) enlist(b *Block[T], state State) {
 	case Held:
 		a.held.push(b)
 		a.heldBytes += b.Size
+		a.heldCount++
 	}
 }
 
@@ -133,6 +138,7 @@ func (a *Arena[T]) unlist(b *Block[T]) {
 	case Held:
 		a.held.remove(b)
 		a.heldBytes -= b.Size
+		a.heldCount--
 	}
 	b.state = Used
 }
