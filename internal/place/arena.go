@@ -1,6 +1,9 @@
 package place
 
-import "iter"
+import (
+	"iter"
+	"math/rand/v2"
+)
 
 // Arena is the part of a Map that one owner can use without regard to the
 // others. The zero Arena is empty and ready.
@@ -11,8 +14,7 @@ type Arena[T any] struct {
 	heldBytes int64
 	heldCount int
 
-	spare  *Block[T] // unused nodes, chained by next, so that splits do not allocate
-	random uint32
+	spare *Block[T] // unused nodes, chained by next, so that splits do not allocate
 }
 
 // Alloc cuts the best fit for r from the arena's free blocks, or returns nil.
@@ -164,8 +166,9 @@ func (a *Arena[T]) recycle(b *Block[T]) {
 func (a *Arena[T]) restock() {
 	nodes := make([]Block[T], 21) // fills a size class of the Go heap
 	for i := range nodes {
-		a.random = a.random*1664525 + 1013904223
-		nodes[i].weight = a.random
+		// Nodes move between arenas, so no two arenas may draw the same weights. They
+		// shape a bin's tree, and never decide a fit.
+		nodes[i].weight = rand.Uint32()
 		a.recycle(&nodes[i])
 	}
 }
