@@ -137,3 +137,14 @@ func TestGuaranteedScopeClosesDuringAllocations(t *testing.T) {
 	}
 	require.NoError(t, errorOf(r.Admit(r.ctx, 100*mib)))
 }
+
+func TestEmptyRequestIsInOnePieceAfterItShrinksAndGrows(t *testing.T) {
+	onBothPolicies(t, memory.Config{NoViews: true}, func(t *testing.T, r simRig) {
+		s, request := r.stream(), r.admit(r, 40*mib)
+		require.NoError(t, request.Resize(10*mib))
+		require.NoError(t, request.Resize(20*mib))
+		hog := r.hog(s)
+		r.allocIn(request, s, 20*mib)
+		r.closeScopes(hog, request)
+	})
+}

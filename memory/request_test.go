@@ -4,8 +4,10 @@ package memory_test
 
 import (
 	"errors"
+	"runtime"
 	"slices"
 	"testing"
+	"weak"
 
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
@@ -202,4 +204,25 @@ func TestClearingCoversWhatARequestHadMeanwhile(t *testing.T) {
 		r.expectFilled(s, x, 0)
 		r.free(x)
 	})
+}
+
+func TestAStreamKeepsNoChainOfClosedRequestsAndStreams(t *testing.T) {
+	r := newSimRig(t, everything, memory.Config{})
+	s := r.stream()
+	first := weak.Make(s)
+	for range 8 {
+		request, next := r.admit(r, 3*mib), r.stream()
+		r.allocIn(request, s, kib)
+		r.allocIn(request, next, kib)
+		r.allocIn(request, next, kib)
+		r.allocIn(request, next, kib)
+		r.closeScopes(request)
+		require.NoError(t, s.Wait(r.ctx))
+		require.NoError(t, s.Close())
+		s = next
+	}
+	require.NoError(t, r.Trim(r.ctx))
+	runtime.GC()
+	require.True(t, first.Value() == nil, "the first stream is still reachable")
+	runtime.KeepAlive(s)
 }

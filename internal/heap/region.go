@@ -8,6 +8,7 @@ import (
 	"github.com/sluice/sluice/internal/backing"
 	"github.com/sluice/sluice/internal/pages"
 	"github.com/sluice/sluice/internal/place"
+	"github.com/sluice/sluice/internal/timeline"
 )
 
 // Region is a private heap, whose segments are reservations. Nothing that others do can
@@ -184,7 +185,7 @@ func (r *Region) retireViewsLocked(keep int) {
 }
 
 // Shrink gives back idle memory until keep bytes are left or there is no more. It begins
-// with the smallest chunk that was not asked for in granules.
+// with the chunk that holds the least, of those that were not asked for in granules.
 func (r *Region) Shrink(keep int64) {
 	r.lockAll()
 	defer r.unlockAll()
@@ -218,7 +219,7 @@ func (r *Region) shrinkLocked(keep int64, keepGranules bool) {
 	r.loadPagesLocked()
 	r.retireViewsLocked(0)
 	slices.SortStableFunc(r.chunks, func(a, b *chunk) int {
-		return cmp.Or(cmp.Compare(min(a.promised, 1), min(b.promised, 1)), cmp.Compare(a.Size, b.Size))
+		return cmp.Or(cmp.Compare(min(a.promised, 1), min(b.promised, 1)), cmp.Compare(a.held, b.held))
 	})
 	for _, c := range r.chunks {
 		if keepGranules && c.promised > 0 {
@@ -279,6 +280,23 @@ func (r *Region) Close() {
 	}
 	r.chunks = nil
 	r.overdraft.Store(0)
+	r.forgetCachesLocked()
+}
+
+// forgetCachesLocked drops all that leads to a stream, and unlocks the streams' caches. A
+// stream may still point to a closed region, so the two would form chains that are never collected.
+func (r *Region) forgetCachesLocked() {
+	for _, c := range r.caches.all {
+		if c != &r.common {
+			c.mu.Unlock()
+		}
+	}
+	l := &r.caches
+	last := len(l.all) - 1 // The common cache's lock comes last.
+	clear(l.all[:last])
+	clear(l.arenas[:last])
+	l.all, l.arenas, l.ofStream = l.all[last:], l.arenas[last:], nil
+	r.blocks, r.common.arena, r.tails = place.Map[*timeline.Stamps]{}, arena{}, nil
 }
 
 // idleRanges returns the shortest first, so that a long one lasts.
