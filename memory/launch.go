@@ -46,7 +46,7 @@ func (s *Stream) Launch(fn func(h device.Stream) error, accesses ...Access) erro
 	}
 	defer s.endLaunch(o.launch)
 	return s.pool.health.Note(o.onStream(context.Background(), func() error {
-		o.launch.noteRequests(accesses)
+		s.noteRequests(o.launch, accesses)
 		return join(s.callBound(o.launch, fn), s.line.Queued())
 	}, accesses...))
 }

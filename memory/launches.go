@@ -75,12 +75,24 @@ func (s *Stream) beginLaunch() (*launch, error) {
 }
 
 // noteRequests is called while the listed buffers are pinned.
-func (l *launch) noteRequests(accesses []Access) {
-	for _, a := range accesses {
+func (s *Stream) noteRequests(l *launch, accesses []Access) {
+	first := slices.IndexFunc(accesses, func(a Access) bool { return a.buffer.record.area.request != nil })
+	if first < 0 {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, a := range accesses[first:] {
 		if request := a.buffer.record.area.request; request != nil && !slices.Contains(l.requests, request) {
 			l.requests = append(l.requests, request)
 		}
 	}
+}
+
+// isOfOthers reports whether the Launch has listed some request's buffers, but none of r's.
+// It needs the stream's lock.
+func (l *launch) isOfOthers(r *request) bool {
+	return r != nil && len(l.requests) > 0 && !slices.Contains(l.requests, r)
 }
 
 // runsOnHost reports whether a Launch's function is the work itself.

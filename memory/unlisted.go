@@ -65,7 +65,7 @@ func (c *scopeClosing) coverLaunches(lists []*bufferList) {
 			c.work = c.work.With(timeline.Stamp{Line: s.line, Count: last.count})
 		}
 		for _, l := range s.launches.open {
-			if anyAge || l.scope >= id {
+			if anyAge || l.scope >= id && !l.isOfOthers(request) {
 				l.closings = append(l.closings, c)
 				c.waiting++
 			}

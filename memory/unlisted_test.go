@@ -175,3 +175,41 @@ func TestARequestKeepsItsMemoryUntilItsCloseHasFreedEverything(t *testing.T) {
 	require.NoError(t, <-closed)
 	require.Positive(t, setAside, "a hit in the request could still have taken from it")
 }
+
+func TestAnotherRequestsOpenLaunchStrandsNoRequest(t *testing.T) {
+	r := newSimRig(t, everything, memory.Config{Limit: 30 * mib})
+	s, other := r.stream(), r.stream()
+	slow, request := r.admit(r, kib), r.admit(r, 20*mib)
+	theirs := r.allocIn(slow, other, kib)
+	r.expectFilled(s, r.filledIn(request, s, 20*mib, 1), 1)
+	defer r.closeScopes(slow)
+	defer openLaunch(t, other, r.rawFill(theirs, 1), theirs.Write())()
+	require.NoError(t, request.Close())
+	r.closeScopes(r.admit(r, 20*mib))
+}
+
+func TestAnOpenLaunchThatMayUseARequestsMemoryKeepsIt(t *testing.T) {
+	for name, ownStream := range map[string]bool{"on its stream": true, "that lists it too": false} {
+		t.Run(name, func(t *testing.T) {
+			r := newSimRig(t, everything, memory.Config{Limit: 30 * mib})
+			s, user := r.stream(), r.stream()
+			neighbour, request := r.admit(r, kib), r.admit(r, 21*mib)
+			unlisted := r.allocIn(request, s, 20*mib)
+			require.NoError(t, s.Wait(r.ctx))
+			listed := []memory.Access{r.allocIn(neighbour, s, kib).Write()}
+			if ownStream {
+				user = s
+			} else {
+				listed = append(listed, r.allocIn(request, s, kib).Write())
+			}
+			finish := openLaunch(t, user, r.rawFill(unlisted, 1), listed...)
+			require.NoError(t, request.Close())
+			require.ErrorIs(t, errorOf(r.TryAdmit(20*mib)), device.ErrOutOfMemory)
+
+			finish()
+			next, third := r.admit(r, 20*mib), r.stream()
+			r.expectFilled(third, r.filledIn(next, third, 20*mib, 2), 2)
+			r.closeScopes(next, neighbour)
+		})
+	}
+}
