@@ -3,6 +3,7 @@
 package memory_test
 
 import (
+	"context"
 	"errors"
 	"runtime"
 	"sync"
@@ -146,5 +147,26 @@ func TestEmptyRequestIsInOnePieceAfterItShrinksAndGrows(t *testing.T) {
 		hog := r.hog(s)
 		r.allocIn(request, s, 20*mib)
 		r.closeScopes(hog, request)
+	})
+}
+
+func TestAdmitBesideAnotherProcessWaitsForARequestThatIsStillClosing(t *testing.T) {
+	onBothPolicies(t, memory.Config{}, func(t *testing.T, r simRig) {
+		outside, err := r.dev.Alloc(50 * mib)
+		require.NoError(t, err)
+		defer func() { require.NoError(t, r.dev.Free(outside, 50*mib)) }()
+		s, first := r.stream(), r.admit(r, 30*mib)
+		b := r.allocIn(first, s, 30*mib)
+		finish := openLaunch(t, s, r.rawFill(b, 1), b.Write())
+		r.closeScopes(first)
+
+		ctx, cancel := context.WithTimeout(r.ctx, 100*time.Millisecond)
+		defer cancel()
+		_, err = r.Admit(ctx, 30*mib)
+		finish()
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		second, err := r.Admit(r.ctx, 30*mib)
+		require.NoError(t, err)
+		r.closeScopes(second)
 	})
 }

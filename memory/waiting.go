@@ -83,7 +83,7 @@ func (b *bid) searchFor(ticket *quota.Ticket, cancel <-chan struct{}) {
 	}
 	// With no request left to end, only another process could make room. It is
 	// about to be refused for good then, so the driver must have its say.
-	alone := p.quota.Usage().Requests == 0
+	alone := p.noRequestCanEnd()
 	if alone {
 		b.known = heap.Refusal{}
 	}
@@ -94,15 +94,21 @@ func (b *bid) searchFor(ticket *quota.Ticket, cancel <-chan struct{}) {
 		b.dropFound()
 		return
 	}
-	shortage, lacking := errors.AsType[*heap.Shortage](p.unlessHopeless(before, b.bytes, err))
+	err = p.unlessHopeless(before, b.bytes, err)
+	shortage, lacking := errors.AsType[*heap.Shortage](err)
 	switch {
-	case !lacking:
-		ticket.Fail(p.unlessHopeless(before, b.bytes, err))
-	case shortage.Cause == heap.Foreign && alone && p.quota.Usage().Requests == 0:
+	case !lacking, shortage.Cause == heap.Foreign && alone && p.noRequestCanEnd():
 		ticket.Fail(err)
 	case shortage.Cause != heap.Pending && shortage.Cause != heap.DriverBusy:
 		ticket.NoPlace()
 	}
+}
+
+// noRequestCanEnd also looks for those that have memory but are not counted: one that is
+// about to be admitted, and one that was closed during a Launch.
+func (p *Pool) noRequestCanEnd() bool {
+	h := p.device.heap
+	return p.quota.Usage().Requests == 0 && h.SetAside().Now() <= h.Outlived()
 }
 
 // reviewer is the goroutine that tells waiters of the room that comes without a request's

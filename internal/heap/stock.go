@@ -56,6 +56,9 @@ func (s *stock) addSpent(v *View) {
 // SetAside counts what all reservations hold.
 func (h *Heap) SetAside() *gauge.Gauge { return &h.main.stock.setAside }
 
+// Outlived returns the part of SetAside that only outside holders keep.
+func (h *Heap) Outlived() int64 { return h.main.stock.outlived.Load() }
+
 func (h *Heap) reservationRequest(size int64) place.Request {
 	if h.Supply.Virtual != nil {
 		return place.VirtualRequest(size)
