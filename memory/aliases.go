@@ -25,9 +25,10 @@ type aliases struct {
 
 // alias is a buffer that may share bytes with others.
 type alias struct {
-	buffer Buffer
-	others []*alias
-	work   timeline.Stamps // what was pending when it was given back
+	buffer  Buffer
+	others  []*alias
+	release func()          // of a borrowed one
+	work    timeline.Stamps // what was pending when it was given back
 }
 
 // search returns the index of the first that starts at addr or above.
@@ -37,10 +38,10 @@ func (a *aliases) search(addr device.Addr) int {
 }
 
 // add notes a new borrowed buffer, which lies in the given ones of the pool's own.
-func (a *aliases) add(b Buffer, own []Buffer) {
+func (a *aliases) add(b Buffer, own []Buffer, release func()) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	e := &alias{buffer: b}
+	e := &alias{buffer: b, release: release}
 	for _, other := range own {
 		e.others = append(e.others, &alias{buffer: other})
 	}
@@ -146,7 +147,7 @@ func (p *Pool) buffersAt(within Buffer) (found []Buffer) {
 	}
 	p.streams.stop(func(all stopped) {
 		for r := range all.records {
-			if r.loan == nil && r.bufferLocked().meets(within) {
+			if !r.isBorrowed() && r.bufferLocked().meets(within) {
 				found = append(found, r.bufferLocked())
 			}
 		}

@@ -24,15 +24,16 @@ type area struct {
 	// lent counts the buffers that are freed but kept for an outside holder. It too is shared.
 	lent *atomic.Int64
 	// tracked says that the streams' samplers see its allocations.
-	tracked bool
+	tracked  bool
+	readOnly bool
 }
 
 // areas are the pool's own.
 type areas struct {
-	device                  area
-	host, staging, borrowed *area
-	l3                      *area   // nil if the device has none
-	backed                  []*area // all that have a heap
+	device                                    area
+	host, staging, borrowed, borrowedReadOnly *area
+	l3                                        *area   // nil if the device has none
+	backed                                    []*area // all that have a heap
 }
 
 func (p *Pool) makeAreas(main *backing.Supply) {
@@ -53,6 +54,8 @@ func (p *Pool) makeAreas(main *backing.Supply) {
 		p.l3 = add(new(area), KindL3, l3, new(gauge.Gauge))
 	}
 	p.borrowed = &area{kind: KindBorrowed, allocated: new(gauge.Gauge), tracked: tracked}
+	p.borrowedReadOnly = new(*p.borrowed)
+	p.borrowedReadOnly.readOnly = true
 }
 
 func heapsOf(areas ...*area) (heaps []*heap.Heap) {

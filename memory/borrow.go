@@ -74,13 +74,6 @@ func (s *Stream) Capturing() (bool, error) {
 	return false, err
 }
 
-// loan is someone else's memory, as a buffer has it.
-type loan struct {
-	block    heap.Block // which lies in no heap
-	release  func()
-	readOnly bool
-}
-
 // Borrow makes a Buffer of size bytes of someone else's device memory, with no copy.
 // The work queued on s so far counts as its last write. It counts toward
 // [Stats.Borrowed] alone, and is otherwise a buffer like any other. It is ordered with
@@ -114,7 +107,7 @@ func (s *Stream) borrow(addr device.Addr, size int64, release func(), readOnly b
 			return Buffer{}, p.health.Note(err)
 		}
 	}
-	l := &loan{block: heap.Block{Addr: uint64(addr), Size: size, Stamp: s.line.Now()}, release: release, readOnly: readOnly}
+	block := &heap.Block{Addr: uint64(addr), Size: size, Stamp: s.line.Now()} // It lies in no heap.
 	// An engine's stream goes on to other work, which a later event would wait for.
 	if s.borrowed || s.line.Shared() {
 		if err := s.line.Mark(context.Background(), false); err != nil {
@@ -122,20 +115,22 @@ func (s *Stream) borrow(addr device.Addr, size int64, release func(), readOnly b
 		}
 	}
 
+	a := p.borrowed
+	if readOnly {
+		a = p.borrowedReadOnly
+	}
 	own := p.buffersAt(Buffer{addr: addr, size: size})
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	buf, _ := s.issueLocked(p.borrowed, nil, heap.Piece{Block: &l.block}, size)
-	buf.record.loan = l
-	p.outside.aliases.add(buf, own)
+	buf, _ := s.issueLocked(a, nil, heap.Piece{Block: block}, size)
+	p.outside.aliases.add(buf, own, release)
 	p.outside.releases.Add(1)
 	return buf, nil
 }
 
 // endLoanLocked has a freed borrow released once its work has run.
 func (p *Pool) endLoanLocked(r *record, work timeline.Stamps) {
-	release := r.loan.release
 	ended := p.outside.aliases.end(r, work)
 	go func() {
 		defer p.outside.releases.Done()
@@ -143,8 +138,8 @@ func (p *Pool) endLoanLocked(r *record, work timeline.Stamps) {
 			return
 		}
 		p.outside.aliases.forget(ended)
-		if release != nil {
-			p.report(callRelease(release))
+		if ended.release != nil {
+			p.report(callRelease(ended.release))
 		}
 	}()
 }

@@ -63,7 +63,7 @@ func (b Buffer) traits() (kind Kind, readOnly bool) {
 	if b.checkLocked() != nil {
 		return 0, false
 	}
-	return r.area.kind, r.readOnly()
+	return r.area.kind, r.area.readOnly
 }
 
 // Slice returns size bytes from offset on, which may be none. A slice shares
@@ -238,7 +238,7 @@ func (b Buffer) overlaps(other Buffer) bool {
 
 // aliases is overlaps for kept buffers, which may borrow the same memory.
 func (b Buffer) aliases(other Buffer) bool {
-	borrowed := b.record.loan != nil || other.record.loan != nil
+	borrowed := b.record.isBorrowed() || other.record.isBorrowed()
 	return b.overlaps(other) || borrowed && b.side().onCard(other.Pool()) && other.side().onCard(b.Pool()) && b.meets(other)
 }
 

@@ -94,7 +94,7 @@ func (r *record) recycleLocked() {
 		cost.Allocated = 0
 		r.scope().node.Refund(cost)
 	}
-	if r.loan != nil {
+	if r.isBorrowed() {
 		s.pool.endLoanLocked(r, *work.All)
 	} else {
 		a.heap.Put(c, r.piece(), r.size, work)
@@ -103,6 +103,6 @@ func (r *record) recycleLocked() {
 		r.lingerLocked()
 		a.heap.Freed.Raise()
 	}
-	r.block, r.view, r.growth, r.loan, r.list, r.stillCharged = nil, nil, nil, nil, nil, false
+	r.block, r.view, r.growth, r.list, r.stillCharged = nil, nil, nil, nil, false
 	r.next, s.spare = s.spare, r
 }

@@ -60,7 +60,7 @@ func (k *kept) close() {
 // keepLocked keeps a buffer's memory until Reclaim. It needs the record's lock.
 func (s *Stream) keepLocked(r *record) {
 	o, k := operation{stream: s, holder: streamOwner}, &s.pool.outside.kept
-	if r.loan != nil || r.findPin(func(p *pin) bool { return p.by == o }) != nil {
+	if r.isBorrowed() || r.findPin(func(p *pin) bool { return p.by == o }) != nil {
 		return // a borrowed buffer's memory is its owner's to keep
 	}
 	k.mu.Lock()

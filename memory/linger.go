@@ -16,7 +16,7 @@ func (r *record) keptOutside() bool {
 
 // lingerLocked counts a freed buffer by the pins that it has left.
 func (r *record) lingerLocked() {
-	if r.loan != nil {
+	if r.isBorrowed() {
 		return
 	}
 	now := uncounted

@@ -126,7 +126,7 @@ func (o operation) pinOne(a Access, earlier timeline.Stamps, interleave bool) (t
 		}
 	} else if err := a.buffer.checkLocked(); err != nil && !o.keeps(a.buffer) {
 		return earlier, obstacle{}, err
-	} else if a.mode == write && r.readOnly() {
+	} else if a.mode == write && r.area.readOnly {
 		return earlier, obstacle{}, ErrReadOnly
 	}
 	if a.mode != keep {

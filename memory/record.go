@@ -27,7 +27,6 @@ type record struct {
 	block        *heap.Block // nil while the record is spare
 	view         *heap.View  // if set, block is the first of its parts
 	growth       *growth     // set if it is growable
-	loan         *loan       // set if it is borrowed
 	list         *bufferList // of its scope, if it has one
 	size         int64
 	own          counts // on the buffer's own stream
@@ -45,7 +44,7 @@ type use struct {
 }
 
 // recordSlab fills a size class of the Go heap.
-type recordSlab [28]record
+type recordSlab [30]record
 
 // restock makes records side by side, so that two streams seldom share a cache line.
 func (s *Stream) restock() {
@@ -78,7 +77,8 @@ func (r *record) piece() heap.Piece { return heap.Piece{Block: r.block, View: r.
 
 func (r *record) addr() device.Addr { return device.Addr(r.piece().Addr()) }
 
-func (r *record) readOnly() bool { return r.loan != nil && r.loan.readOnly }
+// isBorrowed needs a pin, or the lock of a record that is in use.
+func (r *record) isBorrowed() bool { return r.area.kind == KindBorrowed }
 
 // takeStamps returns all the work that may touch the buffer, and forgets it.
 func (r *record) takeStamps() *timeline.Stamps {
