@@ -198,5 +198,5 @@ func TestNobodyStarvesOrDeadlocksUnderAStreamOfPassers(t *testing.T) {
 		serveAllWhoFit()
 		clear(stuck)
 		serveAllWhoFit()
-	}, 185, 282, 437, 491, 545, 623, 2681, 7989, 10413, 17072, 22470, 25154)
+	}, 185, 282, 437, 491, 545, 623, 2681, 7989, 10413, 17072, 22470, 25154, 11042, 19082)
 }

@@ -62,6 +62,10 @@ type ruledOut struct {
 	doubts  int  // how often such a search has been set aside
 }
 
+// unseenShiftDoublings is how much longer a search is believed while no count has changed.
+// Memory can change hands without that, so no search is believed for good.
+const unseenShiftDoublings = 4
+
 // doubtLocked forgets what a search has ruled out if memory has changed hands since, as that
 // can leave a place in less room. To find out stops those who pass, so the time doubles.
 func (k *Ticket) doubtLocked(now time.Time) {
@@ -74,7 +78,11 @@ func (k *Ticket) doubtLocked(now time.Time) {
 	if t.Root.capacityLocked()-ahead != r.search.room || t.coveredLocked() < r.search.covered {
 		r.shifted = true
 	}
-	if !r.shifted || now.Sub(r.at) < t.patience<<min(r.doubts, maxDoublings) {
+	doublings := r.doubts
+	if !r.shifted {
+		doublings += unseenShiftDoublings
+	}
+	if now.Sub(r.at) < t.patience<<min(doublings, maxDoublings) {
 		return
 	}
 	r.doubts++
